@@ -1,0 +1,44 @@
+"""Environments as sets of entities. Importing this package loads no torch."""
+
+from typing import TYPE_CHECKING, Any
+
+from entity_envs.checks import check
+from entity_envs.errors import EntityError, MissingDependencyError
+from entity_envs.registry import env_ids, make
+from entity_envs.spaces import spec_of
+from entity_envs.spec import EntitySpec, Group, Invariant, Pooled, Targeted
+from entity_envs.vector import make_vec
+from entity_envs.wrappers import wrap
+from entity_envs.wrappers.layout import Block, Layout, Skip
+
+if TYPE_CHECKING:
+    from entity_envs.vector.normalize import EntityNormalize
+
+__all__ = [
+    "Block",
+    "EntityError",
+    "EntityNormalize",
+    "EntitySpec",
+    "Group",
+    "Invariant",
+    "Layout",
+    "MissingDependencyError",
+    "Pooled",
+    "Skip",
+    "Targeted",
+    "check",
+    "env_ids",
+    "make",
+    "make_vec",
+    "spec_of",
+    "wrap",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # It subclasses an SB3 class, and SB3 imports torch.
+    if name == "EntityNormalize":
+        from entity_envs.vector.normalize import EntityNormalize
+
+        return EntityNormalize
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

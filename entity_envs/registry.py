@@ -1,0 +1,74 @@
+"""Environment ids: `family/name` for the built-in ones, `package.module:factory` for a user's."""
+
+import importlib
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from entity_envs.errors import EntityError, match_name, unknown_name
+
+FAMILIES = {
+    "mpe": "entity_envs.mpe",
+}
+"""The package of each family. Importing it must not import the game. It has:
+
+- `VERSION`, raised whenever observations, actions or rewards change
+- `names()`, and `make(name, **options)`
+- `is_name(name)`, if it takes more names than it lists
+- `make_worlds(name, n_worlds, **options)`, if its simulator steps many worlds at once
+"""
+
+
+def env_ids() -> list[str]:
+    """The ids of the built-in environments."""
+    return [f"{family}/{name}" for family in FAMILIES for name in _adapter(family).names()]
+
+
+def is_factory_id(env_id: str) -> bool:
+    return ":" in env_id
+
+
+def canonical_id(env_id: str) -> str:
+    """The registered spelling of an id. A mistyped one raises with the nearest match."""
+    if is_factory_id(env_id):
+        return env_id
+    family, _, name = env_id.lower().partition("/")
+    if family in FAMILIES and getattr(_adapter(family), "is_name", lambda name: False)(name):
+        return f"{family}/{name}"
+    return match_name("environment", env_id, env_ids())
+
+
+def find_adapter(env_id: str) -> tuple[ModuleType, str]:
+    """The package that makes a built-in environment, and the environment's name within it."""
+    family, _, name = canonical_id(env_id).partition("/")
+    return _adapter(family), name
+
+
+def make(env_id: str, **options: Any) -> Any:
+    """Make an environment: a PettingZoo `ParallelEnv`, or a Gymnasium `Env` for a one-agent task."""
+    if is_factory_id(env_id):
+        return import_object(env_id)(**options)
+    adapter, name = find_adapter(env_id)
+    return adapter.make(name, **options)
+
+
+def import_object(path: str) -> Callable[..., Any]:
+    """Import `package.module:name`, looking in the working directory last."""
+    module_name, _, name = path.partition(":")
+    # Appended: at the front, a user's train.py would hide our `train` package from spawned workers.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        module = importlib.import_module(module_name)
+    except (ModuleNotFoundError, ValueError, TypeError) as error:
+        raise EntityError(f"Can't import {module_name!r} for {path!r}: {error}") from error
+    if not hasattr(module, name):
+        public = [attribute for attribute in vars(module) if not attribute.startswith("_")]
+        raise unknown_name(f"name in {module.__file__}:", name, public)
+    return getattr(module, name)
+
+
+def _adapter(family: str) -> ModuleType:
+    return importlib.import_module(FAMILIES[family])

@@ -1,0 +1,85 @@
+"""Gymnasium spaces that carry their spec."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from entity_envs.errors import EntityError
+from entity_envs.spec import EntitySpec, mask_key
+
+Arrays = dict[str, np.ndarray]
+"""An observation or a state, with any leading axes."""
+
+
+class EntitySpace(spaces.Dict):
+    """The flat `Dict` space of an observation or a state.
+
+    It has `alive` and `agent_id` if the spec has `n_agents`, and `action_mask` if `discrete`.
+    """
+
+    def __init__(self, spec: EntitySpec, *, discrete: bool = False) -> None:
+        def features(*shape: int) -> spaces.Box:
+            return spaces.Box(-np.inf, np.inf, shape, np.float32)
+
+        def flags(size: int) -> spaces.Box:
+            return spaces.Box(0, 1, (size,), np.int8)
+
+        parts: dict[str, spaces.Space] = {"own": features(len(spec.own))}
+        for name, group in spec.groups.items():
+            parts[name] = features(group.slots, group.width)
+            parts[mask_key(name)] = flags(group.slots)
+        if discrete:
+            parts["action_mask"] = flags(spec.n_actions)
+        if spec.n_agents is not None:
+            parts["alive"] = flags(1)
+            parts["agent_id"] = spaces.Box(0, max(spec.n_agents - 1, 1), (1,), np.int32)
+        super().__init__(list(parts.items()))
+        self.spec = spec
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, EntitySpace) and self.spec == other.spec and super().__eq__(other)
+
+    def zeros(self, *leading: int) -> Arrays:
+        """Arrays of this space's shapes and types, with extra `leading` axes."""
+        return {key: np.zeros((*leading, *(box.shape or ())), box.dtype) for key, box in self.spaces.items()}
+
+    def sample(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """A random observation that a policy accepts: at least one action is legal."""
+        sample = super().sample(*args, **kwargs)
+        if "action_mask" in sample and not sample["action_mask"].any():
+            sample["action_mask"][0] = 1
+        return sample
+
+
+def spec_of(source: Any) -> EntitySpec:
+    """The spec of a Gymnasium or PettingZoo env, a VecEnv or an observation space."""
+    space = getattr(source, "observation_space", source)
+    if callable(space) and hasattr(source, "possible_agents"):
+        space = space(source.possible_agents[0])
+    if not isinstance(space, EntitySpace):
+        raise EntityError(
+            f"This {type(source).__name__} carries no EntitySpec. Wrap the environment with entity_envs.wrap. "
+            "If a later wrapper rebuilt the observation space, pass policy_kwargs={'spec': ...}."
+        )
+    return space.spec
+
+
+def stack(items: list[Arrays]) -> Arrays:
+    """Join observations along a new first axis."""
+    return {key: np.array([item[key] for item in items]) for key in items[0]}
+
+
+def concatenate(items: list[Arrays]) -> Arrays:
+    """Join observations along their first axis."""
+    return {key: np.concatenate([item[key] for item in items]) for key in items[0]}
+
+
+def take(arrays: Arrays, index: Any) -> Arrays:
+    """Index the leading axes of every array."""
+    return {key: array[index] for key, array in arrays.items()}
+
+
+def random_legal_actions(action_mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draw uniformly among the legal actions: [..., actions] -> [...]."""
+    return np.where(action_mask, rng.random(action_mask.shape), -1).argmax(-1)

@@ -1,0 +1,196 @@
+"""The declaration of an environment's structure: its sets of entities and its groups of actions."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+from entity_envs.errors import EntityError, unknown_name
+
+RESERVED_KEYS = ("own", "action_mask", "alive", "agent_id")
+
+
+def mask_key(group: str) -> str:
+    """The observation key that says which rows of `group` are visible."""
+    return f"{group}_mask"
+
+
+def _names(what: str, names: Iterable[str]) -> tuple[str, ...]:
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        raise EntityError(f"{what} must be a list of names, not {names!r}.")
+    names = tuple(names)
+    for name in names:
+        if not isinstance(name, str) or not name:
+            raise EntityError(f"{what} must be names, but one is {name!r}.")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise EntityError(f"{what} repeat {repeated[0]!r}.")
+    return names
+
+
+def _count(what: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise EntityError(f"{what} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+@dataclass(frozen=True)
+class Group:
+    """A set of interchangeable entities: up to `slots` rows, each holding the named `features`."""
+
+    slots: int
+    features: Sequence[str]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "slots", _count("A group's slots", self.slots, 0))
+        object.__setattr__(self, "features", _names("A group's features", self.features))
+
+    @property
+    def width(self) -> int:
+        return len(self.features)
+
+
+@dataclass(frozen=True)
+class Invariant:
+    """`size` actions that don't depend on the order of any group. `labels` names each one."""
+
+    name: str
+    size: int = 1
+    labels: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        _freeze_action(self)
+
+
+@dataclass(frozen=True)
+class Targeted:
+    """`size` actions for each row of `group`, laid out row by row."""
+
+    name: str
+    group: str
+    size: int = 1
+    labels: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        _freeze_action(self)
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """`size` actions, each scored for every visible row of `group` and then given the best score."""
+
+    name: str
+    group: str
+    size: int = 1
+    labels: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        _freeze_action(self)
+
+
+ActionGroup = Invariant | Targeted | Pooled
+_ACTION_KINDS = {"Invariant": Invariant, "Targeted": Targeted, "Pooled": Pooled}
+
+
+def _freeze_action(action: ActionGroup) -> None:
+    object.__setattr__(action, "size", _count(f"The size of action {action.name!r}", action.size, 1))
+    object.__setattr__(action, "labels", _names(f"The labels of action {action.name!r}", action.labels))
+    if action.labels and len(action.labels) != action.size:
+        raise EntityError(f"Action {action.name!r} has size {action.size} but {len(action.labels)} labels.")
+
+
+@dataclass(frozen=True)
+class EntitySpec:
+    """What an agent sees and can do, or what the global state holds.
+
+    :param own: names of the agent's own features, and of anything that belongs to no set
+    :param groups: the sets of entities, by name
+    :param actions: the action groups, laid end to end. Left empty, `wrap` makes one invariant group
+        from the environment's action space. A Box space takes invariant groups, an action per number.
+    :param team: in a state's spec, the group whose row i is agent i
+    :param n_agents: the size of the team, which `wrap` fills in; None for a single agent
+    """
+
+    own: Sequence[str] = ()
+    groups: Mapping[str, Group] = field(default_factory=dict)
+    actions: Sequence[ActionGroup] = ()
+    team: str | None = None
+    n_agents: int | None = field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "own", _names("The own features", self.own))
+        object.__setattr__(self, "groups", dict(self.groups))
+        object.__setattr__(self, "actions", tuple(self.actions))
+        taken = {*RESERVED_KEYS, *map(mask_key, _names("Group names", self.groups))}
+        for name, group in self.groups.items():
+            if name in taken or mask_key(name) in RESERVED_KEYS:
+                raise EntityError(f"The group name {name!r} clashes with another key of the observation.")
+            if not isinstance(group, Group):
+                raise EntityError(f"Group {name!r} must be a Group(slots, features), not {group!r}.")
+        for action in self.actions:
+            if not isinstance(action, ActionGroup):
+                raise EntityError(f"Actions must be Invariant, Targeted or Pooled, not {action!r}.")
+            if not isinstance(action, Invariant) and action.group not in self.groups:
+                raise unknown_name(f"group (for action {action.name!r})", action.group, self.groups)
+        _names("Action names", [action.name for action in self.actions])
+        if self.team is not None and self.team not in self.groups:
+            raise unknown_name("team group", self.team, self.groups)
+
+    def __hash__(self) -> int:
+        return hash((self.own, frozenset(self.groups.items()), self.actions, self.team))
+
+    @cached_property
+    def action_slices(self) -> dict[str, slice]:
+        """Where each action group lies in the flat action space, by its name."""
+        slices, start = {}, 0
+        for action in self.actions:
+            rows = self.groups[action.group].slots if isinstance(action, Targeted) else 1
+            slices[action.name] = slice(start, start + rows * action.size)
+            start += rows * action.size
+        return slices
+
+    @cached_property
+    def n_actions(self) -> int:
+        return max((span.stop for span in self.action_slices.values()), default=0)
+
+    def action_names(self) -> list[str]:
+        """What each action of the flat space means, such as "move: left" or "attack enemies[2]"."""
+        names = []
+        for action in self.actions:
+            kinds = [f"{action.name}: {label}" for label in action.labels or range(action.size)]
+            if action.size == 1 and not action.labels:
+                kinds = [action.name]
+            if isinstance(action, Targeted):
+                rows = range(self.groups[action.group].slots)
+                kinds = [f"{kind} {action.group}[{row}]" for row in rows for kind in kinds]
+            elif isinstance(action, Pooled):
+                kinds = [f"{kind} (pooled over {action.group})" for kind in kinds]
+            names += kinds
+        return names
+
+    def differences(self, other: "EntitySpec") -> list[str]:
+        """How `other` differs, apart from counts of slots and agents. Empty if one network fits both."""
+        found = []
+        if self.own != other.own:
+            found.append(f"own features are {list(other.own)}, not {list(self.own)}")
+        if set(self.groups) != set(other.groups):
+            found.append(f"groups are {list(other.groups)}, not {list(self.groups)}")
+        for name, group in self.groups.items():
+            if name in other.groups and (features := other.groups[name].features) != group.features:
+                found.append(f"features of {name!r} are {list(features)}, not {list(group.features)}")
+        if self.actions != other.actions:
+            found.append(f"actions are {list(other.actions)}, not {list(self.actions)}")
+        return found
+
+    def to_dict(self) -> dict[str, Any]:
+        """A form that JSON can hold."""
+        actions = [{"kind": type(action).__name__, **asdict(action)} for action in self.actions]
+        return {**asdict(self), "actions": actions}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "EntitySpec":
+        """The inverse of `to_dict`."""
+        groups = {name: Group(**group) for name, group in data["groups"].items()}
+        actions = [_ACTION_KINDS[action.pop("kind")](**action) for action in map(dict, data["actions"])]
+        return cls(data["own"], groups, actions, data["team"], data["n_agents"])

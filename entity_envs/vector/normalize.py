@@ -1,0 +1,132 @@
+"""Running normalisation that keeps the symmetry."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.running_mean_std import RunningMeanStd
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
+
+from entity_envs.errors import EntityError
+from entity_envs.spaces import Arrays, spec_of
+from entity_envs.spec import EntitySpec, mask_key
+
+_STATE = "state/"
+_RETURNS = "returns/"
+
+
+class EntityNormalize(VecNormalize):
+    """`VecNormalize` with one mean and variance per named feature, shared by all slots of a group.
+
+    Masks are left alone; hidden rows and agents out of play add nothing to the statistics and come out
+    as zeros. The statistics fit any number of entities, so `EntityNormalize.load(path, larger_venv)` works.
+    The arguments are those of `VecNormalize`.
+    """
+
+    obs_rms: dict[str, RunningMeanStd]
+
+    def __init__(
+        self,
+        venv: VecEnv,
+        training: bool = True,
+        norm_obs: bool = True,
+        norm_reward: bool = True,
+        clip_obs: float = 10.0,
+        clip_reward: float = 10.0,
+        gamma: float = 0.99,
+        epsilon: float = 1e-8,
+    ) -> None:
+        super().__init__(venv, training, False, norm_reward, clip_obs, clip_reward, gamma, epsilon)
+        self.norm_obs = norm_obs
+        self._spec = spec_of(venv)
+        self.obs_rms = _fresh_statistics(self._spec, "")
+        if state_space := getattr(venv.unwrapped, "state_space", None):
+            self.obs_rms |= _fresh_statistics(state_space.spec, _STATE)
+
+    def set_venv(self, venv: VecEnv) -> None:
+        if differences := self._spec.differences(spec_of(venv)):
+            raise EntityError(f"The statistics don't fit this environment: its {'; '.join(differences)}.")
+        VecEnvWrapper.__init__(self, venv)
+        self.returns = np.zeros(self.num_envs)
+
+    def reset(self) -> Arrays:
+        self.returns = np.zeros(self.num_envs)
+        return self._observe(self.venv.reset())
+
+    def step_wait(self) -> tuple[Arrays, np.ndarray, np.ndarray, list[dict[str, Any]]]:
+        raw, self.old_reward, dones, infos = self.venv.step_wait()
+        obs = self._observe(raw)
+        if self.training:
+            self._update_reward(self.old_reward)
+        for slot in np.flatnonzero(dones):
+            if "terminal_observation" in infos[slot]:
+                infos[slot]["terminal_observation"] = self.normalize_obs(infos[slot]["terminal_observation"])
+        self.returns[dones] = 0
+        return obs, self.normalize_reward(self.old_reward), dones, infos
+
+    def normalize_obs(self, obs: Any) -> Arrays:
+        return self._normalize(obs, "")
+
+    def unnormalize_obs(self, obs: Any) -> Arrays:
+        restored = dict(obs)
+        for key, stats, visible in self._parts(obs, ""):
+            values = obs[key] * np.sqrt(stats.var + self.epsilon) + stats.mean
+            restored[key] = np.where(visible[..., None], values, 0).astype(np.float32)
+        return restored
+
+    def normalize_state(self, state: Arrays, *, update: bool = False) -> Arrays:
+        """Normalise a global state. With `update`, it also counts toward the statistics while training."""
+        if update:
+            self._update(state, _STATE)
+        return self._normalize(state, _STATE)
+
+    def statistics(self) -> Arrays:
+        """The running statistics as named arrays, for saving without pickle."""
+        return {
+            f"{key}.{moment}": np.array(getattr(stats, moment), np.float64)
+            for key, stats in {**self.obs_rms, _RETURNS: self.ret_rms}.items()
+            for moment in ("mean", "var", "count")
+        }
+
+    def set_statistics(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """The inverse of `statistics`. Those of a state that has other features start afresh."""
+        for key, stats in {**self.obs_rms, _RETURNS: self.ret_rms}.items():
+            saved = arrays.get(f"{key}.mean")
+            if key.startswith(_STATE) and (saved is None or saved.shape != stats.mean.shape):
+                continue
+            stats.mean, stats.var = arrays[f"{key}.mean"].copy(), arrays[f"{key}.var"].copy()
+            stats.count = arrays[f"{key}.count"].item()
+
+    def _observe(self, obs: Any) -> Arrays:
+        self.old_obs = obs
+        self._update(obs, "")
+        return self.normalize_obs(obs)
+
+    def _update(self, arrays: Arrays, prefix: str) -> None:
+        for key, stats, visible in self._parts(arrays, prefix):
+            if self.training and visible.any():
+                stats.update(arrays[key][visible].astype(np.float64))
+
+    def _normalize(self, arrays: Arrays, prefix: str) -> Arrays:
+        normalized = dict(arrays)
+        for key, stats, visible in self._parts(arrays, prefix):
+            scale = (1 / np.sqrt(stats.var + self.epsilon)).astype(np.float32)
+            values = ((arrays[key] - stats.mean.astype(np.float32)) * scale).clip(
+                -self.clip_obs, self.clip_obs
+            )
+            normalized[key] = np.where(visible[..., None], values, np.float32(0))
+        return normalized
+
+    def _parts(self, arrays: Arrays, prefix: str) -> Iterator[tuple[str, RunningMeanStd, np.ndarray]]:
+        """Each key that holds features, with its statistics and which of its rows count."""
+        if not self.norm_obs:
+            return
+        alive = arrays["alive"][..., 0] != 0 if "alive" in arrays else np.ones(arrays["own"].shape[:-1], bool)
+        for key in arrays:
+            if stats := self.obs_rms.get(prefix + key):
+                yield key, stats, alive if key == "own" else (arrays[mask_key(key)] != 0) & alive[..., None]
+
+
+def _fresh_statistics(spec: EntitySpec, prefix: str) -> dict[str, RunningMeanStd]:
+    widths = {"own": len(spec.own), **{name: group.width for name, group in spec.groups.items()}}
+    return {prefix + key: RunningMeanStd(shape=(width,)) for key, width in widths.items()}

@@ -1,0 +1,150 @@
+"""The Stable-Baselines3 view of a batch of worlds, with one slot per agent."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
+
+from entity_envs.errors import EntityError
+from entity_envs.spaces import Arrays, take
+from entity_envs.vector.worlds import Worlds, WorldsStep
+
+
+class Episode(NamedTuple):
+    """A finished episode of one world. `won` is None in a game that has no winner."""
+
+    world: int
+    team_return: float
+    length: int
+    won: bool | None
+
+
+class EntityVecEnv(VecEnv):
+    """Slot `world * n_agents + agent` holds one agent. All slots of a world end together.
+
+    After each step, `finished` lists the episodes that ended, and `last_step` holds the batch's own arrays.
+    """
+
+    last_step: WorldsStep
+
+    def __init__(self, worlds: Worlds) -> None:
+        self.worlds = worlds
+        self.n_worlds = worlds.n_worlds
+        self.n_agents = len(worlds.info.agents)
+        self.state_space = worlds.info.state_space
+        self.finished: list[Episode] = []
+        self._returns = np.zeros(self.n_worlds)
+        self._lengths = np.zeros(self.n_worlds, int)
+        self._obs: Arrays = {}
+        super().__init__(
+            self.n_worlds * self.n_agents, worlds.info.observation_space, worlds.info.action_space
+        )
+        self.metadata["render_fps"] = 10
+
+    def seed(self, seed: int | None = None) -> Sequence[int | None]:
+        """Seed the next reset. Runs with neighbouring seeds share no world, as they would with seed + index."""
+        world_seeds = np.random.SeedSequence(seed).generate_state(self.n_worlds) >> 1
+        self._seeds = world_seeds.repeat(self.n_agents).tolist()
+        return self._seeds
+
+    def reset(self) -> Arrays:
+        options = [option or None for option in self._options[:: self.n_agents]]
+        self._obs = self._to_slots(self.worlds.reset(self._seeds[:: self.n_agents], options))
+        self._reset_seeds()
+        self._reset_options()
+        self._returns[:] = self._lengths[:] = 0
+        self.finished = []
+        return dict(self._obs)
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._actions = np.reshape(actions, (self.n_worlds, self.n_agents, *(self.action_space.shape or ())))
+
+    def step_wait(self) -> tuple[Arrays, np.ndarray, np.ndarray, list[dict[str, Any]]]:
+        step = self.last_step = self.worlds.step(self._actions)
+        self._obs = self._to_slots(step.obs)
+        self._returns += step.rewards.mean(1)
+        self._lengths += 1
+        infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
+        for world, team_infos in step.infos.items():
+            infos[self._slots(world)] = map(dict, team_infos)
+        ended = step.terminated | step.truncated
+        self.finished = [
+            self._finish(int(world), take(step.final_obs or {}, index), infos[self._slots(world)])
+            for index, world in enumerate(np.flatnonzero(ended))
+        ]
+        # A copy, because SB3 adds bootstrapped values to the rewards in place.
+        return dict(self._obs), step.rewards.flatten(), ended.repeat(self.n_agents), infos
+
+    def _finish(self, world: int, final_obs: Arrays, infos: list[dict[str, Any]]) -> Episode:
+        for agent, info in enumerate(infos):
+            info["terminal_observation"] = take(final_obs, agent)
+            info["TimeLimit.truncated"] = bool(self.last_step.truncated[world])
+        won = next((bool(info["won"]) for info in infos if "won" in info), None)
+        episode = Episode(world, float(self._returns[world]), int(self._lengths[world]), won)
+        # On the first slot only, so that SB3's statistics count the episodes of a world.
+        infos[0]["episode"] = {"r": episode.team_return, "l": episode.length}
+        if won is not None:
+            infos[0]["is_success"] = won
+        self._returns[world] = self._lengths[world] = 0
+        return episode
+
+    def state(self) -> Arrays:
+        """The global state: [worlds, ...]."""
+        if self.state_space is None:
+            raise EntityError("This environment has no entity state: give wrap a state_spec and to_state.")
+        return self.worlds.state()
+
+    def action_masks(self) -> np.ndarray:
+        """The legal actions: [slots, actions]."""
+        return self._obs["action_mask"].astype(bool)
+
+    def get_images(self) -> list[Any]:
+        """A picture of each world."""
+        return self.worlds.render()
+
+    def close(self) -> None:
+        self.worlds.close()
+
+    def has_attr(self, attr_name: str) -> bool:
+        if attr_name == "action_masks":
+            return "action_mask" in self.worlds.info.observation_space.spaces
+        return super().has_attr(attr_name)
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        if attr_name == "render_mode":
+            return self._per_world(indices, lambda world: self.worlds.info.render_mode)
+        return self._per_world(indices, lambda world: self.worlds.get_attr(world, attr_name))
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        self._per_world(indices, lambda world: self.worlds.set_attr(world, attr_name, value))
+
+    def env_method(
+        self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
+    ) -> list[Any]:
+        if method_name == "action_masks":
+            return list(self.action_masks()[list(self._get_indices(indices))])
+        return self._per_world(indices, lambda world: self.worlds.call(world, method_name, args, kwargs))
+
+    def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
+        return self._per_world(indices, lambda world: self.worlds.is_wrapped(world, wrapper_class))
+
+    def _per_world(self, indices: VecEnvIndices, function: Callable[[int], Any]) -> list[Any]:
+        """Call `function` once for each world among the slots, and give each slot its world's result."""
+        worlds = [slot // self.n_agents for slot in self._get_indices(indices)]
+        results = {world: function(world) for world in dict.fromkeys(worlds)}
+        return [results[world] for world in worlds]
+
+    def _slots(self, world: int | np.integer) -> slice:
+        return slice(world * self.n_agents, (world + 1) * self.n_agents)
+
+    def _to_slots(self, obs: Arrays) -> Arrays:
+        return {key: array.reshape(self.num_envs, *array.shape[2:]) for key, array in obs.items()}
+
+
+def entity_vec_env(env: VecEnv) -> EntityVecEnv:
+    """The `EntityVecEnv` under any wrappers."""
+    inner = getattr(env, "unwrapped", env)
+    if not isinstance(inner, EntityVecEnv):
+        raise EntityError(f"This needs a VecEnv made by entity_envs.make_vec, not a {type(inner).__name__}.")
+    return inner

@@ -1,0 +1,160 @@
+"""A batch whose worlds are shared out among worker processes."""
+
+import multiprocessing
+import signal
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from entity_envs.spaces import Arrays, concatenate
+from entity_envs.vector.worlds import Worlds, WorldsStep
+
+_SECONDS_TO_CLOSE = 5
+
+
+class WorkerError(RuntimeError):
+    """A worker process died or stopped answering."""
+
+
+class WorkerWorlds(Worlds):
+    """Each worker holds the batch that `make_worlds(its number of worlds)` gives.
+
+    :param timeout: seconds after which a silent worker counts as hung
+    """
+
+    def __init__(
+        self, make_worlds: Callable[[int], Worlds], n_worlds: int, n_workers: int, timeout: float
+    ) -> None:
+        self.n_worlds = n_worlds
+        self._timeout = timeout
+        self._shares = np.array_split(np.arange(n_worlds), min(n_workers, n_worlds))
+        self._pipes: list[Connection] = []
+        self._processes = []
+        # Forking a process that already runs torch's or JAX's threads can deadlock.
+        context = multiprocessing.get_context("spawn")
+        factory = cloudpickle.dumps(make_worlds)
+        for share in self._shares:
+            ours, theirs = context.Pipe()
+            process = context.Process(target=_serve, args=(theirs, factory, len(share)), daemon=True)
+            process.start()
+            theirs.close()
+            self._pipes.append(ours)
+            self._processes.append(process)
+        try:
+            self.info = self._gather(range(len(self._pipes)))[0]
+        except BaseException:
+            self.close()
+            raise
+
+    def reset(self, seeds: Sequence[int | None], options: Sequence[dict[str, Any] | None]) -> Arrays:
+        arguments = [([seeds[i] for i in share], [options[i] for i in share]) for share in self._shares]
+        return concatenate(self._ask_all("reset", arguments))
+
+    def step(self, actions: np.ndarray) -> WorldsStep:
+        steps: list[WorldsStep] = self._ask_all("step", [(actions[share],) for share in self._shares])
+        final_obs = [step.final_obs for step in steps if step.final_obs]
+        final_states = [step.final_state for step in steps if step.final_state]
+        return WorldsStep(
+            concatenate([step.obs for step in steps]),
+            np.concatenate([step.rewards for step in steps]),
+            np.concatenate([step.terminated for step in steps]),
+            np.concatenate([step.truncated for step in steps]),
+            concatenate(final_obs) if final_obs else None,
+            concatenate(final_states) if final_states else None,
+            {
+                int(share[world]): infos
+                for share, step in zip(self._shares, steps, strict=True)
+                for world, infos in step.infos.items()
+            },
+        )
+
+    def state(self) -> Arrays:
+        return concatenate(self._ask_all("state"))
+
+    def render(self) -> list[Any]:
+        return [picture for pictures in self._ask_all("render") for picture in pictures]
+
+    def get_attr(self, world: int, name: str) -> Any:
+        return self._ask_world("get_attr", world, name)
+
+    def set_attr(self, world: int, name: str, value: Any) -> None:
+        self._ask_world("set_attr", world, name, value)
+
+    def call(self, world: int, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return self._ask_world("call", world, name, args, kwargs)
+
+    def is_wrapped(self, world: int, wrapper_class: type) -> bool:
+        return self._ask_world("is_wrapped", world, wrapper_class)
+
+    def close(self) -> None:
+        for pipe in self._pipes:
+            pipe.close()
+        for process in self._processes:
+            process.join(_SECONDS_TO_CLOSE)
+            process.kill()
+            process.join()
+
+    def _ask_all(self, method: str, arguments: Sequence[tuple[Any, ...]] | None = None) -> list[Any]:
+        for worker in range(len(self._pipes)):
+            self._send(worker, method, arguments[worker] if arguments else ())
+        return self._gather(range(len(self._pipes)))
+
+    def _ask_world(self, method: str, world: int, *arguments: Any) -> Any:
+        worker = next(index for index, share in enumerate(self._shares) if world in share)
+        self._send(worker, method, (world - int(self._shares[worker][0]), *arguments))
+        return self._gather([worker])[0]
+
+    def _send(self, worker: int, method: str, arguments: tuple[Any, ...]) -> None:
+        with suppress(OSError):  # A dead worker is reported when its answer is awaited.
+            self._pipes[worker].send_bytes(cloudpickle.dumps((method, arguments)))
+
+    def _gather(self, workers: Sequence[int]) -> list[Any]:
+        # Every answer is read before an error is raised, so that the pipes stay in step.
+        answers = [self._receive(worker) for worker in workers]
+        for succeeded, value in answers:
+            if not succeeded:
+                raise value
+        return [value for _, value in answers]
+
+    def _receive(self, worker: int) -> tuple[bool, Any]:
+        process = self._processes[worker]
+        try:
+            if self._pipes[worker].poll(self._timeout):
+                return self._pipes[worker].recv()
+            problem = f"gave no answer for {self._timeout:g} seconds"
+            process.kill()
+        except (EOFError, OSError):
+            process.join(_SECONDS_TO_CLOSE)
+            problem = f"died with exit code {process.exitcode}"
+        self.close()
+        raise WorkerError(f"The worker that runs worlds {self._shares[worker].tolist()} {problem}.")
+
+
+def _serve(pipe: Connection, factory: bytes, n_worlds: int) -> None:
+    """Answer requests until the parent closes the pipe, or dies."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle.
+    try:
+        worlds = cloudpickle.loads(factory)(n_worlds)
+    except Exception as error:
+        pipe.send_bytes(_failure(error))
+        return
+    with suppress(EOFError, ConnectionError):
+        pipe.send((True, worlds.info))
+        while True:
+            method, arguments = pipe.recv()
+            try:
+                answer = cloudpickle.dumps((True, getattr(worlds, method)(*arguments)))
+            except Exception as error:
+                answer = _failure(error)
+            pipe.send_bytes(answer)
+    worlds.close()
+
+
+def _failure(error: Exception) -> bytes:
+    error.add_note("In a worker process:\n" + "".join(traceback.format_tb(error.__traceback__)))
+    return cloudpickle.dumps((False, error))

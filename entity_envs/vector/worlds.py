@@ -1,0 +1,82 @@
+"""A batch of worlds: what every learner's environment is underneath."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from entity_envs.spaces import Arrays, EntitySpace
+
+
+@dataclass(frozen=True)
+class WorldsInfo:
+    """What all worlds of a batch have in common. The spaces are those of one agent, or one world's state."""
+
+    agents: list[Any]
+    observation_space: EntitySpace
+    action_space: spaces.Space
+    state_space: EntitySpace | None
+    render_mode: str | None
+
+
+@dataclass
+class WorldsStep:
+    """One step of every world. A world that ends is reset at once.
+
+    :param obs: [worlds, agents, ...]; for a world that ended, the start of its next episode
+    :param rewards: [worlds, agents], whose mean over agents is the team's reward
+    :param terminated: [worlds]
+    :param truncated: [worlds], never together with `terminated`
+    :param final_obs: [worlds that ended, agents, ...], or None if none did
+    :param final_state: [worlds that ended, ...], or None if none did or there is no state
+    :param infos: an info per agent, for the worlds that have something to say
+    """
+
+    obs: Arrays
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    final_obs: Arrays | None = None
+    final_state: Arrays | None = None
+    infos: dict[int, list[dict[str, Any]]] = field(default_factory=dict)
+
+
+class Worlds(ABC):
+    """Worlds that step together. Arrays that it returns are never written to again."""
+
+    n_worlds: int
+    info: WorldsInfo
+
+    @abstractmethod
+    def reset(self, seeds: Sequence[int | None], options: Sequence[dict[str, Any] | None]) -> Arrays:
+        """Restart every world: [worlds, agents, ...]. A world's episodes depend on its own seed alone."""
+
+    @abstractmethod
+    def step(self, actions: np.ndarray) -> WorldsStep:
+        """Take actions [worlds, agents], or [worlds, agents, ...] in a Box space."""
+
+    @abstractmethod
+    def state(self) -> Arrays:
+        """The present global state: [worlds, ...]."""
+
+    @abstractmethod
+    def render(self) -> list[Any]:
+        """A picture of each world."""
+
+    def get_attr(self, world: int, name: str) -> Any:
+        return getattr(self, name)
+
+    def set_attr(self, world: int, name: str, value: Any) -> None:
+        setattr(self, name, value)
+
+    def call(self, world: int, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return self.get_attr(world, name)(*args, **kwargs)
+
+    def is_wrapped(self, world: int, wrapper_class: type) -> bool:
+        return False
+
+    def close(self) -> None:  # noqa: B027 (a simulator made of arrays has nothing to release)
+        """Release games and processes."""

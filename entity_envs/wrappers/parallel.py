@@ -1,0 +1,122 @@
+"""A PettingZoo parallel environment in entity form."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from pettingzoo import ParallelEnv
+
+from entity_envs.errors import EntityError
+from entity_envs.spaces import Arrays, stack
+from entity_envs.spec import EntitySpec
+from entity_envs.team_env import TeamEnv, TeamStep
+from entity_envs.wrappers.translator import StateReader, ToAction, ToEntities, Translator
+
+
+class EntityParallelEnv(TeamEnv):
+    """What `wrap` makes of a PettingZoo environment. Agents may die, or join late, in the game inside."""
+
+    def __init__(
+        self,
+        env: ParallelEnv,
+        spec: EntitySpec,
+        to_entities: ToEntities | Mapping[Any, ToEntities],
+        to_action: ToAction | Mapping[Any, ToAction] | None = None,
+        read_state: StateReader | None = None,
+    ) -> None:
+        agents = env.possible_agents
+        spec = replace(spec, n_agents=len(agents))
+        self._translators = {
+            agent: Translator(
+                f"agent {agent!r}",
+                spec,
+                env.action_space(agent),
+                _for_agent(to_entities, agent, "to_entities"),
+                _for_agent(to_action, agent, "to_action"),
+            )
+            for agent in agents
+        }
+        first = self._translators[agents[0]]
+        for agent, translator in self._translators.items():
+            if translator.action_space != first.action_space:
+                raise EntityError(
+                    f"{agent} has actions {translator.action_space}, but {agents[0]} has {first.action_space}. "
+                    "Name the team that learns with team=, and a policy for the rest with others=."
+                )
+        super().__init__(
+            agents,
+            first.observation_space,
+            first.action_space,
+            read_state.space if read_state else None,
+            name=type(env).__name__,
+            render_mode=getattr(env, "render_mode", None),
+        )
+        self.metadata = {**self.metadata, **getattr(env, "metadata", {})}
+        self.env = env
+        self._read_state = read_state
+
+    def _reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Arrays, list[dict[str, Any]]]:
+        raw, infos = self.env.reset(seed=seed, options=options)
+        return self._observe(raw, infos, set(self.env.agents), final=False)
+
+    def _step(self, actions: list[Any]) -> TeamStep:
+        chosen = self._by_agent(actions)
+        raw, rewards, terminations, truncations, infos = self.env.step(
+            {agent: self.game_action(agent, chosen[agent]) for agent in self.env.agents if agent in chosen}
+        )
+        ended = not self.env.agents
+        # A time limit cuts the world short if anyone who was still playing is stopped by it.
+        survivors = {agent for agent, cut in truncations.items() if cut and not terminations.get(agent)}
+        truncated = ended and bool(survivors)
+        playing = survivors if truncated else set(raw if ended else self.env.agents)
+        obs, infos_by_slot = self._observe(raw, infos, playing, final=ended)
+        paid = [float(rewards[agent]) for agent in self.possible_agents if agent in rewards]
+        team_reward = sum(paid) / max(len(paid), 1)
+        slot_rewards = np.array([rewards.get(agent, team_reward) for agent in self.possible_agents])
+        return TeamStep(obs, slot_rewards, ended and not truncated, truncated, infos_by_slot)
+
+    def _observe(
+        self, raw: Mapping[Any, Any], infos: Mapping[Any, Any], playing: set[Any], *, final: bool
+    ) -> tuple[Arrays, list[dict[str, Any]]]:
+        observations = []
+        for index, (agent, translator) in enumerate(self._translators.items()):
+            if agent in playing and agent in raw:
+                obs = translator.observation(raw[agent], infos.get(agent, {}), final=final)
+                obs["alive"][0] = 1
+            elif agent in playing and not final:
+                raise EntityError(f"{agent} is in the environment's agents, but it got no observation.")
+            else:
+                obs = translator.observation_space.zeros()
+                if "action_mask" in obs:
+                    obs["action_mask"][0] = 1
+            obs["agent_id"][0] = index
+            observations.append(obs)
+        return stack(observations), [_own_info(infos.get(agent, {})) for agent in self.possible_agents]
+
+    def game_action(self, agent: Any, action: Any) -> Any:
+        return self._translators[agent].action(action)
+
+    def state(self) -> Arrays:
+        if self._read_state is None:
+            raise EntityError("This environment has no entity state: give wrap a state_spec and to_state.")
+        return self._read_state(self.env)
+
+    def render(self) -> Any:
+        return self.env.render()
+
+    def close(self) -> None:
+        self.env.close()
+
+
+def _for_agent(value: Any, agent: Any, name: str) -> Any:
+    if not isinstance(value, Mapping):
+        return value
+    if agent not in value:
+        raise EntityError(f"{name} has no entry for {agent}.")
+    return value[agent]
+
+
+def _own_info(info: Mapping[str, Any]) -> dict[str, Any]:
+    # The game's mask is in the game's order of actions; the observation holds ours.
+    return {key: value for key, value in info.items() if key != "action_mask"}

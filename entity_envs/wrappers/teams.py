@@ -1,0 +1,93 @@
+"""Games in which one team learns and the other agents follow a given policy."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
+
+from entity_envs.errors import EntityError, refuse_unknown
+
+OthersPolicy = Callable[[Any, Any], Any]
+"""(agent, its observation in the game's own form) -> its action in the game's own form"""
+
+
+class OneTeam(ParallelEnv):
+    """Shows only `team` as possible agents, and acts for the others.
+
+    `agents` and the step's results still cover the whole game, so that its end can be seen
+    after the team is gone.
+
+    :param team: the agents that learn, or the prefix of their names
+    :param others: a policy, or "random"
+    """
+
+    def __init__(
+        self, env: ParallelEnv, team: str | Sequence[Any], others: OthersPolicy | str | None
+    ) -> None:
+        self.env = env
+        self.possible_agents = _members(team, env.possible_agents)
+        self._rest = [agent for agent in env.possible_agents if agent not in self.possible_agents]
+        if self._rest and not (callable(others) or others == "random"):
+            raise EntityError(
+                f"{self._rest} are not in the team. Pass others='random', "
+                "or a function (agent, observation) -> action."
+            )
+        self._others = others
+        self._raw: Mapping[Any, Any] = {}
+        self._infos: Mapping[Any, Any] = {}
+        self.metadata = getattr(env, "metadata", {})
+        self.render_mode = getattr(env, "render_mode", None)
+
+    @property
+    def agents(self) -> list[Any]:
+        return self.env.agents
+
+    @property
+    def unwrapped(self) -> ParallelEnv:
+        return self.env.unwrapped
+
+    def observation_space(self, agent: Any) -> spaces.Space:
+        return self.env.observation_space(agent)
+
+    def action_space(self, agent: Any) -> spaces.Space:
+        return self.env.action_space(agent)
+
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        if seed is not None:
+            for offset, agent in enumerate(self._rest, start=1):
+                self.env.action_space(agent).seed(seed + offset)
+        self._raw, self._infos = self.env.reset(seed=seed, options=options)
+        return self._raw, self._infos
+
+    def step(self, actions: dict[Any, Any]) -> tuple[Any, Any, Any, Any, Any]:
+        rest = {agent: self._act(agent) for agent in self._rest if agent in self.env.agents}
+        self._raw, rewards, terminations, truncations, self._infos = self.env.step({**actions, **rest})
+        return self._raw, rewards, terminations, truncations, self._infos
+
+    def _act(self, agent: Any) -> Any:
+        raw = self._raw[agent]
+        if callable(self._others):
+            return self._others(agent, raw)
+        holder = raw if isinstance(raw, Mapping) and "action_mask" in raw else self._infos.get(agent, {})
+        return self.env.action_space(agent).sample(holder.get("action_mask"))
+
+    def state(self) -> Any:
+        return self.env.state()
+
+    def render(self) -> Any:
+        return self.env.render()
+
+    def close(self) -> None:
+        self.env.close()
+
+
+def _members(team: str | Sequence[Any], agents: Sequence[Any]) -> list[Any]:
+    if isinstance(team, str):
+        members = [agent for agent in agents if str(agent).startswith(team)]
+    else:
+        refuse_unknown("agent", map(str, team), map(str, agents))
+        members = [agent for agent in agents if agent in team]
+    if not members:
+        raise EntityError(f"The team {team!r} has none of the agents {list(agents)}.")
+    return members
