@@ -1,0 +1,74 @@
+"""Scoring a policy on whole episodes of a world."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+
+from entity_envs.errors import EntityError
+from entity_envs.vector.vec_env import Episode, entity_vec_env
+
+RETURN_CONVENTION = "the sum over steps of the team's reward: the shared reward, or else the mean over agents"
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A return is the sum over steps of the team's reward, before any normalisation."""
+
+    episodes: int
+    mean_return: float
+    standard_error: float
+    mean_length: float
+    win_rate: float | None
+
+    def __str__(self) -> str:
+        wins = "" if self.win_rate is None else f", win rate {self.win_rate:.1%}"
+        return (
+            f"Mean return {self.mean_return:.2f} +/- {self.standard_error:.2f}{wins} "
+            f"over {self.episodes} episodes\n(a return is {RETURN_CONVENTION})"
+        )
+
+
+def evaluate(model: Any, env: VecEnv, episodes: int = 100, deterministic: bool = True) -> Evaluation:
+    """Play exactly `episodes` episodes on an env from `make_vec`, whose normaliser is frozen meanwhile.
+
+    Each world plays a fixed share. Taking the first episodes to finish would favour short ones.
+
+    :param model: anything with SB3's `predict`
+    """
+    if episodes < 1:
+        raise EntityError(f"episodes must be at least 1, not {episodes}.")
+    normalizer = unwrap_vec_normalize(env)
+    was_training = bool(normalizer and normalizer.training)
+    try:
+        if normalizer:
+            normalizer.training = False
+        played = _play(model, env, episodes, deterministic)
+    finally:
+        if normalizer:
+            normalizer.training = was_training
+    returns = np.array([episode.team_return for episode in played])
+    has_winner = any(episode.won is not None for episode in played)
+    return Evaluation(
+        episodes=len(played),
+        mean_return=float(returns.mean()),
+        standard_error=float(returns.std(ddof=1) / np.sqrt(episodes)) if episodes > 1 else 0.0,
+        mean_length=float(np.mean([episode.length for episode in played])),
+        win_rate=float(np.mean([bool(episode.won) for episode in played])) if has_winner else None,
+    )
+
+
+def _play(model: Any, env: VecEnv, episodes: int, deterministic: bool) -> list[Episode]:
+    batch = entity_vec_env(env)
+    to_play = (episodes + np.arange(batch.n_worlds)) // batch.n_worlds
+    played = []
+    obs, hidden, starts = env.reset(), None, np.ones(env.num_envs, bool)
+    while to_play.any():
+        actions, hidden = model.predict(obs, hidden, starts, deterministic=deterministic)
+        obs, _, starts, _ = env.step(actions)
+        for episode in batch.finished:
+            if to_play[episode.world]:
+                to_play[episode.world] -= 1
+                played.append(episode)
+    return played

@@ -1,0 +1,89 @@
+"""What all layers share. Axes are named [..., slots, features]; any leading axes are allowed."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch as th
+from torch import nn
+from torch.nn import functional as F
+
+
+class Rows(NamedTuple):
+    """One group: `x` [..., slots, width], zero in hidden rows, and the boolean `mask` [..., slots]."""
+
+    x: th.Tensor
+    mask: th.Tensor
+
+
+class InputLayer(nn.Module):
+    """Module A. Built as `Layer(spec, size, **options)`."""
+
+    size_free = True
+    """Whether the weights mean the same at any number of slots."""
+
+    def forward(self, own: th.Tensor, groups: Mapping[str, Rows]) -> th.Tensor:
+        """own [..., width] and each group's rows -> [..., size]"""
+        raise NotImplementedError
+
+
+class Head(nn.Module):
+    """Module D, for one targeted or pooled action group.
+
+    Built as `Head(spec, action, size, input_layer, **options)`; it may share weights with the input layer.
+    """
+
+    size_free = True
+    """Whether the weights mean the same at any number of slots."""
+
+    def forward(self, features: th.Tensor, rows: Rows) -> th.Tensor:
+        """features [..., size] -> scores [..., slots, action.size]"""
+        raise NotImplementedError
+
+    def scale_output(self, gain: float) -> None:
+        """Multiply the scores by `gain`, so that a policy starts out nearly uniform."""
+
+
+class Affine(nn.Module):
+    """`nn.Linear` with its default initialisation, which SB3's `ortho_init` leaves alone. Widths may be 0."""
+
+    def __init__(self, n_in: int, n_out: int, bias: bool = True) -> None:
+        super().__init__()
+        bound = 1 / math.sqrt(max(n_in, 1))
+        self.weight = nn.Parameter(th.empty(n_out, n_in).uniform_(-bound, bound))
+        self.bias = nn.Parameter(th.empty(n_out).uniform_(-bound, bound)) if bias else None
+
+    def forward(self, x: th.Tensor) -> th.Tensor:
+        return F.linear(x, self.weight, self.bias)
+
+    @th.no_grad()
+    def scale_output(self, gain: float) -> None:
+        for parameter in self.parameters():
+            parameter *= gain
+
+
+class ByName(nn.Module):
+    """Modules under a user's names, which `nn.ModuleDict` would refuse if they were `items` or `a.b`."""
+
+    def __init__(self, modules: Mapping[str, nn.Module]) -> None:
+        super().__init__()
+        for name, module in modules.items():
+            self.add_module(self._key(name), module)
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, self._key(name))
+
+    @staticmethod
+    def _key(name: str) -> str:
+        return "of_" + name.replace("%", "%25").replace(".", "%2E")
+
+
+def mlp(n_in: int, n_hidden: int, n_out: int) -> nn.Sequential:
+    return nn.Sequential(Affine(n_in, n_hidden), nn.ReLU(), Affine(n_hidden, n_out))
+
+
+def masked_max(values: th.Tensor, mask: th.Tensor) -> th.Tensor:
+    """The maximum over visible rows, or 0 if there is none: [..., slots, n], [..., slots] -> [..., n]."""
+    # The extra row keeps the maximum defined when there are no slots.
+    padded = F.pad(values.masked_fill(~mask.unsqueeze(-1), -th.inf), (0, 0, 0, 1), value=-th.inf)
+    return th.where(mask.any(-1, keepdim=True), padded.amax(-2), 0)

@@ -1,0 +1,59 @@
+"""Module B: what lies between the input layer and the heads."""
+
+import torch as th
+from torch import nn
+
+from policies.layers.base import Affine
+
+
+class Backbone(nn.Module):
+    """Turns the input layer's output into features. The invariant head reads the first `size` of them."""
+
+    state_size = 0
+    """Width of the recurrent state; 0 for a feed-forward backbone."""
+
+    def forward(
+        self, z: th.Tensor, hidden: th.Tensor | None, episode_start: th.Tensor | None
+    ) -> tuple[th.Tensor, th.Tensor | None]:
+        """z [time, batch, ...], hidden [batch, state_size], episode_start [time, batch] -> features, hidden"""
+        hidden = z.new_zeros(z.shape[1], self.state_size) if hidden is None else hidden
+        outputs = []
+        for time, z_now in enumerate(z.unbind()):
+            if episode_start is not None:
+                hidden = th.where(episode_start[time].bool().unsqueeze(-1), 0, hidden)
+            features, hidden = self.step(z_now, hidden)
+            outputs.append(features)
+        return th.stack(outputs), hidden
+
+    def step(self, z: th.Tensor, hidden: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        """One time step of a recurrent backbone: z [batch, ...] -> features, hidden."""
+        raise NotImplementedError
+
+
+class FeedForward(Backbone):
+    """A ReLU, then `n_layers` of Linear and ReLU. It takes any leading axes."""
+
+    def __init__(self, size: int, n_layers: int = 1, layer_norm: bool = False) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(nn.LayerNorm(size) if layer_norm else nn.Identity(), nn.ReLU())
+        for _ in range(n_layers):
+            self.layers.extend([Affine(size, size), nn.ReLU()])
+
+    def forward(
+        self, z: th.Tensor, hidden: th.Tensor | None, episode_start: th.Tensor | None
+    ) -> tuple[th.Tensor, None]:
+        return self.layers(z), None
+
+
+class Gru(Backbone):
+    """A ReLU, then a GRU: the paper's backbone."""
+
+    def __init__(self, size: int, layer_norm: bool = False) -> None:
+        super().__init__()
+        self.state_size = size
+        self.norm = nn.LayerNorm(size) if layer_norm else nn.Identity()
+        self.cell = nn.GRUCell(size, size)
+
+    def step(self, z: th.Tensor, hidden: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        hidden = self.cell(self.norm(z).relu(), hidden)
+        return hidden, hidden

@@ -1,0 +1,96 @@
+"""The paper's four modules, put together."""
+
+from collections.abc import Mapping
+
+import torch as th
+from torch import nn
+
+from entity_envs.errors import EntityError
+from entity_envs.spec import EntitySpec, Invariant, Pooled, mask_key
+from policies.layers.base import Affine, ByName, Head, InputLayer, Rows, masked_max
+from policies.networks.backbones import Backbone
+
+Tensors = Mapping[str, th.Tensor]
+"""An observation or a state, with any leading axes."""
+
+
+class EntityNetwork(nn.Module):
+    """Scores every action of a spec: input layer (A), backbone (B), invariant head (C), entity heads (D).
+
+    Tensors are [time, batch, ...]. A feed-forward network takes any leading axes.
+
+    :param heads: a head for each targeted or pooled action group, by its name
+    :param size: width of the features that the invariant head reads
+    :param n_agent_ids: if not 0, an embedding of `agent_id` is added to the input layer's output
+    """
+
+    def __init__(
+        self,
+        spec: EntitySpec,
+        input_layer: InputLayer,
+        backbone: Backbone,
+        heads: Mapping[str, Head],
+        size: int,
+        n_agent_ids: int,
+    ) -> None:
+        super().__init__()
+        self.spec = spec
+        self.size = size
+        self.input_layer = input_layer
+        self.agent_ids = nn.Embedding(n_agent_ids, size) if n_agent_ids else None
+        self.backbone = backbone
+        self.heads = ByName({a.name: Affine(size, a.size) if isinstance(a, Invariant) else heads[a.name] for a in spec.actions})
+        self._group_names = sorted(spec.groups)
+
+    @property
+    def recurrent(self) -> bool:
+        return self.backbone.state_size > 0
+
+    def forward(
+        self, obs: Tensors, hidden: th.Tensor | None = None, episode_start: th.Tensor | None = None
+    ) -> tuple[th.Tensor, th.Tensor | None]:
+        """Scores [time, batch, actions], before action masking, and the next hidden state [batch, n].
+
+        `episode_start` [time, batch] clears the hidden state before the steps that it marks.
+        """
+        features, hidden = self.features(obs, hidden, episode_start)
+        return self.scores(features, obs), hidden
+
+    def features(
+        self, obs: Tensors, hidden: th.Tensor | None = None, episode_start: th.Tensor | None = None
+    ) -> tuple[th.Tensor, th.Tensor | None]:
+        """The first half: features [time, batch, n] and the next hidden state."""
+        if self.recurrent and obs["own"].ndim != 3:
+            raise EntityError(f"A recurrent network takes [time, batch, ...], but 'own' is {obs['own'].shape}.")
+        return self.backbone(self.embed(obs), hidden, episode_start)
+
+    def embed(self, obs: Tensors) -> th.Tensor:
+        """The input layer, on all time steps at once."""
+        z = self.input_layer(obs["own"], {name: _rows(obs, name) for name in self._group_names})
+        if self.agent_ids is not None:
+            z = z + self.agent_ids(obs["agent_id"].squeeze(-1).long())
+        return z
+
+    def scores(self, features: th.Tensor, obs: Tensors) -> th.Tensor:
+        """The second half: [..., actions]."""
+        scores = []
+        for action in self.spec.actions:
+            head = self.heads[action.name]
+            if isinstance(action, Invariant):
+                scores.append(head(features[..., : self.size]))
+                continue
+            rows = _rows(obs, action.group)
+            per_row = head(features, rows)
+            scores.append(masked_max(per_row, rows.mask) if isinstance(action, Pooled) else per_row.flatten(-2))
+        return th.cat(scores, -1)
+
+    def scale_output(self, gain: float) -> None:
+        """Multiply all scores by `gain`."""
+        for action in self.spec.actions:
+            self.heads[action.name].scale_output(gain)
+
+
+def _rows(obs: Tensors, group: str) -> Rows:
+    mask = obs[mask_key(group)] != 0
+    # Not a product: a hidden row may hold NaN.
+    return Rows(th.where(mask.unsqueeze(-1), obs[group], 0), mask)

@@ -1,0 +1,1 @@
+"""Policies for the algorithms of Stable-Baselines3 and sb3-contrib."""

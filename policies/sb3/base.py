@@ -1,0 +1,87 @@
+"""What every entity policy shares: its spec, its options, and strict reading of observations."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import Schedule
+
+from entity_envs.errors import EntityError
+from entity_envs.spaces import EntitySpace, spec_of
+from entity_envs.spec import EntitySpec
+
+
+def resolve_spec(observation_space: spaces.Space, spec: EntitySpec | None) -> EntitySpec:
+    """The space's own spec, or the given one after checking that it fits the space."""
+    if spec is None:
+        return spec_of(observation_space)
+    shapes = {key: box.shape for key, box in getattr(observation_space, "spaces", {}).items()}
+    for key, blank in EntitySpace(spec).zeros().items():
+        if shapes.get(key) != blank.shape:
+            raise EntityError(f"The spec needs {key!r} of shape {blank.shape}, but the space has {shapes.get(key)}.")
+    return spec
+
+
+class BaseEntityPolicy(BasePolicy):
+    """A policy whose networks are chosen by name.
+
+    :param network: the network's name, such as "hpn"
+    :param network_kwargs: further arguments of `make_network`
+    :param spec: needed only if a wrapper rebuilt the observation space and lost its spec
+    """
+
+    observation_space: spaces.Dict
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        network: str,
+        network_kwargs: Mapping[str, Any] | None,
+        spec: EntitySpec | None,
+        optimizer_class: type[th.optim.Optimizer],
+        optimizer_kwargs: dict[str, Any] | None,
+    ) -> None:
+        # SB3's concrete policies would build a flat network here, so their constructors are skipped.
+        BasePolicy.__init__(
+            self, observation_space, action_space, optimizer_class=optimizer_class, optimizer_kwargs=optimizer_kwargs
+        )
+        self.spec = resolve_spec(observation_space, spec)
+        self.network = network
+        self.network_kwargs = dict(network_kwargs or {})
+        n_actions = action_space.n if isinstance(action_space, spaces.Discrete) else spaces.flatdim(action_space)
+        if not isinstance(action_space, spaces.Discrete | spaces.Box) or n_actions != self.spec.n_actions:
+            raise EntityError(f"The spec has {self.spec.n_actions} actions, but the space is {action_space}.")
+
+    def make_optimizer(self, module: th.nn.Module, lr_schedule: Schedule) -> th.optim.Optimizer:
+        settings: dict[str, Any] = {"lr": lr_schedule(1), **self.optimizer_kwargs}
+        return self.optimizer_class(module.parameters(), **settings)
+
+    def obs_to_tensor(self, observation: Any) -> tuple[dict[str, th.Tensor], bool]:
+        """One observation or a batch as tensors [batch, ...], and whether it was a batch.
+
+        SB3's own version fails on empty groups, and reshapes a wrong size without a word.
+        """
+        if not isinstance(observation, Mapping) or "own" not in observation:
+            raise EntityError(f"Expected one agent's observation or a batch, with keys {list(self.observation_space)}.")
+        batch = np.shape(observation["own"])[:-1][:1]
+        tensors = {}
+        for key, box in self.observation_space.spaces.items():
+            if key not in observation:
+                raise EntityError(f"The observation has no {key!r}.")
+            array, shape = np.asarray(observation[key]), (*batch, *(box.shape or ()))
+            if array.shape != shape:
+                raise EntityError(
+                    f"{key!r} has shape {array.shape}, but this policy takes {shape}. "
+                    "For another number of entities, use policies.load(path, env=...)."
+                )
+            array = array.astype(np.float32) if box.dtype == np.float32 or array.dtype == float else array.copy()
+            tensors[key] = th.as_tensor(array if batch else array[None], device=self.device)
+        return tensors, bool(batch)
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        names = ("observation_space", "action_space", "network", "network_kwargs", "spec", "optimizer_class", "optimizer_kwargs")
+        return {"lr_schedule": self._dummy_schedule, **{name: getattr(self, name) for name in names}}

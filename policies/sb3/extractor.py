@@ -1,0 +1,38 @@
+"""An entity network as the features extractor of any SB3 policy."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+
+from entity_envs.spec import EntitySpec
+from policies.masking import check_masks
+from policies.networks.network import Tensors
+from policies.networks.registry import make_network
+from policies.sb3.base import resolve_spec
+
+
+class EntityExtractor(BaseFeaturesExtractor):
+    """A network's input layer and backbone: observations [batch, ...] -> features [batch, hidden_size].
+
+    SB3's own linear head follows it, so actions are neither masked nor equivariant; `EntityPolicy`
+    gives both. SB3's `ortho_init` leaves its weights alone.
+
+    :param network: the network's name, such as "hpn"
+    :param spec: needed only if a wrapper rebuilt the observation space and lost its spec
+    :param network_kwargs: further arguments of `make_network`
+    """
+
+    def __init__(
+        self, observation_space: spaces.Space, network: str = "hpn", spec: EntitySpec | None = None, **network_kwargs: Any
+    ) -> None:
+        spec = replace(resolve_spec(observation_space, spec), actions=())
+        built = make_network(network, spec, False, **network_kwargs)
+        super().__init__(observation_space, built.size)
+        self.network = built
+
+    def forward(self, observations: Tensors) -> th.Tensor:
+        check_masks(observations, self.network.spec)
+        return self.network.features(observations)[0][..., : self.features_dim]

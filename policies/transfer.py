@@ -1,0 +1,35 @@
+"""Moving weights to a policy for another number of entities or agents."""
+
+from collections.abc import Mapping
+
+import torch as th
+from torch import nn
+
+from entity_envs.errors import EntityError
+from entity_envs.spec import EntitySpec
+
+
+def check_same_features(saved: EntitySpec, present: EntitySpec) -> None:
+    if differences := saved.differences(present):
+        raise EntityError(f"The model doesn't fit this environment, whose {'; '.join(differences)}.")
+
+
+def carry_over(weights: Mapping[str, th.Tensor], policy: nn.Module, *, resized: bool) -> list[str]:
+    """Copy the weights that keep their meaning, and return the names of the parts that don't.
+
+    :param resized: whether the weights were trained at another number of slots or agents
+    """
+    # Two layouts can give a flat layer the same shape, so a shape that fits is not enough.
+    tied = tuple(
+        f"{name}."
+        for name, module in policy.named_modules()
+        if resized and not getattr(module, "size_free", True)
+    )
+    fitting, left = {}, {}
+    for key, tensor in policy.state_dict().items():
+        if key in weights and weights[key].shape == tensor.shape and not key.startswith(tied):
+            fitting[key] = weights[key]
+        else:
+            left[key.rpartition(".")[0]] = None
+    policy.load_state_dict(fitting, strict=False)
+    return list(left)
