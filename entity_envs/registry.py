@@ -1,13 +1,14 @@
 """Environment ids: `family/name` for the built-in ones, `package.module:factory` for a user's."""
 
 import importlib
+import inspect
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from entity_envs.errors import EntityError, match_name, unknown_name
+from entity_envs.errors import EntityError, keywords_of, match_name, refuse_unknown, unknown_name
 
 FAMILIES = {
     "mpe": "entity_envs.mpe",
@@ -49,9 +50,28 @@ def find_adapter(env_id: str) -> tuple[ModuleType, str]:
 def make(env_id: str, **options: Any) -> Any:
     """Make an environment: a PettingZoo `ParallelEnv`, or a Gymnasium `Env` for a one-agent task."""
     if is_factory_id(env_id):
-        return import_object(env_id)(**options)
+        factory = import_object(env_id)
+        try:
+            inspect.signature(factory).bind(**options)
+        except TypeError as error:
+            if not _takes_any_keyword(factory):
+                refuse_unknown(f"option of {env_id}:", options, keywords_of(factory))
+            raise EntityError(f"{env_id} can't be called with these options: {error}.") from error
+        return factory(**options)
     adapter, name = find_adapter(env_id)
     return adapter.make(name, **options)
+
+
+def takes_option(env_id: str, option: str) -> bool:
+    """Whether a user's factory takes `option`. Built-in environments check their options themselves."""
+    if not is_factory_id(env_id):
+        return True
+    factory = import_object(env_id)
+    return option in keywords_of(factory) or _takes_any_keyword(factory)
+
+
+def _takes_any_keyword(factory: Callable[..., Any]) -> bool:
+    return any(p.kind is p.VAR_KEYWORD for p in inspect.signature(factory).parameters.values())
 
 
 def import_object(path: str) -> Callable[..., Any]:
