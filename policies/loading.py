@@ -1,5 +1,6 @@
 """Opening a model saved by `model.save`, at any number of entities."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from stable_baselines3.common.save_util import load_from_zip_file
 from entity_envs.errors import EntityError
 from entity_envs.spaces import spec_of
 from policies.sb3.dqn import EntityDQNPolicy, MaskedDQN
-from policies.transfer import carry_over, check_same_features
+from policies.transfer import carry_over, check_same_features, refuse_if_actor_left
 
 
 def load(path: str | Path, env: Any = None, device: th.device | str = "auto", **kwargs: Any) -> Any:
@@ -31,7 +32,10 @@ def load(path: str | Path, env: Any = None, device: th.device | str = "auto", **
     algorithm = _algorithm_of(data)
     if env is not None:
         env = algorithm._wrap_env(env, data["verbose"])
-    if env is None or (env.observation_space, env.action_space) == (data["observation_space"], data["action_space"]):
+    if env is None or (env.observation_space, env.action_space) == (
+        data["observation_space"],
+        data["action_space"],
+    ):
         return algorithm.load(path, env, device, **kwargs)
 
     policy_kwargs = dict(data["policy_kwargs"])
@@ -40,11 +44,10 @@ def load(path: str | Path, env: Any = None, device: th.device | str = "auto", **
     resized = {name: getattr(model, name) for name in ("observation_space", "action_space", "n_envs")}
     vars(model).update({**data, **resized, "policy_kwargs": policy_kwargs, "_last_obs": None, **kwargs})
     model._setup_model()
-    if left := carry_over(parameters["policy"], model.policy, resized=True):  # type: ignore[arg-type]
-        raise EntityError(
-            f"The model can't move to another size: the weights of {', '.join(left)} depend on the number "
-            "of entities or agents. Train a size-free network, such as hpn, without agent_id."
-        )
+    left = carry_over(parameters["policy"], model.policy, resized=True)  # type: ignore[arg-type]
+    refuse_if_actor_left(left)
+    if left:
+        warnings.warn(f"These parts depend on the size and start afresh: {', '.join(left)}.", stacklevel=2)
     return model
 
 

@@ -8,10 +8,25 @@ from torch import nn
 from entity_envs.errors import EntityError
 from entity_envs.spec import EntitySpec
 
+_ACTING_PARTS = ("actor.", "q_net.")
+
 
 def check_same_features(saved: EntitySpec, present: EntitySpec) -> None:
     if differences := saved.differences(present):
         raise EntityError(f"The model doesn't fit this environment, whose {'; '.join(differences)}.")
+
+
+def is_resized(saved: EntitySpec, present: EntitySpec) -> bool:
+    return (saved, saved.n_agents) != (present, present.n_agents)
+
+
+def refuse_if_actor_left(left: list[str]) -> None:
+    """A model can't play if `carry_over` left behind a part that chooses actions."""
+    if parts := [part for part in left if part.startswith(_ACTING_PARTS)]:
+        raise EntityError(
+            f"The model can't move to another size: the weights of {', '.join(parts)} depend on the number "
+            "of entities or agents. Train a size-free network, such as hpn, without agent_id."
+        )
 
 
 def carry_over(weights: Mapping[str, th.Tensor], policy: nn.Module, *, resized: bool) -> list[str]:

@@ -39,7 +39,12 @@ class EntityNetwork(nn.Module):
         self.input_layer = input_layer
         self.agent_ids = nn.Embedding(n_agent_ids, size) if n_agent_ids else None
         self.backbone = backbone
-        self.heads = ByName({a.name: Affine(size, a.size) if isinstance(a, Invariant) else heads[a.name] for a in spec.actions})
+        self.heads = ByName(
+            {
+                a.name: Affine(size, a.size) if isinstance(a, Invariant) else heads[a.name]
+                for a in spec.actions
+            }
+        )
         self._group_names = sorted(spec.groups)
 
     @property
@@ -61,7 +66,9 @@ class EntityNetwork(nn.Module):
     ) -> tuple[th.Tensor, th.Tensor | None]:
         """The first half: features [time, batch, n] and the next hidden state."""
         if self.recurrent and obs["own"].ndim != 3:
-            raise EntityError(f"A recurrent network takes [time, batch, ...], but 'own' is {obs['own'].shape}.")
+            raise EntityError(
+                f"A recurrent network takes [time, batch, ...], but 'own' is {obs['own'].shape}."
+            )
         return self.backbone(self.embed(obs), hidden, episode_start)
 
     def embed(self, obs: Tensors) -> th.Tensor:
@@ -81,7 +88,9 @@ class EntityNetwork(nn.Module):
                 continue
             rows = _rows(obs, action.group)
             per_row = head(features, rows)
-            scores.append(masked_max(per_row, rows.mask) if isinstance(action, Pooled) else per_row.flatten(-2))
+            scores.append(
+                masked_max(per_row, rows.mask) if isinstance(action, Pooled) else per_row.flatten(-2)
+            )
         return th.cat(scores, -1)
 
     def scale_output(self, gain: float) -> None:

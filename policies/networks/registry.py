@@ -34,13 +34,20 @@ class NetworkType:
 
 
 NETWORKS = {
-    "hpn": NetworkType(HyperInput, HyperHead, True, True, True, "hypernetworks generate each entity's weights"),
+    "hpn": NetworkType(
+        HyperInput, HyperHead, True, True, True, "hypernetworks generate each entity's weights"
+    ),
     "mlp": NetworkType(FlatInput, FlatHead, summary="all rows joined into one vector"),
 }
 
 
+def network_name(name: str) -> str:
+    """The registered spelling of `name`."""
+    return match_name("network", name, NETWORKS)
+
+
 def network_type(name: str) -> NetworkType:
-    return NETWORKS[match_name("network", name, NETWORKS)]
+    return NETWORKS[network_name(name)]
 
 
 def network_options(name: str, recurrent: bool) -> dict[str, inspect.Parameter]:
@@ -48,7 +55,6 @@ def network_options(name: str, recurrent: bool) -> dict[str, inspect.Parameter]:
     kind = network_type(name)
     parts = (make_network, kind.input_layer, _backbone(recurrent), kind.head)
     options = {key: option for part in parts for key, option in _options_of(part).items()}
-    del options["recurrent"]
     return options | {key: options[key].replace(default=value) for key, value in kind.defaults.items()}
 
 

@@ -28,7 +28,9 @@ class ActionDistribution(nn.Module):
     def __init__(self, action_space: spaces.Space, log_std_init: float) -> None:
         super().__init__()
         discrete = isinstance(action_space, spaces.Discrete)
-        self.log_std = None if discrete else nn.Parameter(th.full((spaces.flatdim(action_space),), float(log_std_init)))
+        self.log_std = (
+            None if discrete else nn.Parameter(th.full((spaces.flatdim(action_space),), float(log_std_init)))
+        )
 
     def forward(self, scores: th.Tensor, obs: Tensors) -> CategoricalDistribution | DiagGaussianDistribution:
         """scores [batch, actions]"""
@@ -66,7 +68,9 @@ class EntityPolicy(BaseEntityPolicy, ActorCriticPolicy):
     ) -> None:
         if optimizer_kwargs is None and optimizer_class is th.optim.Adam:
             optimizer_kwargs = {"eps": 1e-5}
-        super().__init__(observation_space, action_space, network, network_kwargs, spec, optimizer_class, optimizer_kwargs)
+        super().__init__(
+            observation_space, action_space, network, network_kwargs, spec, optimizer_class, optimizer_kwargs
+        )
         if use_sde:
             raise EntityError("EntityPolicy has no state-dependent exploration: leave use_sde off.")
         self.actor = make_network(network, self.spec, **self.network_kwargs)

@@ -21,7 +21,9 @@ def resolve_spec(observation_space: spaces.Space, spec: EntitySpec | None) -> En
     shapes = {key: box.shape for key, box in getattr(observation_space, "spaces", {}).items()}
     for key, blank in EntitySpace(spec).zeros().items():
         if shapes.get(key) != blank.shape:
-            raise EntityError(f"The spec needs {key!r} of shape {blank.shape}, but the space has {shapes.get(key)}.")
+            raise EntityError(
+                f"The spec needs {key!r} of shape {blank.shape}, but the space has {shapes.get(key)}."
+            )
     return spec
 
 
@@ -47,12 +49,18 @@ class BaseEntityPolicy(BasePolicy):
     ) -> None:
         # SB3's concrete policies would build a flat network here, so their constructors are skipped.
         BasePolicy.__init__(
-            self, observation_space, action_space, optimizer_class=optimizer_class, optimizer_kwargs=optimizer_kwargs
+            self,
+            observation_space,
+            action_space,
+            optimizer_class=optimizer_class,
+            optimizer_kwargs=optimizer_kwargs,
         )
         self.spec = resolve_spec(observation_space, spec)
         self.network = network
         self.network_kwargs = dict(network_kwargs or {})
-        n_actions = action_space.n if isinstance(action_space, spaces.Discrete) else spaces.flatdim(action_space)
+        n_actions = (
+            action_space.n if isinstance(action_space, spaces.Discrete) else spaces.flatdim(action_space)
+        )
         if not isinstance(action_space, spaces.Discrete | spaces.Box) or n_actions != self.spec.n_actions:
             raise EntityError(f"The spec has {self.spec.n_actions} actions, but the space is {action_space}.")
 
@@ -66,7 +74,9 @@ class BaseEntityPolicy(BasePolicy):
         SB3's own version fails on empty groups, and reshapes a wrong size without a word.
         """
         if not isinstance(observation, Mapping) or "own" not in observation:
-            raise EntityError(f"Expected one agent's observation or a batch, with keys {list(self.observation_space)}.")
+            raise EntityError(
+                f"Expected one agent's observation or a batch, with keys {list(self.observation_space)}."
+            )
         batch = np.shape(observation["own"])[:-1][:1]
         tensors = {}
         for key, box in self.observation_space.spaces.items():
@@ -78,10 +88,20 @@ class BaseEntityPolicy(BasePolicy):
                     f"{key!r} has shape {array.shape}, but this policy takes {shape}. "
                     "For another number of entities, use policies.load(path, env=...)."
                 )
-            array = array.astype(np.float32) if box.dtype == np.float32 or array.dtype == float else array.copy()
+            array = (
+                array.astype(np.float32) if box.dtype == np.float32 or array.dtype == float else array.copy()
+            )
             tensors[key] = th.as_tensor(array if batch else array[None], device=self.device)
         return tensors, bool(batch)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        names = ("observation_space", "action_space", "network", "network_kwargs", "spec", "optimizer_class", "optimizer_kwargs")
+        names = (
+            "observation_space",
+            "action_space",
+            "network",
+            "network_kwargs",
+            "spec",
+            "optimizer_class",
+            "optimizer_kwargs",
+        )
         return {"lr_schedule": self._dummy_schedule, **{name: getattr(self, name) for name in names}}

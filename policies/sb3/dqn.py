@@ -47,7 +47,9 @@ class EntityDQNPolicy(BaseEntityPolicy):
         optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
         optimizer_kwargs: dict[str, Any] | None = None,
     ) -> None:
-        super().__init__(observation_space, action_space, network, network_kwargs, spec, optimizer_class, optimizer_kwargs)
+        super().__init__(
+            observation_space, action_space, network, network_kwargs, spec, optimizer_class, optimizer_kwargs
+        )
         self.q_net = MaskedQNetwork(make_network(network, self.spec, **self.network_kwargs))
         if self.q_net.network.recurrent:
             raise EntityError("DQN can't train a recurrent network.")

@@ -26,7 +26,11 @@ class EntityExtractor(BaseFeaturesExtractor):
     """
 
     def __init__(
-        self, observation_space: spaces.Space, network: str = "hpn", spec: EntitySpec | None = None, **network_kwargs: Any
+        self,
+        observation_space: spaces.Space,
+        network: str = "hpn",
+        spec: EntitySpec | None = None,
+        **network_kwargs: Any,
     ) -> None:
         spec = replace(resolve_spec(observation_space, spec), actions=())
         built = make_network(network, spec, False, **network_kwargs)

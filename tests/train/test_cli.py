@@ -1,0 +1,154 @@
+"""The command line, as a user types it."""
+
+import json
+import os
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from train.cli import main, parse
+from train.run.metrics import read_metrics
+
+TINY = ["--steps", "200", "--worlds", "2", "--eval-episodes", "4"]
+TASK = "tests.policies.tasks:pick_weakest"
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    path = tmp_path_factory.mktemp("runs") / "é run"
+    flags = ["--env-arg", "max_cycles=5", "--algo-arg", "batch_size=50", "--out", str(path)]
+    assert main(["train", "mpe/simple_spread", *TINY, *flags]) == 0
+    return path
+
+
+def evaluate(capsys, *arguments):
+    capsys.readouterr()
+    assert main(["eval", *map(str, arguments), "--json"]) == 0
+    return json.loads(capsys.readouterr().out)
+
+
+def test_a_run_folder_is_whole_and_counts_world_steps(run):
+    config = tomllib.loads((run / "config.toml").read_text())
+    assert (config["algo_arg"]["clip_range"], config["net_arg"]["heads"]) == (0.2, 1)
+    assert {"torch", "mpe2", "adapter"} <= json.loads((run / "run.json").read_text())["versions"].keys()
+    last = read_metrics(run / "metrics.csv")[-1]
+    assert (last["steps"], last["episodes"]) == (200, 40)
+    assert any((run / "tensorboard").iterdir())
+    assert Image.open(run / "curve.png").width > 400
+    assert Image.open(run / "team.gif").n_frames > 5
+
+
+def test_eval_restores_the_trained_team_exactly(run, capsys):
+    recorded = json.loads((run / "evaluation.json").read_text())
+    score = evaluate(capsys, run, "--episodes", 4)
+    assert score["mean_return"] == pytest.approx(recorded["mean_return"])
+    assert "win_rate" not in score
+
+
+def test_eval_plays_another_size(run, capsys):
+    small, large = (evaluate(capsys, run, "--episodes", 3, "--env-arg", f"N={n}") for n in (3, 8))
+    assert large["episodes"] == 3
+    assert large["mean_return"] < small["mean_return"]
+
+
+def test_a_runs_config_repeats_it(run, tmp_path):
+    assert main(["train", "--config", str(run / "config.toml"), "--no-gif", "--out", str(tmp_path)]) == 0
+    assert (tmp_path / "evaluation.json").read_text() == (run / "evaluation.json").read_text()
+
+
+def test_a_run_is_never_overwritten(run, capsys, tmp_path, monkeypatch):
+    before = (run / "metrics.csv").read_bytes()
+    assert main(["train", "mpe/simple_spread", "--out", str(run)]) == 1
+    assert "already exists" in capsys.readouterr().err
+    assert (run / "metrics.csv").read_bytes() == before
+    monkeypatch.chdir(tmp_path)
+    for _ in range(2):
+        assert main(["train", TASK, *TINY, "--algo", "a2c"]) == 0
+    assert len(list(Path("runs").iterdir())) == 2
+
+
+@pytest.mark.parametrize("algo", ["maskable-ppo", "dqn"])
+def test_a_run_on_a_factory_needs_it_named_again(algo, tmp_path, capsys):
+    assert main(["train", TASK, *TINY, "--algo", algo, "--out", str(tmp_path)]) == 0
+    assert main(["eval", str(tmp_path)]) == 1
+    assert f"--env {TASK}" in capsys.readouterr().err
+    assert evaluate(capsys, tmp_path, "--env", TASK, "--episodes", 7)["episodes"] == 7
+
+
+def test_flags_override_a_file_saved_on_windows(tmp_path):
+    file = tmp_path / "réglages 1.toml"
+    file.write_bytes(
+        b'\xef\xbb\xbfenv = "mpe/simple"\r\nsteps = 1e6\r\nseed = 3\r\n[env-arg]\r\nN = 4\r\nradius = "none"\r\n'
+    )
+    config = parse(
+        "train", ["--config", str(file), "--seed", "5", "--env-arg", "N=6", "a=True", "--env-arg", "b=x"]
+    )
+    assert (config.env, config.steps, config.seed) == ("mpe/simple", 1_000_000, 5)
+    assert config.env_arg == {"N": 6, "radius": None, "a": True, "b": "x"}
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("trian", "Did you mean 'train'"),
+        ("train", "Name an environment"),
+        ("train mpe/simple_sprad", "Did you mean 'mpe/simple_spread'"),
+        ("train mpe/simple_spread --net hnp", "Did you mean 'hpn'"),
+        ("train mpe/simple_spread --algo pp0", "Did you mean 'ppo'"),
+        ("train mpe/simple_spread --steps 0", "Wrong value 0 for steps"),
+        ("train mpe/simple_spread --steps many", "Wrong value 'many' for steps"),
+        ("train mpe/simple_spread --env-arg N", "Expected KEY=VALUE"),
+        ("train mpe/simple_spread --env-arg max_cycle=3", "Did you mean 'max_cycles'"),
+        ("train mpe/simple_spread --algo-arg gama=0.9", "Did you mean 'gamma'"),
+        ("train mpe/simple_spread --algo-arg gamma=2", "between 0 and 1"),
+        ("train mpe/simple_spread --algo-arg batch_size=1", "ppo refuses"),
+        ("train mpe/simple_spread --net-arg heads=two", "Wrong value 'two' for heads"),
+        ("train mpe/simple_spread --net-arg recurrent=true", "can't train a recurrent"),
+        ("train mpe/simple_spread --env-arg continuous_actions=true --algo dqn", "Discrete"),
+        ("train mpe/simple_spread --device gpu", "The device 'gpu'"),
+        ("train --config absent.toml", "absent.toml"),
+        ("train --config unknown.toml", "Did you mean 'steps'"),
+        ("train --config broken.toml", "line 2"),
+        (f"check {TASK} --env-arg target=3", "Did you mean 'targets'"),
+        ("check absent:factory", "Can't import 'absent'"),
+        ("eval .", "not a run folder"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_leaves_nothing(command, message, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("unknown.toml").write_text("step = 5")
+    Path("broken.toml").write_text("seed = 1\nenv = mpe\n")
+    assert main(command.split()) == 1
+    [line] = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "shown"),
+    [
+        ("list", ["mpe/simple_tag", "maskable-ppo", "hpn"]),
+        ("inspect mpe/simple_spread --env-arg N=6", ["[6, 2]", "dx, dy", "move: left"]),
+        (f"inspect {TASK}", ["hit targets[3]"]),
+        ("check mpe/simple_tag --steps 30", ["no fault"]),
+    ],
+)
+def test_commands_that_describe(command, shown, capsys):
+    assert main(command.split()) == 0
+    output = capsys.readouterr().out
+    assert all(text in output for text in shown)
+
+
+def test_it_trains_with_workers_beside_a_users_own_train_py(tmp_path):
+    (tmp_path / "train.py").write_text("raise SystemExit('the script of the user was run')")
+    (tmp_path / "mine.py").write_text("import entity_envs\ndef make(): return entity_envs.make('mpe/simple')")
+    command = [Path(sys.executable).with_name("entity-marl"), "train", "mine:make", *TINY, "--workers", "1"]
+    result = subprocess.run(
+        command, cwd=tmp_path, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": ""}
+    )
+    assert result.returncode == 0, result.stderr
+    assert "takes no render_mode" in result.stdout

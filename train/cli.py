@@ -1,0 +1,60 @@
+"""The `entity-marl` command."""
+
+import argparse
+import sys
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import tyro
+
+from entity_envs.errors import EntityError, MissingDependencyError, unknown_name
+from entity_envs.vector.workers import WorkerError
+from train.commands.environments import Check, Inspect
+from train.commands.evaluate import Eval
+from train.commands.listing import List
+from train.commands.train import Train
+from train.values import Pairs, checked, parse_pairs
+
+COMMANDS: dict[str, Any] = {"train": Train, "eval": Eval, "list": List, "inspect": Inspect, "check": Check}
+_INTERRUPTED = 130
+
+
+def main(argv: list[str] | None = None) -> int:
+    """Run a command. What the user can put right ends in one message, not a traceback."""
+    name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if name in ("-h", "--help"):
+        print("usage: entity-marl COMMAND [--help]\n")
+        for name, command in COMMANDS.items():
+            print(f"  {name:<9}{command.__doc__.splitlines()[0]}")
+        return 0
+    try:
+        parse(name, arguments).run()
+    except (EntityError, MissingDependencyError, WorkerError, FloatingPointError, OSError) as error:
+        print(f"entity-marl: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("entity-marl: interrupted.", file=sys.stderr)
+        return _INTERRUPTED
+    return 0
+
+
+def parse(name: str, arguments: list[str]) -> Any:
+    """The command's settings: its defaults, under its --config file, under the flags."""
+    if name not in COMMANDS:
+        raise unknown_name("command", name, COMMANDS)
+    command = COMMANDS[name]
+    # Read ahead of tyro: the file sets its defaults, and pairs add to a table that tyro would replace.
+    early = argparse.ArgumentParser(f"entity-marl {name}", add_help=False, allow_abbrev=False)
+    tables = [setting.name for setting in fields(command) if setting.type == Pairs]
+    for table in tables:
+        early.add_argument(
+            f"--{table.replace('_', '-')}", f"--{table}", nargs="+", action="extend", default=[]
+        )
+    if command is Train:
+        early.add_argument("--config", type=Path)
+    found, rest = early.parse_known_args(arguments)
+    default = Train.from_file(found.config) if getattr(found, "config", None) else tyro.MISSING_NONPROP
+    settings = vars(tyro.cli(command, args=rest, default=default, prog=f"entity-marl {name}"))
+    pairs = {table: settings[table] | parse_pairs(getattr(found, table)) for table in tables}
+    return checked(command, settings | pairs)

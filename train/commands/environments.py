@@ -1,0 +1,73 @@
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from gymnasium import spaces
+from pydantic import Field
+from tyro.conf import Positional
+
+import entity_envs
+from entity_envs.spaces import EntitySpace
+from entity_envs.vector.wrapped import World, layer_with
+from train.values import COUNT_FLAG, Pairs
+
+
+@dataclass(frozen=True)
+class OnEnvironment:
+    env: Positional[str]
+    """An id from `entity-marl list`, or package.module:factory."""
+    env_arg: Pairs = field(default_factory=dict)
+    """Options of the environment, such as N=6."""
+
+    def make(self) -> Any:
+        return closing(entity_envs.make(self.env, **self.env_arg))
+
+
+@dataclass(frozen=True)
+class Check(OnEnvironment):
+    """Play random legal actions, and name whatever is wrong with an environment."""
+
+    steps: Annotated[int, Field(ge=1), COUNT_FLAG] = 200
+    """Steps to play."""
+    seeded: bool = True
+    """Also check that a seed fixes the episode."""
+
+    def run(self) -> None:
+        with self.make() as env:
+            entity_envs.check(env, self.steps, seeded=self.seeded)
+        print(f"{self.env}: no fault found in {self.steps} steps.")
+
+
+@dataclass(frozen=True)
+class Inspect(OnEnvironment):
+    """Show an environment's named layout, and what each action means."""
+
+    def run(self) -> None:
+        with self.make() as env:
+            info = World(env).info
+            print(f"Agents: {', '.join(map(str, info.agents))}")
+            _print_layout("Observation of each agent", info.observation_space)
+            if info.state_space is not None:
+                _print_layout("State", info.state_space)
+            print(f"\nActions: {info.action_space}")
+            names = info.observation_space.spec.action_names()
+            for action, name in enumerate(names):
+                sent = _sent_to_game(env, action) if isinstance(info.action_space, spaces.Discrete) else ""
+                print(f"  {action:>3}  {name:<{max(map(len, names))}}  {sent}".rstrip())
+
+
+def _print_layout(title: str, space: EntitySpace) -> None:
+    features = {"own": space.spec.own, **{name: group.features for name, group in space.spec.groups.items()}}
+    print(f"\n{title}")
+    for key, box in space.spaces.items():
+        shape = str(list(box.shape or ()))
+        print(
+            f"  {key:<{max(map(len, space))}}  {shape:<9} {box.dtype!s:<8} {', '.join(features.get(key, ()))}".rstrip()
+        )
+
+
+def _sent_to_game(env: Any, action: int) -> str:
+    """The game's own number for an action, if it is another. For a team, it is the first agent's."""
+    translate = getattr(layer_with(env, "game_action"), "game_action", lambda *_: action)
+    sent = translate(*getattr(env, "possible_agents", [])[:1], action)
+    return "" if str(sent) == str(action) else f"(the game's {sent})"

@@ -1,0 +1,72 @@
+"""The settings of a run. This one class gives the flags, the keys of a TOML file and their defaults."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Annotated, Any
+
+from pydantic import Field
+from tyro.conf import Positional
+
+from train.values import COUNT_FLAG, Pairs, checked
+
+MAX_WORLDS = 65_536
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    """A setting left at None takes the value tuned for the learner and the environment's family."""
+
+    env: Positional[str] = ""
+    """An id from `entity-marl list`, or package.module:factory."""
+    algo: str = "ppo"
+    """The learner."""
+    net: str = "hpn"
+    """The network."""
+    steps: Annotated[int | None, Field(ge=1), COUNT_FLAG] = None
+    """Steps of a world to train for. One step moves all its agents."""
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """Seeds the worlds, the weights and exploration."""
+    env_arg: Pairs = field(default_factory=dict)
+    """Options of the environment, such as N=6."""
+    algo_arg: Pairs = field(default_factory=dict)
+    """Arguments of the learner, such as learning_rate=1e-3."""
+    net_arg: Pairs = field(default_factory=dict)
+    """Options of the network, such as hidden_size=128."""
+    worlds: Annotated[int | None, Field(ge=1, le=MAX_WORLDS), COUNT_FLAG] = None
+    """Worlds stepped together."""
+    workers: Annotated[int, Field(ge=0)] = 0
+    """Processes that share the worlds; with 0 they run in the main one."""
+    normalize_obs: bool | None = None
+    """Normalise each feature by its running mean and variance."""
+    normalize_reward: bool | None = None
+    """Scale rewards by the running deviation of returns. Reported returns are never scaled."""
+    anneal: bool | None = None
+    """Lower the learning rate linearly to zero."""
+    eval_episodes: Annotated[int, Field(ge=0)] = 200
+    """Fresh episodes on which the trained team is scored."""
+    gif: bool = True
+    """Record the trained team."""
+    device: str = "auto"
+    """A torch device; auto takes a GPU if there is one."""
+    threads: Annotated[int, Field(ge=1)] = 1
+    """Torch's CPU threads."""
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "TrainConfig":
+        """Keys may be spelled as the flags are, with hyphens."""
+        return checked(cls, {key.replace("-", "_"): value for key, value in data.items()})
+
+    def to_dict(self) -> dict[str, Any]:
+        return {setting.name: getattr(self, setting.name) for setting in fields(TrainConfig)}
+
+
+def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings in rising order of priority. None sets nothing, and tables merge key by key."""
+    result: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            if isinstance(value, dict):
+                result[key] = {**result.get(key, {}), **value}
+            elif value is not None:
+                result[key] = value
+    return result

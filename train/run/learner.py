@@ -1,0 +1,84 @@
+"""From a config to the environments and the model that it describes."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch as th
+from stable_baselines3.common.utils import LinearSchedule, get_device
+
+from entity_envs import EntityError, EntityNormalize, make_vec
+from entity_envs.errors import match_name
+from entity_envs.registry import canonical_id
+from policies.networks.registry import network_name, network_options
+from train.algorithms import ALGORITHMS
+from train.config import TrainConfig, merged
+from train.values import typed_options
+
+_FRACTIONS = ("gamma", "gae_lambda", "td_lambda", "tau", "exploration_initial_eps", "exploration_final_eps")
+_MAY_BE_ZERO = (*_FRACTIONS, "ent_coef", "vf_coef", "learning_starts")
+
+
+def resolve(config: TrainConfig) -> TrainConfig:
+    """Check every name and setting, and fill in all that were left out."""
+    if not config.env:
+        raise EntityError("Name an environment, as in: entity-marl train mpe/simple_spread")
+    config = replace(
+        config,
+        env=canonical_id(config.env),
+        algo=match_name("learner", config.algo, ALGORITHMS),
+        net=network_name(config.net),
+    )
+    algorithm = ALGORITHMS[config.algo]
+    tuned = algorithm.tuned.get(config.env.partition("/")[0], {})
+    settings = merged(algorithm.defaults, tuned, config.to_dict())
+    settings["algo_arg"] = typed_options(
+        f"argument of {config.algo}:", settings["algo_arg"], algorithm.settings()
+    )
+    _check_ranges(settings["algo_arg"])
+    recurrent = bool(settings["net_arg"].get("recurrent"))
+    options = network_options(config.net, recurrent)
+    settings["net_arg"] = typed_options(f"option of network {config.net}:", settings["net_arg"], options)
+    return TrainConfig.from_dict(settings)
+
+
+def make_envs(config: TrainConfig, *, training: bool = True) -> EntityNormalize:
+    assert config.worlds is not None, "the config must be resolved"
+    return EntityNormalize(
+        make_vec(config.env, config.worlds, config.seed, config.env_arg, config.workers),
+        training=training,
+        norm_obs=bool(config.normalize_obs),
+        norm_reward=bool(config.normalize_reward),
+        gamma=config.algo_arg["gamma"],
+    )
+
+
+def make_model(config: TrainConfig, envs: EntityNormalize) -> Any:
+    th.set_num_threads(config.threads)
+    algorithm, arguments = ALGORITHMS[config.algo], dict(config.algo_arg)
+    if config.anneal:
+        arguments["learning_rate"] = LinearSchedule(arguments["learning_rate"], 0, 1)
+    arguments["policy_kwargs"] = {"network": config.net, "network_kwargs": config.net_arg}
+    try:
+        return algorithm.learner(
+            algorithm.policy, envs, seed=config.seed, device=_device(config.device), **arguments
+        )
+    except AssertionError as error:  # SB3 checks its arguments with assert.
+        raise EntityError(f"{config.algo} refuses these settings: {error}") from error
+
+
+def _device(name: str) -> th.device:
+    try:
+        # SB3 would fall back to the CPU without a word.
+        return get_device(name) if name == "auto" else th.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise EntityError(f"The device {name!r} can't be used: {str(error).splitlines()[0]}") from error
+
+
+def _check_ranges(arguments: dict[str, Any]) -> None:
+    for name, value in arguments.items():
+        if type(value) not in (int, float) or (name, value) == ("gradient_steps", -1):
+            continue
+        if name in _FRACTIONS and not 0 <= value <= 1:
+            raise EntityError(f"Wrong value {value} for {name}: it must lie between 0 and 1.")
+        if value < 0 or (value == 0 and name not in _MAY_BE_ZERO):
+            raise EntityError(f"Wrong value {value} for {name}: it must be above 0.")

@@ -1,0 +1,38 @@
+"""Bringing a run's trained model back, on its own environment or another."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from entity_envs import EntityError, EntityNormalize, spec_of
+from entity_envs.registry import canonical_id, is_factory_id
+from policies.transfer import carry_over, check_same_features, is_resized
+from train.config import TrainConfig
+from train.run.folder import RunFolder
+
+
+def config_on(run: RunFolder, env: str | None, env_arg: Mapping[str, Any]) -> TrainConfig:
+    """The run's config with the caller's environment. The run's options stay if the environment does.
+
+    Code that the folder names is never imported unless the caller names it again.
+    """
+    config = run.config()
+    if env is None and is_factory_id(config.env):
+        raise EntityError(f"This run's environment is your own code. To import it, add: --env {config.env}")
+    env = canonical_id(env or config.env)
+    kept = {key: value for key, value in config.env_arg.items() if env == config.env and key not in env_arg}
+    for key, value in kept.items():
+        if not is_factory_id(env) and isinstance(value, str) and ":" in value:
+            raise EntityError(
+                f"This run's option {key} names code. To import it, add: --env-arg {key}={value}"
+            )
+    return replace(config, env=env, env_arg=kept | dict(env_arg))
+
+
+def restore(run: RunFolder, model: Any, envs: EntityNormalize) -> list[str]:
+    """Load the run's weights and statistics. Returns the parts of the model that they didn't fit."""
+    check_same_features(run.spec(), spec_of(envs))
+    envs.set_statistics({key: value.numpy() for key, value in run.load_checkpoint("normalizer").items()})
+    return carry_over(
+        run.load_checkpoint("policy"), model.policy, resized=is_resized(run.spec(), spec_of(envs))
+    )
