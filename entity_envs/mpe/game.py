@@ -104,7 +104,7 @@ class OneAgentGame(gym.Env):
 def _checked(agent: str, action: Any, space: spaces.Space) -> Any:
     """A copy of the action, since mpe2 writes into arrays. A Box action is clipped, as in mpe2."""
     if isinstance(space, spaces.Discrete):
-        if space.contains(action):
+        if (isinstance(action, int) and 0 <= action < int(space.n)) or space.contains(action):
             return int(action)
     elif np.shape(action) == space.shape and not np.isnan(action).any():
         return np.clip(action, 0, 1)
