@@ -22,7 +22,7 @@ class Game(ParallelEnv):
     def __init__(self, env: Any, observer: Observer, actions: TeamActions) -> None:
         self.env = env
         self.possible_agents = list(env.possible_agents)
-        self.agents = []
+        self.agents: list[str] = []
         self.metadata = dict(env.metadata)
         self.render_mode = env.render_mode
         self._observer = observer

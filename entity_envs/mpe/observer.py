@@ -32,7 +32,8 @@ class Observer:
         self._own_fields = [[*role.own, *role_flags(roles)] for role in self._roles]
         self._own_columns = [list(map(self.spec.own.index, f.names_of(own))) for own in self._own_fields]
         self._action_masks = [
-            {} if actions.continuous else {"action_mask": actions.mask(agent)} for agent in self.agents
+            {} if actions.continuous or len(roles) == 1 else {"action_mask": actions.mask(agent)}
+            for agent in self.agents
         ]
 
         def with_members(groups: dict[str, Rows]) -> dict[str, tuple[Rows, np.ndarray]]:
@@ -67,7 +68,10 @@ class Observer:
             chosen = np.argsort(order[:, bodies], axis=1, kind="stable")[:, :slots]
             for member, (obs, role) in enumerate(zip(observations, self._roles, strict=True)):
                 kept = chosen[member] if name in role.groups else chosen[member, :0]
-                obs[name], obs[mask_key(name)] = table[member, kept], shown[member, kept]
+                obs[name] = table[member, kept]
+                # Most steps hide nothing, and `wrap` takes time to check a mask that it is given.
+                if not all(mask := shown[member, kept]):
+                    obs[mask_key(name)] = mask
         return dict(zip(self.agents, observations, strict=True))
 
     def state(self, _wrapped: Any) -> dict[str, Any]:
@@ -121,6 +125,6 @@ def _present(world: Any) -> np.ndarray:
 def _through_forests(world: Any) -> np.ndarray:
     """[agents, agents]: two agents see each other in one forest or both outside. The leader sees all."""
     inside = np.array([f.forests_touched(world, agent) for agent in world.agents])
-    outside = ~inside.any(1)
+    outside = ~np.any(inside, axis=1, keepdims=True)
     leads = np.array([agent.leader for agent in world.agents])
-    return inside @ inside.T | (outside[:, None] & outside) | leads[:, None]
+    return inside @ inside.T | (outside & outside.T) | leads[:, None]
