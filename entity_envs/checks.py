@@ -33,8 +33,7 @@ def check(env: Any, steps: int = 200, seed: int = 0, *, seeded: bool = True) -> 
         return
     for step, (before, obs) in enumerate(zip(first, _play(world, len(first) - 1, seed), strict=True)):
         for key in obs:
-            shown = obs.get(mask_key(key), slice(None))
-            shown = shown if isinstance(shown, slice) else shown.astype(bool)
+            shown = obs[mask_key(key)] != 0 if key in world.info.observation_space.spec.groups else ...
             if not np.array_equal(before[key][shown], obs[key][shown]):
                 raise EntityError(
                     f"With the same seed and actions, {key!r} differs at step {step}: "
@@ -57,7 +56,7 @@ def _play(world: World, steps: int, seed: int) -> Iterator[Arrays]:
             actions = np.array([action_space.sample() for _ in world.info.agents])
         obs, rewards, terminated, truncated, _ = world.step(actions)
         for agent, reward in zip(world.info.agents, rewards, strict=True):
-            if np.ndim(reward) or not np.isfinite(reward):
+            if not isinstance(reward, np.number | np.bool_) or not np.isfinite(reward):
                 raise EntityError(f"The reward of {agent} at step {step} is {reward}, not a finite number.")
         _check_world(world, obs, f"at step {step}")
         if terminated or truncated:

@@ -59,7 +59,8 @@ def spec_of(source: Any) -> EntitySpec:
         space = space(source.possible_agents[0])
     if not isinstance(space, EntitySpace):
         raise EntityError(
-            f"This {type(source).__name__} carries no EntitySpec. Wrap the environment with entity_envs.wrap. "
+            f"This {type(source).__name__} carries no EntitySpec. "
+            "Wrap the environment with entity_envs.wrap. "
             "If a later wrapper rebuilt the observation space, pass policy_kwargs={'spec': ...}."
         )
     return space.spec

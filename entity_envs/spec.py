@@ -17,7 +17,7 @@ def mask_key(group: str) -> str:
     return f"{group}_mask"
 
 
-def _names(what: str, names: Iterable[str]) -> tuple[str, ...]:
+def checked_names(what: str, names: Iterable[str]) -> tuple[str, ...]:
     if isinstance(names, str) or not isinstance(names, Iterable):
         raise EntityError(f"{what} must be a list of names, not {names!r}.")
     names = tuple(names)
@@ -29,7 +29,7 @@ def _names(what: str, names: Iterable[str]) -> tuple[str, ...]:
     return names
 
 
-def _count(what: str, value: Any, least: int) -> int:
+def checked_count(what: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise EntityError(f"{what} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
@@ -43,8 +43,8 @@ class Group:
     features: Sequence[str]
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "slots", _count("A group's slots", self.slots, 0))
-        object.__setattr__(self, "features", _names("A group's features", self.features))
+        object.__setattr__(self, "slots", checked_count("A group's slots", self.slots, 0))
+        object.__setattr__(self, "features", checked_names("A group's features", self.features))
 
     @property
     def width(self) -> int:
@@ -94,8 +94,10 @@ _ACTION_KINDS = {"Invariant": Invariant, "Targeted": Targeted, "Pooled": Pooled}
 
 
 def _freeze_action(action: ActionGroup) -> None:
-    object.__setattr__(action, "size", _count(f"The size of action {action.name!r}", action.size, 1))
-    object.__setattr__(action, "labels", _names(f"The labels of action {action.name!r}", action.labels))
+    object.__setattr__(action, "size", checked_count(f"The size of action {action.name!r}", action.size, 1))
+    object.__setattr__(
+        action, "labels", checked_names(f"The labels of action {action.name!r}", action.labels)
+    )
     if action.labels and len(action.labels) != action.size:
         raise EntityError(f"Action {action.name!r} has size {action.size} but {len(action.labels)} labels.")
 
@@ -119,10 +121,16 @@ class EntitySpec:
     n_agents: int | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "own", _names("The own features", self.own))
+        if not isinstance(self.groups, Mapping):
+            raise EntityError(f"groups must be a dict from names to Groups, not {self.groups!r}.")
+        if not isinstance(self.actions, Iterable):
+            raise EntityError(f"actions must be a list of action groups, not {self.actions!r}.")
+        if self.n_agents is not None:
+            object.__setattr__(self, "n_agents", checked_count("n_agents", self.n_agents, 1))
+        object.__setattr__(self, "own", checked_names("The own features", self.own))
         object.__setattr__(self, "groups", dict(self.groups))
         object.__setattr__(self, "actions", tuple(self.actions))
-        taken = {*RESERVED_KEYS, *map(mask_key, _names("Group names", self.groups))}
+        taken = {*RESERVED_KEYS, *map(mask_key, checked_names("Group names", self.groups))}
         for name, group in self.groups.items():
             if name in taken or mask_key(name) in RESERVED_KEYS:
                 raise EntityError(f"The group name {name!r} clashes with another key of the observation.")
@@ -133,7 +141,7 @@ class EntitySpec:
                 raise EntityError(f"Actions must be Invariant, Targeted or Pooled, not {action!r}.")
             if not isinstance(action, Invariant) and action.group not in self.groups:
                 raise unknown_name(f"group (for action {action.name!r})", action.group, self.groups)
-        _names("Action names", [action.name for action in self.actions])
+        checked_names("Action names", [action.name for action in self.actions])
         if self.team is not None and self.team not in self.groups:
             raise unknown_name("team group", self.team, self.groups)
 

@@ -49,6 +49,7 @@ class TeamEnv(ParallelEnv, ABC):
         self.state_space = state_space
         self.metadata = {"name": name, "render_modes": ["rgb_array"], "render_fps": 10}
         self.render_mode = render_mode
+        self.np_random = np.random.default_rng()  # SuperSuit's frame_skip draws from it.
 
     @abstractmethod
     def _reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Arrays, list[dict[str, Any]]]:
@@ -69,6 +70,8 @@ class TeamEnv(ParallelEnv, ABC):
         return self.action_spaces[agent]
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[dict, dict]:
+        if seed is not None:
+            self.np_random = np.random.default_rng(seed)
         obs, infos = self._reset(seed, options)
         self.agents = self.possible_agents[:]
         return self._observations(obs), self._by_agent(infos)

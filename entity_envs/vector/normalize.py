@@ -39,15 +39,16 @@ class EntityNormalize(VecNormalize):
         super().__init__(venv, training, False, norm_reward, clip_obs, clip_reward, gamma, epsilon)
         self.norm_obs = norm_obs
         self._spec = spec_of(venv)
-        self.obs_rms = _fresh_statistics(self._spec, "")
-        if state_space := getattr(venv.unwrapped, "state_space", None):
-            self.obs_rms |= _fresh_statistics(state_space.spec, _STATE)
+        self.obs_rms = _statistics_for(venv)
 
     def set_venv(self, venv: VecEnv) -> None:
         if differences := self._spec.differences(spec_of(venv)):
             raise EntityError(f"The statistics don't fit this environment: its {'; '.join(differences)}.")
+        saved = self.statistics()
         VecEnvWrapper.__init__(self, venv)
         self.returns = np.zeros(self.num_envs)
+        self.obs_rms = _statistics_for(venv)
+        self.set_statistics(saved)
 
     def reset(self) -> Arrays:
         self.returns = np.zeros(self.num_envs)
@@ -92,8 +93,10 @@ class EntityNormalize(VecNormalize):
         """The inverse of `statistics`. Those of a state that has other features start afresh."""
         for key, stats in {**self.obs_rms, _RETURNS: self.ret_rms}.items():
             saved = arrays.get(f"{key}.mean")
-            if key.startswith(_STATE) and (saved is None or saved.shape != stats.mean.shape):
-                continue
+            if saved is None or saved.shape != stats.mean.shape:
+                if key.startswith(_STATE):
+                    continue
+                raise EntityError(f"The saved statistics don't fit the features of {key!r}.")
             stats.mean, stats.var = arrays[f"{key}.mean"].copy(), arrays[f"{key}.var"].copy()
             stats.count = arrays[f"{key}.count"].item()
 
@@ -111,10 +114,8 @@ class EntityNormalize(VecNormalize):
         normalized = dict(arrays)
         for key, stats, visible in self._parts(arrays, prefix):
             scale = (1 / np.sqrt(stats.var + self.epsilon)).astype(np.float32)
-            values = ((arrays[key] - stats.mean.astype(np.float32)) * scale).clip(
-                -self.clip_obs, self.clip_obs
-            )
-            normalized[key] = np.where(visible[..., None], values, np.float32(0))
+            centred = np.where(visible[..., None], arrays[key] - stats.mean.astype(np.float32), np.float32(0))
+            normalized[key] = (centred * scale).clip(-self.clip_obs, self.clip_obs)
         return normalized
 
     def _parts(self, arrays: Arrays, prefix: str) -> Iterator[tuple[str, RunningMeanStd, np.ndarray]]:
@@ -125,6 +126,13 @@ class EntityNormalize(VecNormalize):
         for key in arrays:
             if stats := self.obs_rms.get(prefix + key):
                 yield key, stats, alive if key == "own" else (arrays[mask_key(key)] != 0) & alive[..., None]
+
+
+def _statistics_for(venv: VecEnv) -> dict[str, RunningMeanStd]:
+    statistics = _fresh_statistics(spec_of(venv), "")
+    if state_space := getattr(venv.unwrapped, "state_space", None):
+        statistics |= _fresh_statistics(state_space.spec, _STATE)
+    return statistics
 
 
 def _fresh_statistics(spec: EntitySpec, prefix: str) -> dict[str, RunningMeanStd]:

@@ -43,7 +43,7 @@ class EntityVecEnv(VecEnv):
         self.metadata["render_fps"] = 10
 
     def seed(self, seed: int | None = None) -> Sequence[int | None]:
-        """Seed the next reset. Runs with neighbouring seeds share no world, as they would with seed + index."""
+        """Seed the next reset. Unlike with seed + index, runs with neighbouring seeds share no world."""
         world_seeds = np.random.SeedSequence(seed).generate_state(self.n_worlds) >> 1
         self._seeds = world_seeds.repeat(self.n_agents).tolist()
         return self._seeds
@@ -131,7 +131,7 @@ class EntityVecEnv(VecEnv):
 
     def _per_world(self, indices: VecEnvIndices, function: Callable[[int], Any]) -> list[Any]:
         """Call `function` once for each world among the slots, and give each slot its world's result."""
-        worlds = [slot // self.n_agents for slot in self._get_indices(indices)]
+        worlds = [range(self.num_envs)[slot] // self.n_agents for slot in self._get_indices(indices)]
         results = {world: function(world) for world in dict.fromkeys(worlds)}
         return [results[world] for world in worlds]
 

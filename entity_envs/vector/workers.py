@@ -14,11 +14,12 @@ import numpy as np
 from entity_envs.spaces import Arrays, concatenate
 from entity_envs.vector.worlds import Worlds, WorldsStep
 
+_SECONDS_TO_START = 60
 _SECONDS_TO_CLOSE = 5
 
 
 class WorkerError(RuntimeError):
-    """A worker process died or stopped answering."""
+    """A worker process died, stopped answering, or raised an error that can't be pickled."""
 
 
 class WorkerWorlds(Worlds):
@@ -31,7 +32,7 @@ class WorkerWorlds(Worlds):
         self, make_worlds: Callable[[int], Worlds], n_worlds: int, n_workers: int, timeout: float
     ) -> None:
         self.n_worlds = n_worlds
-        self._timeout = timeout
+        self._timeout = max(timeout, _SECONDS_TO_START)  # Imports can take longer than any step.
         self._shares = np.array_split(np.arange(n_worlds), min(n_workers, n_worlds))
         self._pipes: list[Connection] = []
         self._processes = []
@@ -47,9 +48,13 @@ class WorkerWorlds(Worlds):
             self._processes.append(process)
         try:
             self.info = self._gather(range(len(self._pipes)))[0]
+        except WorkerError as error:
+            error.add_note("A script that uses workers needs an `if __name__ == '__main__':` guard.")
+            raise
         except BaseException:
             self.close()
             raise
+        self._timeout = timeout
 
     def reset(self, seeds: Sequence[int | None], options: Sequence[dict[str, Any] | None]) -> Arrays:
         arguments = [([seeds[i] for i in share], [options[i] for i in share]) for share in self._shares]
@@ -156,5 +161,10 @@ def _serve(pipe: Connection, factory: bytes, n_worlds: int) -> None:
 
 
 def _failure(error: Exception) -> bytes:
-    error.add_note("In a worker process:\n" + "".join(traceback.format_tb(error.__traceback__)))
-    return cloudpickle.dumps((False, error))
+    where = "In a worker process:\n" + "".join(traceback.format_tb(error.__traceback__))
+    try:
+        portable = cloudpickle.loads(cloudpickle.dumps(error))
+    except Exception:  # Such as an error whose constructor takes other arguments than its message.
+        portable = WorkerError(f"{type(error).__name__}: {error}")
+    portable.add_note(where)
+    return cloudpickle.dumps((False, portable))

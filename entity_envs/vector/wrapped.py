@@ -5,12 +5,15 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from pettingzoo import ParallelEnv
+from gymnasium import spaces
+from pettingzoo import AECEnv, ParallelEnv
 
 from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays, spec_of, stack
 from entity_envs.team_env import TeamStep
 from entity_envs.vector.worlds import Worlds, WorldsInfo, WorldsStep
+
+_ENV_TYPES = (gym.Env, ParallelEnv, AECEnv)
 
 
 def layers(env: Any) -> Iterator[Any]:
@@ -33,7 +36,7 @@ class World:
             raise EntityError(
                 f"Expected a Gymnasium Env or a PettingZoo ParallelEnv, not {type(env).__name__}."
             )
-        spec_of(env)
+        spec = spec_of(env)
         self.env: Any = env
         self._single = isinstance(env, gym.Env)
         agents = ["agent"] if self._single else list(self.env.possible_agents)
@@ -45,6 +48,13 @@ class World:
             getattr(self._with_state, "state_space", None),
             getattr(layer_with(env, "render_mode"), "render_mode", None),
         )
+        actions, masked = self.info.action_space, "action_mask" in self.info.observation_space.spaces
+        if masked != isinstance(actions, spaces.Discrete) or spaces.flatdim(actions) != spec.n_actions:
+            raise EntityError(
+                f"The action space {actions} doesn't fit the spec's {spec.n_actions} "
+                f"{'discrete' if masked else 'continuous'} actions. "
+                "A wrapper that changes the action space goes under entity_envs.wrap, not over it."
+            )
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Arrays:
         obs, _ = self.env.reset(seed=seed, options=options)
@@ -69,11 +79,12 @@ class WrappedWorlds(Worlds):
     """Steps each environment through all of its wrappers."""
 
     def __init__(self, envs: Sequence[Any]) -> None:
-        if len({id(env.unwrapped) for env in envs if hasattr(env, "unwrapped")}) not in (0, len(envs)):
+        self._worlds = [World(env) for env in envs]
+        parts = [part for env in envs for part in layers(env) if isinstance(part, _ENV_TYPES)]
+        if len(set(map(id, parts))) < len(parts):
             raise EntityError(
                 "The factory returned the same environment twice: it must make a new one each time."
             )
-        self._worlds = [World(env) for env in envs]
         self.n_worlds = len(envs)
         self.info = self._worlds[0].info
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from entity_envs.errors import EntityError, refuse_unknown, unknown_name
 from entity_envs.spaces import Arrays, EntitySpace
-from entity_envs.spec import EntitySpec, mask_key
+from entity_envs.spec import EntitySpec, checked_count, checked_names, mask_key
 
 _UNSET = -1
 
@@ -25,12 +25,19 @@ class Block:
     key: str
     features: Sequence[str] | None = None
 
+    def __post_init__(self) -> None:
+        if self.features is not None:
+            checked_names(f"The features of block {self.key!r}", self.features)
+
 
 @dataclass(frozen=True)
 class Skip:
     """A stretch of `size` numbers to ignore."""
 
     size: int
+
+    def __post_init__(self) -> None:
+        checked_count("The size of a Skip", self.size, 0)
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,8 @@ class Layout:
 
         def read(raw: Any) -> Arrays:
             # PettingZoo games with masks give {"observation": ..., "action_mask": ...}.
+            if isinstance(raw, Mapping) and "observation" not in raw:
+                raise EntityError(f"a layout reads a vector, but got a dict with keys {list(raw)}")
             vector = np.ravel(raw["observation"] if isinstance(raw, Mapping) else raw)
             if vector.size != size:
                 raise EntityError(f"the layout covers {size} numbers, but the observation has {vector.size}")
@@ -72,6 +81,8 @@ class Layout:
             if isinstance(block, Skip):
                 start += block.size
                 continue
+            if not isinstance(block, Block):
+                raise EntityError(f"A layout is made of Block and Skip, not {block!r}.")
             if block.key not in positions:
                 raise unknown_name("layout key", block.key, positions)
             columns: Any = slice(None)

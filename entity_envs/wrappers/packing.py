@@ -20,6 +20,9 @@ def pack(space: EntitySpace, entities: Mapping[str, Any]) -> Arrays:
         raise EntityError(f"expected a dict of entities, but got {type(entities).__name__}")
     spec, packed = space.spec, space.zeros()
     refuse_unknown("key", entities, packed)
+    for key in ("alive", "agent_id"):
+        if key in entities:
+            raise EntityError(f"{key!r} can't be given: it follows from the environment's list of agents")
     own = _numbers(entities, "own") if spec.own or "own" in entities else packed["own"]
     if own.shape != packed["own"].shape:
         raise EntityError(
@@ -57,7 +60,8 @@ def _rows(entities: Mapping[str, Any], name: str, group: Group) -> np.ndarray:
         return rows.reshape(0, group.width)
     if rows.ndim != 2 or rows.shape[1] != group.width:
         raise EntityError(
-            f"{name!r} has shape {rows.shape}, but each row needs {group.width} features: {list(group.features)}"
+            f"{name!r} has shape {rows.shape}, "
+            f"but each row needs {group.width} features: {list(group.features)}"
         )
     if len(rows) > group.slots:
         raise EntityError(f"{name!r} has {len(rows)} rows, but the spec gives it {group.slots} slots")

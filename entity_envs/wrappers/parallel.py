@@ -11,6 +11,7 @@ from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays, stack
 from entity_envs.spec import EntitySpec
 from entity_envs.team_env import TeamEnv, TeamStep
+from entity_envs.wrappers.teams import OneTeam
 from entity_envs.wrappers.translator import StateReader, ToAction, ToEntities, Translator
 
 
@@ -41,7 +42,8 @@ class EntityParallelEnv(TeamEnv):
         for agent, translator in self._translators.items():
             if translator.action_space != first.action_space:
                 raise EntityError(
-                    f"{agent} has actions {translator.action_space}, but {agents[0]} has {first.action_space}. "
+                    f"{agent} has actions {translator.action_space}, "
+                    f"but {agents[0]} has {first.action_space}. "
                     "Name the team that learns with team=, and a policy for the rest with others=."
                 )
         super().__init__(
@@ -61,20 +63,25 @@ class EntityParallelEnv(TeamEnv):
         return self._observe(raw, infos, set(self.env.agents), final=False)
 
     def _step(self, actions: list[Any]) -> TeamStep:
-        chosen = self._by_agent(actions)
+        chosen = {agent: action for agent, action in self._by_agent(actions).items() if action is not None}
         raw, rewards, terminations, truncations, infos = self.env.step(
             {agent: self.game_action(agent, chosen[agent]) for agent in self.env.agents if agent in chosen}
         )
-        ended = not self.env.agents
-        # A time limit cuts the world short if anyone who was still playing is stopped by it.
-        survivors = {agent for agent, cut in truncations.items() if cut and not terminations.get(agent)}
-        truncated = ended and bool(survivors)
-        playing = survivors if truncated else set(raw if ended else self.env.agents)
+        # Some games leave finished agents in their list.
+        playing = {a for a in self.env.agents if not (terminations.get(a) or truncations.get(a))}
+        ended, truncated = not playing, False
+        if ended:
+            # A time limit cuts the episode short only if it stops a member of the team.
+            survivors = {a for a in self.possible_agents if truncations.get(a) and not terminations.get(a)}
+            playing, truncated = survivors or set(raw), bool(survivors)
         obs, infos_by_slot = self._observe(raw, infos, playing, final=ended)
-        paid = [float(rewards[agent]) for agent in self.possible_agents if agent in rewards]
-        team_reward = sum(paid) / max(len(paid), 1)
-        slot_rewards = np.array([rewards.get(agent, team_reward) for agent in self.possible_agents])
-        return TeamStep(obs, slot_rewards, ended and not truncated, truncated, infos_by_slot)
+        return TeamStep(obs, self._slot_rewards(rewards), ended and not truncated, truncated, infos_by_slot)
+
+    def _slot_rewards(self, rewards: Mapping[Any, Any]) -> np.ndarray:
+        """An agent that the game doesn't pay gets the mean of its teammates, which leaves that mean as is."""
+        paid = {agent: _number(agent, rewards[agent]) for agent in self.possible_agents if agent in rewards}
+        team_reward = sum(paid.values()) / max(len(paid), 1)
+        return np.array([paid.get(agent, team_reward) for agent in self.possible_agents])
 
     def _observe(
         self, raw: Mapping[Any, Any], infos: Mapping[Any, Any], playing: set[Any], *, final: bool
@@ -100,7 +107,7 @@ class EntityParallelEnv(TeamEnv):
     def state(self) -> Arrays:
         if self._read_state is None:
             raise EntityError("This environment has no entity state: give wrap a state_spec and to_state.")
-        return self._read_state(self.env)
+        return self._read_state(self.env.env if isinstance(self.env, OneTeam) else self.env)
 
     def render(self) -> Any:
         return self.env.render()
@@ -115,6 +122,13 @@ def _for_agent(value: Any, agent: Any, name: str) -> Any:
     if agent not in value:
         raise EntityError(f"{name} has no entry for {agent}.")
     return value[agent]
+
+
+def _number(agent: Any, reward: Any) -> float:
+    try:
+        return float(reward)
+    except (TypeError, ValueError) as error:
+        raise EntityError(f"The reward of {agent} is {reward!r}, not a number.") from error
 
 
 def _own_info(info: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """A Gymnasium environment in entity form."""
 
+from dataclasses import replace
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -31,6 +32,7 @@ class EntityEnv(gym.Wrapper, gym.utils.RecordConstructorArgs):
             _disable_deepcopy=True,
         )
         gym.Wrapper.__init__(self, env)
+        spec = replace(spec, n_agents=None)
         self._translator = Translator("the agent", spec, env.action_space, to_entities, to_action)
         self._read_state = read_state
         self._obs: Arrays = {}

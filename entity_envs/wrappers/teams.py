@@ -1,8 +1,10 @@
 """Games in which one team learns and the other agents follow a given policy."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
@@ -34,6 +36,8 @@ class OneTeam(ParallelEnv):
                 "or a function (agent, observation) -> action."
             )
         self._others = others
+        # Copies: a game may share one space among its agents, or make a new one at each call.
+        self._samplers = {agent: deepcopy(env.action_space(agent)) for agent in self._rest}
         self._raw: Mapping[Any, Any] = {}
         self._infos: Mapping[Any, Any] = {}
         self.metadata = getattr(env, "metadata", {})
@@ -55,8 +59,8 @@ class OneTeam(ParallelEnv):
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         if seed is not None:
-            for offset, agent in enumerate(self._rest, start=1):
-                self.env.action_space(agent).seed(seed + offset)
+            for offset, sampler in enumerate(self._samplers.values(), start=1):
+                sampler.seed(seed + offset)
         self._raw, self._infos = self.env.reset(seed=seed, options=options)
         return self._raw, self._infos
 
@@ -70,7 +74,8 @@ class OneTeam(ParallelEnv):
         if callable(self._others):
             return self._others(agent, raw)
         holder = raw if isinstance(raw, Mapping) and "action_mask" in raw else self._infos.get(agent, {})
-        return self.env.action_space(agent).sample(holder.get("action_mask"))
+        mask = holder.get("action_mask")
+        return self._samplers[agent].sample(None if mask is None else np.asarray(mask, np.int8))
 
     def state(self) -> Any:
         return self.env.state()

@@ -32,7 +32,7 @@ class Translator:
         to_entities: ToEntities,
         to_action: ToAction | None,
     ) -> None:
-        spec, self.action_space = _resolve_actions(spec, game_actions, translated=to_action is not None)
+        spec, self.action_space = _resolve_actions(who, spec, game_actions, translated=to_action is not None)
         self.observation_space = EntitySpace(spec, discrete=isinstance(self.action_space, spaces.Discrete))
         self._who = who
         self._game_actions = game_actions
@@ -48,7 +48,7 @@ class Translator:
             raise EntityError(f"In the observation of {self._who}: {error}") from error
         if "action_mask" in obs:
             if "action_mask" not in entities:
-                obs["action_mask"] &= self._game_mask(raw, info)
+                self._apply_game_mask(obs["action_mask"], raw, info)
             if not obs["action_mask"].any():
                 if not final:
                     raise EntityError(f"The action_mask of {self._who} is all zeros: no action is legal.")
@@ -67,18 +67,24 @@ class Translator:
             return action + int(self._game_actions.start)
         return np.asarray(action, self._game_actions.dtype)
 
-    def _game_mask(self, raw: Any, info: Mapping[str, Any]) -> np.ndarray | int:
-        """The mask that the game gives in one of PettingZoo's two usual places, in our order of actions."""
+    def _apply_game_mask(self, legal: np.ndarray, raw: Any, info: Mapping[str, Any]) -> None:
+        """Clear in `legal` what the game's own mask forbids, from either of PettingZoo's usual places."""
         mask = raw.get("action_mask") if isinstance(raw, Mapping) else None
         mask = info.get("action_mask") if mask is None else mask
         if mask is None or not isinstance(self._game_actions, spaces.Discrete):
-            return 1
-        actions = range(self.observation_space.spec.n_actions)
-        return np.asarray(mask, bool)[[self.action(a) - self._game_actions.start for a in actions]]
+            return
+        if np.shape(mask) != (self._game_actions.n,):
+            raise EntityError(
+                f"The game's action_mask for {self._who} has shape {np.shape(mask)}, "
+                f"but its actions are {self._game_actions}."
+            )
+        # Only the legal ones: to_action may have no answer for a row that is padding.
+        for action in np.flatnonzero(legal):
+            legal[action] = bool(mask[self.action(action) - self._game_actions.start])
 
 
 def _resolve_actions(
-    spec: EntitySpec, game_actions: spaces.Space, *, translated: bool
+    who: str, spec: EntitySpec, game_actions: spaces.Space, *, translated: bool
 ) -> tuple[EntitySpec, spaces.Space]:
     """Complete and check the spec's actions against the game's, and give the wrapped action space."""
     if isinstance(game_actions, spaces.Box) and not translated:
@@ -97,7 +103,7 @@ def _resolve_actions(
     if not spec.actions:
         spec = replace(spec, actions=[Invariant("action", size)])
     if spec.n_actions != size or size == 0:
-        raise EntityError(f"The spec has {spec.n_actions} actions, but the environment has {game_actions}.")
+        raise EntityError(f"The spec has {spec.n_actions} actions, but {who} has {game_actions}.")
     continuous = isinstance(game_actions, spaces.Box) and not translated
     return spec, game_actions if continuous else spaces.Discrete(size)
 
@@ -106,7 +112,7 @@ class StateReader:
     """Reads a game's global state in entity form."""
 
     def __init__(self, spec: EntitySpec, to_state: ToEntities) -> None:
-        self.space = EntitySpace(spec)
+        self.space = EntitySpace(replace(spec, n_agents=None))
         self._from_vector = isinstance(to_state, Layout)
         self._read = to_state.reader(spec) if isinstance(to_state, Layout) else to_state
 
