@@ -40,11 +40,11 @@ def carry_over(weights: Mapping[str, th.Tensor], policy: nn.Module, *, resized: 
         for name, module in policy.named_modules()
         if resized and not getattr(module, "size_free", True)
     )
-    fitting, left = {}, {}
+    fitting, left = {}, []
     for key, tensor in policy.state_dict().items():
         if key in weights and weights[key].shape == tensor.shape and not key.startswith(tied):
             fitting[key] = weights[key]
         else:
-            left[key.rpartition(".")[0]] = None
+            left.append(key.rpartition(".")[0])
     policy.load_state_dict(fitting, strict=False)
-    return list(left)
+    return list(dict.fromkeys(left))

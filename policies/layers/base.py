@@ -59,7 +59,7 @@ class Affine(nn.Module):
     @th.no_grad()
     def scale_output(self, gain: float) -> None:
         for parameter in self.parameters():
-            parameter *= gain
+            parameter.mul_(gain)
 
 
 class ByName(nn.Module):

@@ -15,7 +15,7 @@ class Backbone(nn.Module):
     def forward(
         self, z: th.Tensor, hidden: th.Tensor | None, episode_start: th.Tensor | None
     ) -> tuple[th.Tensor, th.Tensor | None]:
-        """z [time, batch, ...], hidden [batch, state_size], episode_start [time, batch] -> features, hidden"""
+        """z [time, batch, ...], hidden [batch, state_size], episode_start [time, batch]"""
         hidden = z.new_zeros(z.shape[1], self.state_size) if hidden is None else hidden
         outputs = []
         for time, z_now in enumerate(z.unbind()):

@@ -37,7 +37,7 @@ def pick_weakest(targets=4, features=("health", "dx", "dy")):
 
 
 class Sacrifice(ParallelEnv):
-    """Agent a chooses, and dies. Two steps later the team gets 1 if its action was 1 (or, in a Box, positive)."""
+    """Agent a chooses, and dies. Two steps later the team gets 1 if its action was above 0."""
 
     def __init__(self, continuous):
         self.possible_agents = ["a", "b"]

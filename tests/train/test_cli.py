@@ -82,7 +82,8 @@ def test_a_run_on_a_factory_needs_it_named_again(algo, tmp_path, capsys):
 def test_flags_override_a_file_saved_on_windows(tmp_path):
     file = tmp_path / "réglages 1.toml"
     file.write_bytes(
-        b'\xef\xbb\xbfenv = "mpe/simple"\r\nsteps = 1e6\r\nseed = 3\r\n[env-arg]\r\nN = 4\r\nradius = "none"\r\n'
+        b'\xef\xbb\xbfenv = "mpe/simple"\r\nsteps = 1e6\r\nseed = 3\r\n'
+        b'[env-arg]\r\nN = 4\r\nradius = "none"\r\n'
     )
     config = parse(
         "train", ["--config", str(file), "--seed", "5", "--env-arg", "N=6", "a=True", "--env-arg", "b=x"]

@@ -60,10 +60,8 @@ def _print_layout(title: str, space: EntitySpace) -> None:
     features = {"own": space.spec.own, **{name: group.features for name, group in space.spec.groups.items()}}
     print(f"\n{title}")
     for key, box in space.spaces.items():
-        shape = str(list(box.shape or ()))
-        print(
-            f"  {key:<{max(map(len, space))}}  {shape:<9} {box.dtype!s:<8} {', '.join(features.get(key, ()))}".rstrip()
-        )
+        shape, names = str(list(box.shape or ())), ", ".join(features.get(key, ()))
+        print(f"  {key:<{max(map(len, space))}}  {shape:<9} {box.dtype!s:<8} {names}".rstrip())
 
 
 def _sent_to_game(env: Any, action: int) -> str:

@@ -3,6 +3,7 @@
 import json
 import platform
 import re
+from contextlib import suppress
 from importlib import metadata
 from itertools import count
 from pathlib import Path
@@ -124,7 +125,8 @@ def _new_default_folder(config: TrainConfig) -> Path:
 def _versions(config: TrainConfig) -> dict[str, Any]:
     versions: dict[str, Any] = {"python": platform.python_version()}
     for package in sorted(_PACKAGES):
-        versions |= {package: found.version for found in metadata.distributions(name=package)}
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
     if not is_factory_id(config.env):
         versions["adapter"] = find_adapter(config.env)[0].VERSION
     return versions

@@ -1,0 +1,78 @@
+"""Simulators that step all their worlds at once, and the ordinary environment that one such world makes."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from entity_envs.errors import EntityError
+from entity_envs.spaces import Arrays, take
+from entity_envs.team_env import TeamEnv, TeamStep
+from entity_envs.vector.worlds import Worlds
+
+
+class Simulator(Worlds):
+    """A natively batched simulator, whose pictures are drawn from its state."""
+
+    @abstractmethod
+    def draw(self, state: Arrays) -> np.ndarray:
+        """A picture of one world's state."""
+
+    def game_action(self, agent: Any, action: Any) -> Any:
+        """What the game receives when `agent` takes `action`."""
+        return action
+
+    def render(self) -> list[Any]:
+        state = self.state()
+        return [self.draw(take(state, world)) for world in range(self.n_worlds)]
+
+
+class SimulatedEnv(TeamEnv):
+    """A simulator with one world, as a PettingZoo `ParallelEnv`."""
+
+    def __init__(self, simulator: Simulator, name: str) -> None:
+        info = simulator.info
+        super().__init__(
+            info.agents,
+            info.observation_space,
+            info.action_space,
+            info.state_space,
+            name=name,
+            render_mode=info.render_mode,
+        )
+        self.simulator = simulator
+        self._final_state: Arrays | None = None
+
+    def _reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Arrays, list[dict[str, Any]]]:
+        self._final_state = None
+        self._obs = take(self.simulator.reset([seed], [options]), 0)
+        return self._obs, [{} for _ in self.possible_agents]
+
+    def _step(self, actions: list[Any]) -> TeamStep:
+        checked = [self._checked(index, action) for index, action in enumerate(actions)]
+        step = self.simulator.step(np.array([checked]))
+        # The simulator has already started the next episode, but this one's end is what must be shown.
+        self._final_state = step.final_state
+        self._obs = take(step.final_obs or step.obs, 0)
+        infos = step.infos.get(0) or [{} for _ in actions]
+        return TeamStep(self._obs, step.rewards[0], bool(step.terminated[0]), bool(step.truncated[0]), infos)
+
+    def _checked(self, index: int, action: Any) -> Any:
+        space = self.simulator.info.action_space
+        if not isinstance(space, spaces.Discrete):
+            return np.zeros(space.shape or ()) if action is None else action
+        if not self._obs["alive"][index, 0]:
+            return self._obs["action_mask"][index].argmax()
+        if not 0 <= action < space.n:
+            raise EntityError(f"Action {action} of {self.possible_agents[index]} is outside {space}.")
+        return int(action)
+
+    def game_action(self, agent: Any, action: Any) -> Any:
+        return self.simulator.game_action(agent, action)
+
+    def state(self) -> Arrays:
+        return take(self._final_state or self.simulator.state(), 0)
+
+    def render(self) -> np.ndarray | None:
+        return self.simulator.draw(self.state()) if self.render_mode else None
