@@ -85,7 +85,7 @@ def _problems(space: EntitySpace, arrays: Arrays, agent_index: int) -> Iterator[
             yield f"{key!r} is {array.dtype} {array.shape}, not {expected.dtype} {expected.shape}"
         if expected.dtype == np.int8 and not np.isin(array, (0, 1)).all():
             yield f"{key!r} must hold only 0 and 1, but is {array.tolist()}"
-    for column in np.flatnonzero(~np.isfinite(arrays["own"])):
+    for column in np.flatnonzero(~np.isfinite(arrays["own"])).tolist():
         yield f"own feature {space.spec.own[column]!r} is {arrays['own'][column]}"
     for name, group in space.spec.groups.items():
         for row, column in np.argwhere(~np.isfinite(arrays[name]) & (arrays[mask_key(name)] != 0)[:, None]):

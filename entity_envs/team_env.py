@@ -42,7 +42,7 @@ class TeamEnv(ParallelEnv, ABC):
         render_mode: str | None = None,
     ) -> None:
         self.possible_agents = list(agents)
-        self.agents = []
+        self.agents: list[Any] = []
         self.observation_spaces = dict.fromkeys(agents, observation_space)
         # Copies, so that each agent's space is seeded apart.
         self.action_spaces = {agent: deepcopy(action_space) for agent in agents}

@@ -40,7 +40,7 @@ class EntityVecEnv(VecEnv):
         super().__init__(
             self.n_worlds * self.n_agents, worlds.info.observation_space, worlds.info.action_space
         )
-        self.metadata["render_fps"] = 10
+        self.metadata: dict[str, Any] = {**self.metadata, "render_fps": 10}
 
     def seed(self, seed: int | None = None) -> Sequence[int | None]:
         """Seed the next reset. Unlike with seed + index, runs with neighbouring seeds share no world."""

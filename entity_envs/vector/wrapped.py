@@ -32,12 +32,12 @@ class World:
     """A Gymnasium or PettingZoo environment in entity form, seen as arrays [agents, ...]."""
 
     def __init__(self, env: Any) -> None:
+        self.env: Any = env
         if not isinstance(env, gym.Env | ParallelEnv):
             raise EntityError(
                 f"Expected a Gymnasium Env or a PettingZoo ParallelEnv, not {type(env).__name__}."
             )
         spec = spec_of(env)
-        self.env: Any = env
         self._single = isinstance(env, gym.Env)
         agents = ["agent"] if self._single else list(self.env.possible_agents)
         self._with_state = layer_with(env, "state_space")
@@ -89,7 +89,8 @@ class WrappedWorlds(Worlds):
         self.info = self._worlds[0].info
 
     def reset(self, seeds: Sequence[int | None], options: Sequence[dict[str, Any] | None]) -> Arrays:
-        return stack([world.reset(*args) for world, *args in zip(self._worlds, seeds, options, strict=True)])
+        starts = zip(self._worlds, seeds, options, strict=True)
+        return stack([world.reset(seed, option) for world, seed, option in starts])
 
     def step(self, actions: np.ndarray) -> WorldsStep:
         steps, obs, final_obs, final_states = [], [], [], []

@@ -64,8 +64,8 @@ class Layout:
                 raise EntityError(f"the layout covers {size} numbers, but the observation has {vector.size}")
             entities = {key: vector[index] for key, index in positions.items()}
             for name in self.hide_zero_rows:
-                declared = entities.get(mask_key(name), 1)
-                entities[mask_key(name)] = declared * entities[name].any(-1)
+                visible = entities.get(mask_key(name), 1) * entities[name].any(-1)
+                entities[mask_key(name)] = np.asarray(visible)
             return entities
 
         return read
@@ -75,7 +75,7 @@ class Layout:
         names = {"own": spec.own, **{name: group.features for name, group in spec.groups.items()}}
         blank = EntitySpace(spec, discrete=True).zeros()
         keys = [*names, *map(mask_key, spec.groups), "action_mask"]
-        positions = {key: np.full(blank[key].shape, _UNSET) for key in keys}
+        positions: Arrays = {key: np.full(blank[key].shape, _UNSET) for key in keys}
         start = 0
         for block in self.blocks:
             if isinstance(block, Skip):
