@@ -1,0 +1,42 @@
+"""The battles of SMAX (jaxmarl) in entity form. JAX is imported when one is made."""
+
+import io
+import os
+from contextlib import redirect_stdout
+from typing import Any
+
+from entity_envs.errors import match_name, require
+from entity_envs.smax.options import checked
+from entity_envs.smax.specs import MAPS
+from entity_envs.vector.simulated import SimulatedEnv, Simulator
+
+VERSION = 1
+
+
+def names() -> list[str]:
+    return list(MAPS)
+
+
+def make(name: str, /, **options: Any) -> SimulatedEnv:
+    """One world of a map. It takes `render_mode` and the options of jaxmarl's `HeuristicEnemySMAX`."""
+    return SimulatedEnv(make_worlds(name, 1, **options), f"smax/{name}")
+
+
+def make_worlds(name: str, n_worlds: int, /, **options: Any) -> Simulator:
+    """Worlds of a map that step in one jitted call."""
+    name = match_name("smax map", name, MAPS)
+    options = checked(options)
+    render_mode = options.pop("render_mode", None)
+    _import_jaxmarl()
+    from entity_envs.smax.simulator import SmaxSimulator
+
+    return SmaxSimulator(name, options, n_worlds, render_mode)
+
+
+def _import_jaxmarl() -> None:
+    # Importing jaxmarl starts JAX, which by default takes three quarters of a GPU's memory.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    with redirect_stdout(io.StringIO()):
+        require(
+            "jaxmarl.environments.smax", "pip install '.[smax]' in a clone, or pip install jaxmarl==0.2.0"
+        )
