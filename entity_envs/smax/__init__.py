@@ -2,7 +2,7 @@
 
 import io
 import os
-from contextlib import redirect_stdout
+import sys
 from typing import Any
 
 from entity_envs.errors import match_name, require
@@ -11,6 +11,7 @@ from entity_envs.smax.specs import MAPS
 from entity_envs.vector.simulated import SimulatedEnv, Simulator
 
 VERSION = 1
+_INSTALL = "pip install '.[smax]' in a clone, or pip install jaxmarl==0.2.0"
 
 
 def names() -> list[str]:
@@ -36,7 +37,11 @@ def make_worlds(name: str, n_worlds: int, /, **options: Any) -> Simulator:
 def _import_jaxmarl() -> None:
     # Importing jaxmarl starts JAX, which by default takes three quarters of a GPU's memory.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    with redirect_stdout(io.StringIO()):
-        require(
-            "jaxmarl.environments.smax", "pip install '.[smax]' in a clone, or pip install jaxmarl==0.2.0"
-        )
+    # It prints, and half-way through points both streams at the process's own, which defeats
+    # `redirect_stdout` and would cut a notebook off from its output.
+    streams = sys.stdout, sys.__stdout__, sys.stderr
+    sys.stdout = sys.__stdout__ = io.StringIO()  # type: ignore[misc, assignment]
+    try:
+        require("jaxmarl.environments.smax", _INSTALL)
+    finally:
+        sys.stdout, sys.__stdout__, sys.stderr = streams  # type: ignore[misc]
