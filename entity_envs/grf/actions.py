@@ -1,0 +1,21 @@
+"""The 19 actions, grouped, and the engine's number for each."""
+
+from entity_envs.spec import Invariant, Pooled
+
+DIRECTIONS = ("left", "top_left", "top", "top_right", "right", "bottom_right", "bottom", "bottom_left")
+
+_NUMBERED = (
+    (Invariant("idle"), [0]),
+    (Invariant("move", 8, DIRECTIONS), [1, 2, 3, 4, 5, 6, 7, 8]),
+    (Invariant("shot"), [12]),
+    (Invariant("slide"), [16]),
+    (Invariant("sprint"), [13]),
+    (Invariant("dribble"), [17]),
+    (Invariant("release", 3, ("direction", "sprint", "dribble")), [14, 15, 18]),
+    (Pooled("pass", "allies", 3, ("long", "high", "short")), [9, 10, 11]),
+)
+
+ACTIONS = tuple(group for group, _ in _NUMBERED)
+GAME_ACTIONS = tuple(number for _, numbers in _NUMBERED for number in numbers)
+IDLE = 0
+"""The same number here and in the engine."""

@@ -1,0 +1,95 @@
+"""The gfootball engine: loading, seeding, stepping and closing it."""
+
+import io
+import sys
+import weakref
+from contextlib import redirect_stderr
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from entity_envs.errors import EntityError, require
+from entity_envs.grf.scenarios import PAPER
+
+Raw = dict[str, Any]
+"""The engine's observation of the whole match. We play on the left."""
+
+NOBODY = -1
+LEFT, RIGHT = 0, 1
+_NORMAL_PLAY = 0
+_MAX_SEED = 2_000_000_000
+_INSTALL = "make football"
+
+
+class Engine:
+    """One match. It drives gfootball's core, since the layers above copy everything for each controller.
+
+    :param paper: play the paper's version of the scenario
+    :param n_agents: how many players are controlled at once; None for one per outfield player
+    """
+
+    def __init__(self, name: str, *, paper: bool, n_agents: int | None) -> None:
+        gfootball = _import_gfootball()
+        level = _register_paper_scenario(name) if paper else name
+        # Without a seed, the engine would draw one from Python's global generator.
+        self._config = gfootball.config.Config({"level": level, "game_engine_random_seed": 0})
+        scenario = self._config.ScenarioConfig()
+        self.n_left, self.n_right = len(scenario.left_team), len(scenario.right_team)
+        self.n_agents = n_agents or max(self.n_left - 1, 1)
+        if self.n_agents > (most := scenario.controllable_left_players):
+            raise EntityError(f"n_agents must be at most {most} in grf/{name}, not {n_agents}.")
+        self._config["players"] = [f"agent:left_players={self.n_agents}"]
+        self._core = gfootball.football_env_core.FootballEnvCore(self._config)
+        # This also runs at exit, before the core's own destructor would fail on a half-dismantled module.
+        self.close = weakref.finalize(self, self._core.close)
+
+    def reset(self, rng: np.random.Generator) -> Raw:
+        self._require_open()
+        seed = int(rng.integers(_MAX_SEED))
+        self._config["game_engine_random_seed"] = seed
+        self._config["reverse_team_processing"] = bool(seed % 2)
+        self._config["episode_number"] = int(rng.integers(2))  # Its parity picks the team that kicks off.
+        self._core.reset()
+        self._last_mode, self._last_owner = None, NOBODY
+        return self._core.observation()
+
+    def step(self, actions: list[int]) -> tuple[Raw, int, bool]:
+        """Returns the match, the change in our lead, and whether anything but the clock ended the episode."""
+        self._require_open()
+        raw, goals, done, _ = self._core.step(actions)
+        terminated = done and (raw["steps_left"] > 0 or self._ends_regardless_of_time(raw, goals))
+        self._last_mode = raw["game_mode"]
+        if raw["ball_owned_team"] != NOBODY:
+            self._last_owner = raw["ball_owned_team"]
+        return raw, goals, terminated
+
+    def _ends_regardless_of_time(self, raw: Raw, goals: int) -> bool:
+        scenario = self._config.ScenarioConfig()
+        stopped = self._last_mode == _NORMAL_PLAY != raw["game_mode"]
+        changed_hands = {self._last_owner, raw["ball_owned_team"]} == {LEFT, RIGHT}
+        return (
+            (scenario.end_episode_on_score and goals != 0)
+            or (scenario.end_episode_on_out_of_play and stopped)
+            or (scenario.end_episode_on_possession_change and changed_hands)
+        )
+
+    def _require_open(self) -> None:
+        if not self.close.alive:
+            raise EntityError("This football environment is closed: make a new one.")
+
+
+def _import_gfootball() -> ModuleType:
+    # gym prints advice to leave it, which our users can't follow.
+    with redirect_stderr(io.StringIO()):
+        require("gym", _INSTALL)
+    return require("gfootball.env", _INSTALL)
+
+
+def _register_paper_scenario(name: str) -> str:
+    """The engine finds a scenario only by importing it from its own package. Returns the name to ask for."""
+    level = f"entity_marl_{name}"
+    module = ModuleType(f"gfootball.scenarios.{level}")
+    vars(module)["build_scenario"] = PAPER[name].build
+    sys.modules[module.__name__] = module
+    return level
