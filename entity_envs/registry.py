@@ -12,6 +12,10 @@ from entity_envs.errors import EntityError, keywords_of, match_name, refuse_unkn
 
 FAMILIES = {
     "mpe": "entity_envs.mpe",
+    "smac": "entity_envs.smac",
+    "smacv2": "entity_envs.smacv2",
+    "smax": "entity_envs.smax",
+    "grf": "entity_envs.grf",
 }
 """The package of each family. Importing it must not import the game. It has:
 

@@ -12,31 +12,32 @@ from torch import nn
 from torch.nn import functional as F
 
 from entity_envs.spec import EntitySpec, Pooled, Targeted
+from policies.kernels import pooled_outer, row_scores
 from policies.layers.base import Affine, ByName, Head, InputLayer, Rows
 
 
-class HeadMixer(nn.Module):
-    """A learned softmax average of heads: [heads, ...] -> [...]. One head needs no weights."""
-
-    def __init__(self, heads: int, *shape: int) -> None:
-        super().__init__()
-        self.logits = nn.Parameter(th.zeros(heads, *shape)) if heads > 1 else None
-
-    def forward(self, per_head: th.Tensor) -> th.Tensor:
-        return per_head[0] if self.logits is None else (per_head * self.logits.softmax(0)).sum(0)
-
-
 class Generator(Affine):
-    """A hypernetwork's last layer, which generates a tensor of `shape` for each head."""
+    """A hypernetwork's last layer, which generates a matrix [n_rows, n_columns] for each head."""
 
-    def __init__(self, hyper_size: int, heads: int, *shape: int) -> None:
-        super().__init__(hyper_size, th.Size((heads, *shape)).numel())
-        self.shape = (heads, *shape, hyper_size + 1)
+    bias: nn.Parameter
 
-    def tensor(self) -> th.Tensor:
-        """[heads, *shape, hyper_size + 1], whose product with u_j is what entity j generates."""
-        assert self.bias is not None
-        return th.cat([self.weight, self.bias.unsqueeze(-1)], -1).view(self.shape)
+    def __init__(self, hyper_size: int, heads: int, n_rows: int, n_columns: int) -> None:
+        super().__init__(hyper_size, heads * n_rows * n_columns)
+        self.shape = (heads, n_rows, n_columns)
+
+    def merged(self, head_logits: th.Tensor | None) -> tuple[th.Tensor, th.Tensor]:
+        """The weight [n_rows, n_columns * hyper] and bias [n_rows, n_columns] of the heads' average.
+
+        `head_logits` is [heads, n_rows or 1, 1], or None for one head.
+        """
+        heads, n_rows, n_columns = self.shape
+        n_weights = n_columns * self.weight.shape[1]
+        if head_logits is None:
+            return self.weight.view(n_rows, n_weights), self.bias.view(n_rows, n_columns)
+        shares = head_logits.softmax(0)
+        return (self.weight.view(heads, n_rows, n_weights) * shares).sum(0), (
+            self.bias.view(self.shape) * shares
+        ).sum(0)
 
 
 class HyperInput(InputLayer):
@@ -51,14 +52,16 @@ class HyperInput(InputLayer):
         widths = {name: spec.groups[name].width for name in sorted(spec.groups)}
         self.own = Affine(len(spec.own), size)
         self.hidden = ByName({name: Affine(width, hyper_size) for name, width in widths.items()})
-        self.generators = ByName({name: Generator(hyper_size, heads, d, size) for name, d in widths.items()})
-        self.mixer = HeadMixer(heads, 1, size, 1)
+        self.generators = ByName({name: Generator(hyper_size, heads, size, d) for name, d in widths.items()})
+        self.head_logits = nn.Parameter(th.zeros(heads, size, 1)) if heads > 1 else None
 
     def forward(self, own: th.Tensor, groups: Mapping[str, Rows]) -> th.Tensor:
         z = self.own(own)
         for name, rows in groups.items():
-            weight = self.mixer(self.generators[name].tensor()).transpose(0, 1)  # [size, width, hyper + 1]
-            z = z + F.linear(pooled_outer(rows, self.hidden[name]).flatten(-2), weight.flatten(1))
+            hidden = self.hidden[name]
+            outer, sums = pooled_outer(rows.x, rows.mask, hidden.weight, hidden.bias)
+            weight, bias = self.generators[name].merged(self.head_logits)
+            z = z + F.linear(outer, weight) + F.linear(sums, bias)
         return z
 
 
@@ -83,23 +86,15 @@ class HyperHead(Head):
         else:
             self.hidden = Affine(spec.groups[action.group].width, hyper_size)
         self.generator = Generator(hyper_size, heads, size + 1, action.size)
-        self.mixer = HeadMixer(heads, 1, 1, 1)
+        self.head_logits = nn.Parameter(th.zeros(heads, 1, 1)) if heads > 1 else None
 
     def forward(self, features: th.Tensor, rows: Rows) -> th.Tensor:
-        tensor = self.mixer(self.generator.tensor())  # [size + 1, actions, hyper + 1]
-        weight = tensor.flatten(1)
-        queries = F.linear(features, weight[:-1].T, weight[-1]).unflatten(-1, tensor.shape[1:])
-        return row_scores(rows, self.hidden, queries)
+        weight, bias = self.generator.merged(self.head_logits)
+        with_one = F.pad(features, (0, 1), value=1)
+        queries = (with_one @ weight).unflatten(-1, (bias.shape[1], -1))
+        return row_scores(rows.x, queries, self.hidden.weight, self.hidden.bias) + (
+            with_one @ bias
+        ).unsqueeze(-2)
 
     def scale_output(self, gain: float) -> None:
         self.generator.scale_output(gain)
-
-
-def pooled_outer(rows: Rows, hidden: Affine) -> th.Tensor:
-    """sum_j x_j (outer) u_j: [..., width, hyper + 1]. Hidden rows are zeros, so they add nothing."""
-    return th.cat([rows.x.mT @ hidden(rows.x).relu_(), rows.x.sum(-2).unsqueeze(-1)], -1)
-
-
-def row_scores(rows: Rows, hidden: Affine, queries: th.Tensor) -> th.Tensor:
-    """u_j . query for every row and query [..., actions, hyper + 1]: [..., slots, actions]."""
-    return hidden(rows.x).relu_() @ queries[..., :-1].mT + queries[..., -1].unsqueeze(-2)

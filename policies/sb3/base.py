@@ -66,6 +66,10 @@ class BaseEntityPolicy(BasePolicy):
 
     def make_optimizer(self, module: th.nn.Module, lr_schedule: Schedule) -> th.optim.Optimizer:
         settings: dict[str, Any] = {"lr": lr_schedule(1), **self.optimizer_kwargs}
+        if self.optimizer_class is th.optim.Adam and "foreach" not in settings:
+            settings.setdefault(
+                "fused", True
+            )  # Otherwise its loop over small tensors rivals the backward pass.
         return self.optimizer_class(module.parameters(), **settings)
 
     def obs_to_tensor(self, observation: Any) -> tuple[dict[str, th.Tensor], bool]:
@@ -78,7 +82,7 @@ class BaseEntityPolicy(BasePolicy):
                 f"Expected one agent's observation or a batch, with keys {list(self.observation_space)}."
             )
         batch = np.shape(observation["own"])[:-1][:1]
-        tensors = {}
+        tensors, device = {}, self.device
         for key, box in self.observation_space.spaces.items():
             if key not in observation:
                 raise EntityError(f"The observation has no {key!r}.")
@@ -91,7 +95,7 @@ class BaseEntityPolicy(BasePolicy):
             array = (
                 array.astype(np.float32) if box.dtype == np.float32 or array.dtype == float else array.copy()
             )
-            tensors[key] = th.as_tensor(array if batch else array[None], device=self.device)
+            tensors[key] = th.as_tensor(array if batch else array[None], device=device)
         return tensors, bool(batch)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:

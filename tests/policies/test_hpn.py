@@ -12,12 +12,9 @@ from tests.policies.samples import battle_spec, quick, random_obs, specs
 SIZE = 8
 
 
-def average_heads(mixer, per_head, trailing):
-    """per_head: [..., heads, *trailing axes]"""
-    if mixer.logits is None:
-        return per_head.squeeze(-trailing - 1)
-    weights = mixer.logits.flatten(1).softmax(0)
-    return (per_head * weights.view(len(weights), *[1] * (trailing - 1), -1)).sum(-trailing - 1)
+def average_heads(layer, per_head):
+    """[..., heads, n] -> [..., n]"""
+    return (per_head * (1 if layer.head_logits is None else layer.head_logits.squeeze(-1).softmax(0))).sum(-2)
 
 
 def literal_scores(net, obs, heads):
@@ -26,9 +23,9 @@ def literal_scores(net, obs, heads):
     z = layer.own(obs["own"])
     for name, x in rows.items():
         matrices = layer.generators[name](layer.hidden[name](x).relu()).unflatten(
-            -1, (heads, x.shape[-1], SIZE)
+            -1, (heads, SIZE, x.shape[-1])
         )
-        z = z + average_heads(layer.mixer, th.einsum("...jd,...jkdh->...kh", x, matrices), 1)
+        z = z + average_heads(layer, th.einsum("...jd,...jkhd->...kh", x, matrices))
     h, _ = net.backbone(z, None, None)
     scores = []
     for action in spec.actions:
@@ -39,7 +36,7 @@ def literal_scores(net, obs, heads):
         generated = head.generator(layer.hidden[action.group](rows[action.group]).relu())
         generated = generated.unflatten(-1, (heads, SIZE + 1, action.size))
         per_head = th.einsum("...h,...jkha->...jka", h, generated[..., :-1, :]) + generated[..., -1, :]
-        per_row = average_heads(head.mixer, per_head, 1)
+        per_row = average_heads(head, per_head)
         if isinstance(action, Pooled):
             visible = obs[f"{action.group}_mask"].flatten(0, 1).bool()
             pairs = zip(per_row.flatten(0, 1), visible, strict=True)
@@ -52,10 +49,14 @@ def literal_scores(net, obs, heads):
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(th.float64, 1e-10), (th.float32, 2e-4)])
 @quick
-@given(spec=specs(), heads=st.integers(1, 3), recurrent=st.booleans())
-def test_outputs_and_gradients_match_the_literal_equations(dtype, tolerance, spec, heads, recurrent):
+@given(
+    spec=specs(), heads=st.integers(1, 3), recurrent=st.booleans(), hyper_size=st.sampled_from([64, 128, 6])
+)
+def test_outputs_and_gradients_match_the_literal_equations(
+    dtype, tolerance, spec, heads, recurrent, hyper_size
+):
     th.manual_seed(0)
-    net = make_network("hpn", spec, recurrent, hidden_size=SIZE, hyper_size=6, heads=heads).to(dtype)
+    net = make_network("hpn", spec, recurrent, hidden_size=SIZE, hyper_size=hyper_size, heads=heads).to(dtype)
     for name, parameter in net.named_parameters():
         if name.endswith("logits"):
             th.nn.init.normal_(parameter)
