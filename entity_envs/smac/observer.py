@@ -111,4 +111,4 @@ class _Blocks:
 
 def _filled(rows: np.ndarray) -> np.ndarray:
     # Not the first column: an enemy that is seen but out of range has a 0 there.
-    return rows.any(-1).view(np.int8)
+    return np.asarray(rows.any(-1), np.int8)

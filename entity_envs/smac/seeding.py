@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 
 def seed_distributions(distributions: Iterable[Any], rng: np.random.Generator) -> None:
@@ -18,13 +19,12 @@ def seed_distributions(distributions: Iterable[Any], rng: np.random.Generator) -
 
 @contextmanager
 def seeded_globals(rng: np.random.Generator) -> Iterator[None]:
-    """Seed Python's and numpy's global generators from `rng`, and afterwards put them back as they were."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    seed = int(rng.integers(2**32))
-    random.seed(seed)
-    np.random.seed(seed)
+    """Make Python's and numpy's global generators follow `rng`, and afterwards put them back."""
+    python_state, numpy_bits = random.getstate(), get_bit_generator()
+    random.seed(rng.bit_generator.random_raw())
+    set_bit_generator(rng.bit_generator)
     try:
         yield
     finally:
         random.setstate(python_state)
-        np.random.set_state(numpy_state)
+        set_bit_generator(numpy_bits)

@@ -70,8 +70,11 @@ def make(
     options = checked_options(f"smacv2/{name}", options, package, ours=["render_mode", "restore_rows"])
     if options.get("obs_instead_of_state"):
         raise EntityError("obs_instead_of_state=True is not supported by SMACv2.")
-    # A copy, since the wrapper writes into its configuration.
-    env = package.StarCraftCapabilityEnvWrapper(
-        map_name=f"10gen_{race}", capability_config=deepcopy(config), **_STANDARD | options
-    )
+    try:
+        # A copy, since the wrapper writes into its configuration.
+        env = package.StarCraftCapabilityEnvWrapper(
+            map_name=f"10gen_{race}", capability_config=deepcopy(config), **_STANDARD | options
+        )
+    except AssertionError as error:
+        raise EntityError(f"SMACv2 refuses {name} with these settings: {error}") from error
     return smac.from_smac(env, render_mode=render_mode, restore_rows=restore_rows)

@@ -266,7 +266,6 @@ def test_the_picture_shows_each_side_where_it_stands(make, obs_instead_of_state)
 
 @pytest.mark.parametrize("name", ["protoss_5_vs_5", "terran_5_vs_5"])
 def test_scenarios_have_the_recorded_standard_settings(make, name):
-    make(name.replace("5", "2"))
     kwargs = make(name).game.wrapper_kwargs
     del kwargs["capability_config"]["team_gen"]["n_units"]
     assert kwargs == load(f"v2_{name}")["kwargs"]
@@ -287,6 +286,22 @@ def test_scenarios_have_the_recorded_standard_settings(make, name):
 def test_bad_options_are_refused_by_name(make, name, options, message):
     with pytest.raises(EntityError, match=message):
         make(name, **options)
+
+
+def test_a_refusal_by_smacv2_is_passed_on(make, monkeypatch):
+    def refuse(*args):
+        raise AssertionError("too few enemies")
+
+    monkeypatch.setattr(V2, "resize", refuse)
+    with pytest.raises(EntityError, match="zerg_5_vs_2 with these settings: too few enemies"):
+        make("zerg_5_vs_2")
+
+
+def test_ids_reach_both_families(make):
+    make("3m")
+    assert entity_envs.make("smac/mmm2").metadata["name"] == "MMM2"
+    make("zerg_5_vs_5")
+    assert spec_of(entity_envs.make("smacv2/Terran_3_vs_12")).groups["enemies"].slots == 12
 
 
 def test_a_numeric_difficulty_reaches_smac_as_a_string(make):
