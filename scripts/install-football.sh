@@ -9,7 +9,7 @@ DEBIAN_PACKAGES=(
     libboost-python-dev libboost-thread-dev libboost-filesystem-dev libboost-system-dev
 )
 # Not the wheel's own list: that omits six, and asks for pygame, which would overwrite mpe2's pygame-ce.
-PYTHON_PACKAGES=(six gym==0.26.2 psutil absl-py opencv-python-headless)
+PYTHON_PACKAGES=(six psutil absl-py opencv-python-headless)
 CACHE="${XDG_CACHE_HOME:-$HOME/.cache}/entity-marl"
 CONSTRAINTS="$(dirname "$0")/../constraints.txt"
 
@@ -75,7 +75,8 @@ require_system_version
 [[ -f $wheel ]] || build_wheel
 
 "$python" -m pip install -c "$CONSTRAINTS" "${PYTHON_PACKAGES[@]}"
-"$python" -m pip install --no-deps "$wheel"
+# gym's own list adds only gym-notices, which would print a warning whenever SB3 is imported.
+"$python" -m pip install --no-deps gym==0.26.2 "$wheel"
 if ! report=$("$python" -c 'import gfootball.env' 2>&1); then
     echo "$report" >&2
     fail "the engine doesn't load. If the system was upgraded, delete $wheel, uninstall gfootball and run this again."

@@ -1,9 +1,7 @@
 """The gfootball engine: loading, seeding, stepping and closing it."""
 
-import io
 import sys
 import weakref
-from contextlib import redirect_stderr
 from types import ModuleType
 from typing import Any
 
@@ -19,7 +17,6 @@ NOBODY = -1
 LEFT, RIGHT = 0, 1
 _NORMAL_PLAY = 0
 _MAX_SEED = 2_000_000_000
-_INSTALL = "make football"
 
 
 class Engine:
@@ -30,7 +27,7 @@ class Engine:
     """
 
     def __init__(self, name: str, *, paper: bool, n_agents: int | None) -> None:
-        gfootball = _import_gfootball()
+        gfootball = require("gfootball.env", "make football")
         level = _register_paper_scenario(name) if paper else name
         # Without a seed, the engine would draw one from Python's global generator.
         self._config = gfootball.config.Config({"level": level, "game_engine_random_seed": 0})
@@ -77,13 +74,6 @@ class Engine:
     def _require_open(self) -> None:
         if not self.close.alive:
             raise EntityError("This football environment is closed: make a new one.")
-
-
-def _import_gfootball() -> ModuleType:
-    # gym prints advice to leave it, which our users can't follow.
-    with redirect_stderr(io.StringIO()):
-        require("gym", _INSTALL)
-    return require("gfootball.env", _INSTALL)
 
 
 def _register_paper_scenario(name: str) -> str:

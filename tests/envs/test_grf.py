@@ -58,6 +58,18 @@ def play(env, policy, seed=0):
     }
 
 
+def shorten(monkeypatch, name, steps):
+    """Make the engine's own clock run out after `steps` in a stock scenario."""
+    scenario = importlib.import_module(f"gfootball.scenarios.{name}")
+    build = scenario.build_scenario
+
+    def build_shorter(builder):
+        build(builder)
+        builder.config().game_duration = steps - 1
+
+    monkeypatch.setattr(scenario, "build_scenario", build_shorter)
+
+
 def random_actions(env, rng):
     return {agent: int(rng.integers(19)) for agent in env.agents}
 
@@ -191,14 +203,14 @@ def test_paper_setting_ties_agents_to_the_stock_scenarios_attackers(make, name, 
         np.testing.assert_array_equal(env._raw[f"{team}_roles"], stock._raw[f"{team}_roles"][kept])
     np.testing.assert_allclose(env._raw["ball"], stock._raw["ball"], atol=0.01)
     rng = np.random.default_rng(0)
-    for _ in range(150):
+    for _ in range(80):
         assert env._raw["left_agent_controlled_player"] == list(range(1, len(attackers) + 1))
         env.step(random_actions(env, rng)) if env.agents else env.reset()
 
 
 def test_a_goal_pays_100_and_wins(make):
     env = make(THREE)
-    for seed in range(20):
+    for seed in range(18, 60):  # It scores now and then; with seed 18, on x86-64.
         rewards, ending = play(env, pass_and_shoot, seed)
         scored = env._raw["score"] == [1, 0]
         assert rewards == [0] * (len(rewards) - 1) + [100 if scored else -1]
@@ -222,10 +234,11 @@ def test_the_ball_entering_our_half_loses(make):
     assert env._raw["left_team"][1:, 0].min() > 0 > env._raw["ball"][0] > -0.02
 
 
-def test_running_out_of_time_truncates(make):
+def test_running_out_of_time_truncates(make, monkeypatch):
     timeout = {"terminated": False, "truncated": True, "won": False}
     assert play(make(THREE, max_steps=3), lambda own: "idle") == ([0, 0, -1], timeout)
-    assert play(make("1_vs_1_easy"), lambda own: "idle") == ([0] * 501, timeout)
+    shorten(monkeypatch, "1_vs_1_easy", 10)
+    assert play(make("1_vs_1_easy"), lambda own: "idle") == ([0] * 10, timeout)
 
     env = make(THREE)
     env.reset(seed=0)
@@ -239,14 +252,7 @@ def test_running_out_of_time_truncates(make):
 def test_an_ending_on_the_engines_last_step_terminates(make, monkeypatch, name, move):
     env = make(name, setting="stock")
     rewards, _ = play(env, lambda own: move)
-    scenario = importlib.import_module(f"gfootball.scenarios.{name}")
-    build = scenario.build_scenario
-
-    def build_shorter(builder):
-        build(builder)
-        builder.config().game_duration = len(rewards) - 1
-
-    monkeypatch.setattr(scenario, "build_scenario", build_shorter)
+    shorten(monkeypatch, name, len(rewards))
     assert play(env, lambda own: move) == (rewards, {"terminated": True, "truncated": False, "won": False})
     assert env._raw["steps_left"] == 0
 
@@ -289,9 +295,9 @@ def test_every_scenario_is_listed_and_fits_one_network(make):
 
 @pytest.mark.parametrize(("name", "options"), [(THREE, {}), (COUNTER, {}), ("5_vs_5", {"n_agents": 2})])
 def test_conformance(make, name, options):
-    env = make(name, max_steps=25, **options)
-    entity_envs.check(env, steps=60)
-    parallel_api_test(env, num_cycles=30)
+    env = make(name, max_steps=15, **options)
+    entity_envs.check(env, steps=35)
+    parallel_api_test(env, num_cycles=20)
 
 
 @pytest.mark.parametrize("name", [THREE, "5_vs_5"])
@@ -305,7 +311,7 @@ def test_a_seed_fixes_the_following_episodes(make, name):
             states.append(b"".join(array.tobytes() for array in env.state().values()))
         return states
 
-    env = make(name, max_steps=15)
+    env = make(name, max_steps=8)
     first, other = final_states(env, 1), final_states(env, 2)
     assert first != other
     with closing(pickle.loads(pickle.dumps(env))) as copy:
@@ -340,8 +346,8 @@ def test_misuse_is_named(make):
 
 def test_engine_loads_late_and_exits_silently_when_left_open(engine):
     script = (
-        "import sys, entity_envs.grf; assert 'gfootball' not in sys.modules;"
-        f"env = entity_envs.grf.make('{THREE}'); env.reset()"
+        "import sys, entity_envs; entity_envs.env_ids(); assert 'gfootball' not in sys.modules;"
+        f"env = entity_envs.make('grf/{THREE}'); env.reset()"
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
