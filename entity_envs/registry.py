@@ -12,6 +12,7 @@ from entity_envs.errors import EntityError, keywords_of, match_name, refuse_unkn
 
 FAMILIES = {
     "mpe": "entity_envs.mpe",
+    "particles": "entity_envs.particles",
     "smac": "entity_envs.smac",
     "smacv2": "entity_envs.smacv2",
     "smax": "entity_envs.smax",
