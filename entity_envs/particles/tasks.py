@@ -16,6 +16,8 @@ from entity_envs.particles.bodies import Bodies
 from entity_envs.particles.games import Chase, Cover
 from entity_envs.particles.sight import Pool
 
+COVER_THRUST = 5.0
+
 _NAVIGATION_HALF_WIDTHS = {3: [3.0], 6: [1.5], 15: [2.2], 30: [3.0], 100: [5.0], 200: [7.0]}
 _NAVIGATION_SIGHT = Sight(num_agent_neighbors=5, num_landmark_neighbors=6)
 _LANDMARK_GAP = 0.675
@@ -104,7 +106,7 @@ def predator_prey(N: int = 3, terminate_on_success: bool = False) -> Chase:
 
 def _cover_bodies(count: int, half_width: float = 1.0, gap: float = 0.0) -> dict[str, Bodies]:
     return {
-        "agents": Bodies(0, count, 0.15, half_width, thrust=5.0),
+        "agents": Bodies(0, count, 0.15, half_width, thrust=COVER_THRUST),
         "landmarks": Bodies(count, count, 0.05, half_width, solid=False, gap=gap),
     }
 

@@ -3,6 +3,8 @@ import pytest
 
 import entity_envs
 from entity_envs.errors import EntityError
+from entity_envs.particles.baselines import Assignment, StandStill
+from entity_envs.spaces import take
 from entity_envs.vector import make_worlds
 
 
@@ -65,3 +67,170 @@ def test_agrees_with_mpe2_from_the_same_seed(task, options):
 @pytest.mark.parametrize("task", ["simple_spread", "simple_tag", "navigation", "predator_prey"])
 def test_passes_the_conformance_check(task):
     entity_envs.check(entity_envs.make(f"particles/{task}"))
+
+
+def place(worlds, positions):
+    snapshot = worlds.snapshot()
+    snapshot["motion"][0, :, :2] = positions
+    worlds.restore(snapshot)
+
+
+def distances(a, b):
+    return np.linalg.norm(a[..., :, None, :2] - b[..., None, :, :2], axis=-1)
+
+
+@pytest.mark.parametrize(
+    ("task", "options"), [("simple_spread", {"N": 2}), ("simple_tag", {"num_adversaries": 25, "num_good": 1})]
+)
+def test_success_ends_an_episode_when_mpe2_says_so(task, options):
+    ours, obs = start(task, [0, 1], terminate_on_success=True, **options)
+    theirs, _ = start(task, [0, 1], "mpe", terminate_on_success=True, **options)
+    rng, successes = np.random.default_rng(0), 0
+    for _ in range(25):
+        actions = random_actions(ours, rng)
+        if task == "simple_spread":
+            actions = np.array([Assignment().predict(take(obs, world))[0] for world in range(2)])
+        step = ours.step(actions)
+        assert_same_step(step, theirs.step(actions), 1e-5)
+        obs, successes = step.obs, successes + step.terminated.sum()
+    assert successes
+
+
+@pytest.mark.parametrize("task", ["navigation", "predator_prey"])
+def test_a_world_depends_on_its_own_seed_alone(task):
+    batch, _ = start(task, [5, 6, 7], N=15, max_cycles=3)
+    alone, _ = start(task, [6], N=15, max_cycles=3)
+    rng = np.random.default_rng(0)
+    for _ in range(8):
+        actions = random_actions(batch, rng)
+        assert_same(take(batch.step(actions).obs, [1]), alone.step(actions[[1]]).obs)
+
+
+@pytest.mark.parametrize("task", ["navigation", "simple_tag"])
+def test_a_saved_snapshot_resumes_exactly(task, tmp_path):
+    original, _ = start(task, [0, 1], max_cycles=4)
+    rng = np.random.default_rng(0)
+    for _ in range(6):
+        obs = original.step(random_actions(original, rng)).obs
+    np.savez(tmp_path / "worlds.npz", **original.snapshot())
+    resumed = make_worlds(f"particles/{task}", {"max_cycles": 4}, 2)
+    with np.load(tmp_path / "worlds.npz") as saved:
+        resumed.restore(saved)
+    assert_same(resumed.observe(), obs)
+    for _ in range(8):
+        actions = random_actions(original, rng)
+        assert_same_step(resumed.step(actions), original.step(actions))
+    with pytest.raises(EntityError, match="doesn't fit"):
+        make_worlds(f"particles/{task}", {}, 3).restore(original.snapshot())
+
+
+def test_returned_arrays_are_never_written_again():
+    worlds, obs = start("simple_tag", [0])
+    state = worlds.state()
+    copies = [{key: array.copy() for key, array in arrays.items()} for arrays in (obs, state)]
+    for _ in range(3):
+        worlds.step(np.ones((1, 3), int))
+    assert_same(obs, copies[0])
+    assert_same(state, copies[1])
+
+
+def test_coincident_agents_touch_and_stay_finite():
+    worlds, _ = start("simple_spread", [0], N=2, local_ratio=1, num_agent_neighbors=1)
+    place(worlds, 0.5)
+    step = worlds.step(np.array([[1, 2]]))
+    assert step.rewards.tolist() == [[-1, -1]]
+    assert step.obs["own"][0].tolist() == [[-0.5, 0, 0.5, 0.5], [0.5, 0, 0.5, 0.5]]
+    assert step.obs["allies_mask"].all()
+
+
+@pytest.mark.parametrize(("size", "half_width"), [(15, 2.2), (65, 4), (200, 7)])
+def test_navigation_against_brute_force(size, half_width):
+    worlds, _ = start("navigation", [0, 1], N=size)
+    step = worlds.step(random_actions(worlds, np.random.default_rng(0)))
+    agents, landmarks = worlds.state()["agents"], worlds.state()["landmarks"]
+    assert 0.9 * half_width < np.abs(landmarks).max() <= half_width
+    assert np.sort(distances(landmarks, landmarks))[..., 1].min() > 0.6749
+
+    to_landmarks, to_allies = distances(agents, landmarks), np.sort(distances(agents, agents))[..., 1:]
+    for group, nearest in [("landmarks", np.sort(to_landmarks)[..., :6]), ("allies", to_allies[..., :5])]:
+        np.testing.assert_allclose(np.linalg.norm(step.obs[group], axis=-1), nearest, atol=1e-5)
+    cost = to_landmarks.min(1).sum(1) + (to_allies < 0.3).sum((1, 2))
+    np.testing.assert_allclose(step.rewards, -cost[:, None].repeat(size, 1), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("size", "prey", "obstacles", "features"),
+    [(3, 1, 2, 16), (6, 2, 3, 28), (15, 5, 5, 34), (30, 10, 10, 44), (100, 30, 20, 44)],
+)
+def test_predator_prey_has_pics_sizes(size, prey, obstacles, features):
+    worlds, obs = start("predator_prey", [0], N=size)
+    state = worlds.state()
+    assert [state[group].shape[1] for group in ("agents", "opponents", "obstacles")] == [size, prey, obstacles]
+    assert sum(obs[key][0, 0].size for key in ("own", "obstacles", "allies", "prey")) == features
+    assert all(obs[f"{group}_mask"].all() for group in ("obstacles", "allies", "prey"))
+    nearest = np.sort(distances(state["agents"], state["opponents"]))[..., : obs["prey"].shape[2]]
+    np.testing.assert_allclose(np.linalg.norm(obs["prey"][..., :2], axis=-1), nearest, atol=1e-5)
+
+
+def test_predator_prey_pays_for_catches_and_charges_for_distance():
+    worlds, _ = start("predator_prey", [0])
+    place(worlds, [[0.1, 0], [0, -0.1], [0.3, 0.4], [0, 0], [-0.8, 0.8], [-0.8, -0.8]])
+    rewards = worlds.step(np.zeros((1, 3), int)).rewards
+    np.testing.assert_allclose(rewards, [[2 * 10 - 0.1 * (0.1 + 0.1 + 0.5)] * 3], rtol=1e-6)
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+def test_assignment_covers_landmarks_and_standing_still_does_not(continuous):
+    def share_covered(policy):
+        venv = entity_envs.make_vec("particles/simple_spread", 16, 0, {"continuous_actions": continuous})
+        obs = venv.reset()
+        for _ in range(25):
+            obs = venv.step(policy.predict(obs)[0])[0]
+        final = venv.last_step.final_state
+        return (distances(final["landmarks"], final["agents"]).min(-1) < 0.1).mean()
+
+    assert share_covered(Assignment()) > 0.8
+    assert share_covered(StandStill()) < 0.1
+
+
+def test_the_picture_follows_the_world():
+    env = entity_envs.make("particles/simple_tag", render_mode="rgb_array")
+    env.reset(seed=0)
+    before = env.render()
+    for _ in range(3):
+        env.step(dict.fromkeys(env.agents, 2))
+    assert before.shape == (400, 400, 3)
+    assert (env.render() != before).any()
+
+
+@pytest.mark.parametrize(
+    ("task", "options", "message"),
+    [
+        ("navigation", {"N": 201}, "from 1 to 200"),
+        ("predator_prey", {"N": 101}, "from 1 to 100"),
+        ("navigation", {"N": 0}, "N must be"),
+        ("navigation", {"local_ratio": 0.5}, "local_ratio"),
+        ("predator_prey", {"radius": 1}, "radius"),
+        ("simple_spread", {"max_cycle": 5}, "Did you mean 'max_cycles'"),
+        ("simple_spread", {"sight": {}}, "sight"),
+        ("simple_spread", {"render_mode": "human"}, "'human'"),
+        ("simple_tag", {"team": "prey"}, "doesn't support 'team'"),
+    ],
+)
+def test_wrong_options_are_named(task, options, message):
+    with pytest.raises(EntityError, match=message):
+        entity_envs.make(f"particles/{task}", **options)
+
+
+@pytest.mark.parametrize(("continuous", "action"), [(False, 5), (False, -1), (False, 1.5), (True, np.nan)])
+def test_a_wrong_action_is_named(continuous, action):
+    worlds, _ = start("simple_spread", [0, 1], continuous_actions=continuous)
+    actions = random_actions(worlds, np.random.default_rng(0)).astype(type(action))
+    actions[1, 2] = action
+    with pytest.raises(EntityError, match="agent_2 in world 1"):
+        worlds.step(actions)
+
+
+def test_stepping_before_reset_is_refused():
+    with pytest.raises(EntityError, match="reset"):
+        make_worlds("particles/navigation", {}, 1).step(np.zeros((1, 6), int))
