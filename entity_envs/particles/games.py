@@ -57,7 +57,7 @@ class Cover(Game):
         distances, _ = proximity(motion, landmarks.span, agents.span)
         contacts = proximity(motion, agents.span, agents.span, 2 * agents.radius)[1] - 1
         shared = (self.distance_cost * distances + self.team_contact_cost * contacts).sum(1, keepdims=True)
-        return -shared - self.own_contact_cost * contacts, (distances < _COVERED_WITHIN).all(1)
+        return -shared - self.own_contact_cost * contacts, distances.max(1) < _COVERED_WITHIN
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Chase(Game):
         if self.distance_cost:
             distances, _ = proximity(motion, predators.span, prey.span)
             shared -= self.distance_cost * distances.sum(1, keepdims=True)
-        return shared.repeat(predators.count, 1), catches.all(1)
+        return shared.repeat(predators.count, 1), catches.min(1) > 0
 
     def scripted_moves(self, motion: np.ndarray) -> np.ndarray:
         predators, prey, obstacles = (motion[:, bodies.span] for bodies in self.bodies.values())

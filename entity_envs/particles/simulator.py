@@ -146,7 +146,7 @@ class ParticleSimulator(Simulator):
 
     def _observe(self, motion: np.ndarray) -> Arrays:
         team = (len(motion), self._n_agents)
-        obs = {"own": motion[:, : self._n_agents].take(_VELOCITY_FIRST, 2).astype(np.float32)}
+        obs: Arrays = {"own": motion[:, : self._n_agents].take(_VELOCITY_FIRST, 2).astype(np.float32)}
         for pool in self.game.pools:
             obs |= pool.observe(motion, self._n_agents, self.game.spec)
         if not self._continuous:
