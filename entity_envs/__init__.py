@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from entity_envs.checks import check
 from entity_envs.errors import EntityError, MissingDependencyError
 from entity_envs.registry import env_ids, make
+from entity_envs.smac import from_smac
 from entity_envs.spaces import spec_of
 from entity_envs.spec import EntitySpec, Group, Invariant, Pooled, Targeted
 from entity_envs.vector import make_vec
@@ -28,6 +29,7 @@ __all__ = [
     "Targeted",
     "check",
     "env_ids",
+    "from_smac",
     "make",
     "make_vec",
     "spec_of",

@@ -69,9 +69,7 @@ def _check_world(world: World, obs: Arrays, when: str) -> None:
     for index, agent in enumerate(world.info.agents):
         if problem := next(_problems(world.info.observation_space, take(obs, index), index), None):
             raise EntityError(f"In the observation of {agent} {when}: {problem}.")
-    if world.info.state_space and (
-        problem := next(_problems(world.info.state_space, world.state(), 0), None)
-    ):
+    if world.info.state_space and (problem := next(_problems(world.info.state_space, world.state(), 0), None)):
         raise EntityError(f"In the state {when}: {problem}.")
 
 

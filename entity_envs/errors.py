@@ -52,6 +52,4 @@ def require(module: str, install: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise MissingDependencyError(
-            f"{module} can't be imported ({error}). Install it: {install}"
-        ) from error
+        raise MissingDependencyError(f"{module} can't be imported ({error}). Install it: {install}") from error

@@ -95,9 +95,7 @@ _ACTION_KINDS = {"Invariant": Invariant, "Targeted": Targeted, "Pooled": Pooled}
 
 def _freeze_action(action: ActionGroup) -> None:
     object.__setattr__(action, "size", checked_count(f"The size of action {action.name!r}", action.size, 1))
-    object.__setattr__(
-        action, "labels", checked_names(f"The labels of action {action.name!r}", action.labels)
-    )
+    object.__setattr__(action, "labels", checked_names(f"The labels of action {action.name!r}", action.labels))
     if action.labels and len(action.labels) != action.size:
         raise EntityError(f"Action {action.name!r} has size {action.size} but {len(action.labels)} labels.")
 

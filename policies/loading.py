@@ -52,7 +52,9 @@ def load(path: str | Path, env: Any = None, device: th.device | str = "auto", **
 
 
 def _algorithm_of(data: dict[str, Any]) -> type[BaseAlgorithm]:
-    """SB3 doesn't record the algorithm, but the policy and the settings give it away."""
+    """Team learners record their class. SB3's don't, but the policy and the settings give it away."""
+    if "algorithm_class" in data:
+        return data["algorithm_class"]
     policy = data["policy_class"]
     if issubclass(policy, EntityDQNPolicy):
         return MaskedDQN

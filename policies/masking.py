@@ -35,6 +35,4 @@ def check_scores(scores: th.Tensor, obs: Tensors) -> None:
 
 def _first_agent(obs: Tensors, at_fault: th.Tensor) -> str:
     slot = int(at_fault.flatten().nonzero()[0])
-    return (
-        f"agent {int(obs['agent_id'].flatten()[slot])} (slot {slot})" if "agent_id" in obs else f"slot {slot}"
-    )
+    return f"agent {int(obs['agent_id'].flatten()[slot])} (slot {slot})" if "agent_id" in obs else f"slot {slot}"

@@ -36,9 +36,7 @@ def carry_over(weights: Mapping[str, th.Tensor], policy: nn.Module, *, resized: 
     """
     # Two layouts can give a flat layer the same shape, so a shape that fits is not enough.
     tied = tuple(
-        f"{name}."
-        for name, module in policy.named_modules()
-        if resized and not getattr(module, "size_free", True)
+        f"{name}." for name, module in policy.named_modules() if resized and not getattr(module, "size_free", True)
     )
     fitting, left = {}, []
     for key, tensor in policy.state_dict().items():

@@ -10,10 +10,21 @@ from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 import policies
+from policies.networks.registry import options_of
 
 # Set by the run itself, or not a plain value.
 _NOT_SETTINGS = {
-    *("policy", "env", "policy_kwargs", "seed", "device", "verbose", "tensorboard_log", "_init_setup_model"),
+    *(
+        "policy",
+        "env",
+        "common",
+        "policy_kwargs",
+        "seed",
+        "device",
+        "verbose",
+        "tensorboard_log",
+        "_init_setup_model",
+    ),
     *("rollout_buffer_class", "rollout_buffer_kwargs", "replay_buffer_class", "replay_buffer_kwargs"),
     *("use_sde", "sde_sample_freq", "stats_window_size", "optimize_memory_usage"),
 }
@@ -21,66 +32,99 @@ _NOT_SETTINGS = {
 
 @dataclass(frozen=True)
 class Algorithm:
-    """A learner, with `defaults` for the keys of a config, and `tuned` ones for families of environments."""
+    """A learner, and values for the keys of a config.
+
+    :param tuned: values that replace the `defaults`, by family of environments
+    :param presets: values that replace both, by the name that `--preset` takes
+    """
 
     learner: type[BaseAlgorithm]
-    policy: Any
     summary: str
     defaults: Mapping[str, Any]
     tuned: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    policy: Any = "EntityPolicy"
 
     def settings(self) -> dict[str, inspect.Parameter]:
         """What `--algo-arg` may set: the learner's own arguments, with their types and defaults."""
         parameters = inspect.signature(self.learner).parameters
         return {name: parameter for name, parameter in parameters.items() if name not in _NOT_SETTINGS}
 
+    def policy_settings(self) -> dict[str, inspect.Parameter]:
+        """What `--policy-arg` may set: a team policy's critic, mixer and exploration."""
+        team_policy = getattr(self.learner, "team_policy", None)
+        return options_of(team_policy.build) if team_policy else {}
 
-_ON_POLICY = {"steps": 100_000, "worlds": 16, "normalize_obs": True, "normalize_reward": True, "anneal": True}
-_OFF_POLICY = {
-    "steps": 100_000,
-    "worlds": 8,
-    "normalize_obs": False,
-    "normalize_reward": False,
-    "anneal": False,
+
+def _config(steps: int, worlds: int, **algo_arg: Any) -> dict[str, Any]:
+    return {"steps": steps, "worlds": worlds, "algo_arg": algo_arg}
+
+
+_STOCK_ON_POLICY = {
+    "normalize_obs": True,
+    "normalize_reward": True,
+    "anneal": True,
+    "net_arg": {"layer_norm": True},
 }
-_PPO = _ON_POLICY | {
-    "algo_arg": {"learning_rate": 1e-3, "n_steps": 64, "batch_size": 256, "n_epochs": 4, "ent_coef": 0.01}
-}
+_OFF_POLICY = {"normalize_obs": False, "normalize_reward": False, "anneal": False}
+
+_PPO = _STOCK_ON_POLICY | _config(
+    100_000, 16, learning_rate=1e-3, n_steps=64, batch_size=256, n_epochs=4, ent_coef=0.01
+)
+_ON_PARTICLES = {"learning_rate": 2e-3, "gamma": 0.9, "gae_lambda": 0.8}
+_PPO_ON_PARTICLES = {"net_arg": {"layer_norm": True, "n_layers": 2}} | _config(
+    80_000, 32, **_ON_PARTICLES, n_steps=25, batch_size=600, n_epochs=8, clip_range=0.3, ent_coef=0.02
+)
 _PPO_TUNED = {
-    "mpe": {
-        "steps": 80_000,
-        "algo_arg": {
-            "learning_rate": 2e-3,
-            "n_steps": 25,
-            "batch_size": 400,
-            "n_epochs": 6,
-            "gamma": 0.9,
-            "gae_lambda": 0.8,
-        },
-    },
+    "mpe": _PPO_ON_PARTICLES | {"workers": 2},
+    "particles": _PPO_ON_PARTICLES,
+    "smax": _config(600_000, 64, learning_rate=2e-3, n_steps=32, batch_size=1280, n_epochs=3, gae_lambda=0.9),
 }
+
+_MAPPO = _STOCK_ON_POLICY | {"normalize_reward": False} | _config(200_000, 16)
+_MAPPO_TUNED = {
+    "mpe": _config(200_000, 16, **_ON_PARTICLES),
+    "particles": _config(640_000, 64, **_ON_PARTICLES, n_minibatches=8, n_epochs=5) | {"net_arg": {"n_layers": 2}},
+    "smax": _config(600_000, 64, learning_rate=2e-3, n_steps=30, n_minibatches=8, n_epochs=3, gae_lambda=0.9),
+}
+
+_Q = _OFF_POLICY | _config(200_000, 8)
+_Q_TUNED = {"smax": _config(800_000, 64)}
+_Q_PRESETS = {"paper": _config(10_050_000, 8, **policies.PAPER_SETTINGS) | {"net_arg": {"agent_id": True}}}
+
+
+def _q_learner(learner: type[BaseAlgorithm], summary: str) -> Algorithm:
+    return Algorithm(learner, summary, _Q, _Q_TUNED, _Q_PRESETS)
+
 
 ALGORITHMS = {
-    "ppo": Algorithm(
-        PPO, policies.EntityPolicy, "SB3's PPO, one policy shared by the team", _PPO, _PPO_TUNED
-    ),
+    "ppo": Algorithm(PPO, "SB3's PPO, one policy shared by the team", _PPO, _PPO_TUNED, policy=policies.EntityPolicy),
     "maskable-ppo": Algorithm(
-        MaskablePPO, policies.MaskableEntityPolicy, "sb3-contrib's MaskablePPO", _PPO, _PPO_TUNED
+        MaskablePPO, "sb3-contrib's MaskablePPO", _PPO, _PPO_TUNED, policy=policies.MaskableEntityPolicy
     ),
-    "a2c": Algorithm(A2C, policies.EntityPolicy, "SB3's A2C", _ON_POLICY),
+    "a2c": Algorithm(A2C, "SB3's A2C", _STOCK_ON_POLICY | _config(100_000, 16), policy=policies.EntityPolicy),
     "dqn": Algorithm(
         policies.MaskedDQN,
-        "EntityPolicy",
         "SB3's DQN, with action masks",
         _OFF_POLICY
-        | {
-            "algo_arg": {
-                "learning_rate": 5e-4,
-                "buffer_size": 200_000,
-                "batch_size": 256,
-                "train_freq": 1,
-                "exploration_fraction": 0.3,
-            }
-        },
+        | _config(
+            100_000,
+            8,
+            learning_rate=5e-4,
+            buffer_size=200_000,
+            batch_size=256,
+            train_freq=1,
+            exploration_fraction=0.3,
+        ),
+    ),
+    "ippo": Algorithm(policies.IPPO, "PPO for teams, feed-forward or recurrent", _MAPPO, _MAPPO_TUNED),
+    "mappo": Algorithm(policies.MAPPO, "IPPO with a central critic on the state", _MAPPO, _MAPPO_TUNED),
+    "iql": _q_learner(policies.IQL, "independent Q-learning"),
+    "vdn": _q_learner(policies.VDN, "Q-values summed over the team"),
+    "qmix": _q_learner(policies.QMIX, "Q-values mixed monotonically, given the state"),
+    "set-qmix": _q_learner(policies.SetQMIX, "QMIX for any order and number of agents"),
+    "qplex": _q_learner(policies.QPLEX, "duplex duelling, for values that aren't monotonic"),
+    "maddpg": Algorithm(
+        policies.MADDPG, "a critic on the set of observation-action pairs", _OFF_POLICY | _config(200_000, 16)
     ),
 }

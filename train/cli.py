@@ -48,9 +48,7 @@ def parse(name: str, arguments: list[str]) -> Any:
     early = argparse.ArgumentParser(f"entity-marl {name}", add_help=False, allow_abbrev=False)
     tables = [setting.name for setting in fields(command) if setting.type == Pairs]
     for table in tables:
-        early.add_argument(
-            f"--{table.replace('_', '-')}", f"--{table}", nargs="+", action="extend", default=[]
-        )
+        early.add_argument(f"--{table.replace('_', '-')}", f"--{table}", nargs="+", action="extend", default=[])
     if command is Train:
         early.add_argument("--config", type=Path)
     found, rest = early.parse_known_args(arguments)

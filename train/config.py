@@ -32,9 +32,15 @@ class TrainConfig:
     """Arguments of the learner, such as learning_rate=1e-3."""
     net_arg: Pairs = field(default_factory=dict)
     """Options of the network, such as hidden_size=128."""
+    policy_arg: Pairs = field(default_factory=dict)
+    """Further policy_kwargs of the learner, such as critic_network=mlp."""
+    preset: str | None = None
+    """Named settings of the learner: the Q-learners have "paper"."""
+    init_from: str | None = None
+    """A run whose weights this one starts from. Its environment may have another size."""
     worlds: Annotated[int | None, Field(ge=1, le=MAX_WORLDS), COUNT_FLAG] = None
     """Worlds stepped together."""
-    workers: Annotated[int, Field(ge=0)] = 0
+    workers: Annotated[int | None, Field(ge=0)] = None
     """Processes that share the worlds; with 0 they run in the main one."""
     normalize_obs: bool | None = None
     """Normalise each feature by its running mean and variance."""

@@ -92,9 +92,7 @@ def checked(settings_class: type[Settings], data: Mapping[str, Any]) -> Settings
         raise EntityError(describe(error)) from error
 
 
-def typed_options(
-    kind: str, given: Mapping[str, Any], parameters: Mapping[str, inspect.Parameter]
-) -> dict[str, Any]:
+def typed_options(kind: str, given: Mapping[str, Any], parameters: Mapping[str, inspect.Parameter]) -> dict[str, Any]:
     """Every option's value: the given ones, checked against the signature's types, and the other defaults."""
     refuse_unknown(kind, given, parameters)
     options = {name: parameter.default for name, parameter in parameters.items()}

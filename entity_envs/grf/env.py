@@ -72,9 +72,7 @@ class Football(TeamEnv, EzPickle):
 
     def game_action(self, agent: Any, action: Any) -> int:
         if not self.action_space(agent).contains(action):
-            raise EntityError(
-                f"The action of {agent} must be in {self.action_space(agent)}, but is {action!r}."
-            )
+            raise EntityError(f"The action of {agent} must be in {self.action_space(agent)}, but is {action!r}.")
         return GAME_ACTIONS[action]
 
     def _reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Arrays, list[dict[str, Any]]]:

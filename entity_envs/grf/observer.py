@@ -117,9 +117,7 @@ def _match(raw: Raw, time_left: float) -> np.ndarray:
     velocity = raw["ball_direction"] * (_VELOCITY_SCALE, _VELOCITY_SCALE, 1)
     possession = [raw["ball_owned_team"] == side for side in (NOBODY, LEFT, RIGHT)]
     lead = raw["score"][LEFT] - raw["score"][RIGHT]
-    return np.concatenate(
-        [raw["ball"], velocity, possession, _MODE_FLAGS[raw["game_mode"]], [lead, time_left]]
-    )
+    return np.concatenate([raw["ball"], velocity, possession, _MODE_FLAGS[raw["game_mode"]], [lead, time_left]])
 
 
 def _group(name: str, rows: np.ndarray, visible: np.ndarray) -> Arrays:

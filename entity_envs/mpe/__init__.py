@@ -61,7 +61,5 @@ def _policy(others: Any, env: Any, scenario: Scenario, team: str) -> OthersPolic
         return named[match_name("policy for others", others, [*named, "module:function"])]
     policy = import_object(others) if isinstance(others, str) else others
     if not callable(policy):
-        raise EntityError(
-            f"others must name or be a function (agent, observation) -> action, not {others!r}."
-        )
+        raise EntityError(f"others must name or be a function (agent, observation) -> action, not {others!r}.")
     return policy

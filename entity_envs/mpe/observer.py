@@ -22,9 +22,7 @@ class Observer:
     def __init__(self, env: Any, scenario: Scenario, team: str, sight: Sight, actions: TeamActions) -> None:
         kinds = [f.kind_of(body.name) for body in env.world.entities]
         roles = scenario.teams[team]
-        self.spec, self.state_spec = specs(
-            scenario, team, Counter(kinds), sight, continuous=actions.continuous
-        )
+        self.spec, self.state_spec = specs(scenario, team, Counter(kinds), sight, continuous=actions.continuous)
         self._env, self._scenario, self._sight = env, scenario, sight
         self._team = np.flatnonzero(np.isin(kinds, list(roles)))
         self.agents = [env.possible_agents[index] for index in self._team]
@@ -54,9 +52,7 @@ class Observer:
         positions = np.array([body.state.p_pos for body in world.entities])
         offsets = positions - positions[self._team, None]
         visible, order = self._look(world, offsets)
-        observations = [
-            {"own": self._own(world, member), **mask} for member, mask in enumerate(self._action_masks)
-        ]
+        observations = [{"own": self._own(world, member), **mask} for member, mask in enumerate(self._action_masks)]
         for name, (rows, bodies) in self._groups.items():
             table = np.empty((len(self._team), len(bodies), self.spec.groups[name].width), np.float32)
             table[..., :2] = offsets[:, bodies]

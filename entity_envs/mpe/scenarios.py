@@ -82,9 +82,7 @@ _MARKET = {
 
 SCENARIOS = {
     "simple": Scenario(3, {"agents": {"agent": Role([f.VELOCITY], _LANDMARKS)}}, _LANDMARKS),
-    "simple_spread": Scenario(
-        4, {"agents": {"agent": Role(_MOTION, {**_LANDMARKS, "allies": _AGENTS})}}, _LANDMARKS
-    ),
+    "simple_spread": Scenario(4, {"agents": {"agent": Role(_MOTION, {**_LANDMARKS, "allies": _AGENTS})}}, _LANDMARKS),
     "simple_formation": Scenario(2, {"agents": {"agent": Role(_MOTION, _LANDMARKS)}}, _LANDMARKS),
     "simple_line": Scenario(2, {"agents": {"agent": Role(_MOTION, _LANDMARKS)}}, _LANDMARKS),
     "simple_tag": Scenario(
@@ -99,9 +97,7 @@ SCENARIOS = {
     "simple_adversary": Scenario(
         3,
         {
-            "agents": {
-                "agent": Role([f.GOAL_OFFSET], {**_LANDMARKS, "allies": _AGENTS, "opponents": _ADVERSARIES})
-            },
+            "agents": {"agent": Role([f.GOAL_OFFSET], {**_LANDMARKS, "allies": _AGENTS, "opponents": _ADVERSARIES})},
             "adversary": {"adversary": Role([], {**_LANDMARKS, "opponents": _AGENTS})},
         },
         {"landmarks": Rows(["landmark"], [f.IS_GOAL])},
@@ -109,9 +105,7 @@ SCENARIOS = {
     "simple_push": Scenario(
         3,
         {
-            "agents": {
-                "agent": Role([f.VELOCITY, f.GOAL_OFFSET, f.COLOR], {**_COLORED, "opponents": _ADVERSARIES})
-            },
+            "agents": {"agent": Role([f.VELOCITY, f.GOAL_OFFSET, f.COLOR], {**_COLORED, "opponents": _ADVERSARIES})},
             "adversary": {"adversary": Role([f.VELOCITY], {**_LANDMARKS, "opponents": _AGENTS})},
         },
         {"landmarks": Rows(["landmark"], [f.IS_GOAL])},
@@ -152,9 +146,7 @@ SCENARIOS = {
         3,
         {
             "predators": {"adversary": _HUNTER, "leadadversary": _HUNTER._replace(speaks=True)},
-            "prey": {
-                "agent": Role([*_MOTION, f.IN_FOREST], {**_TERRAIN, "allies": _PREY, "predators": _PACK})
-            },
+            "prey": {"agent": Role([*_MOTION, f.IN_FOREST], {**_TERRAIN, "allies": _PREY, "predators": _PACK})},
         },
         _TERRAIN,
         world_state=[f.heard(4, speaker=0)],

@@ -26,8 +26,7 @@ def from_smac(env: Any, *, render_mode: str | None = None, restore_rows: bool = 
     """
     if isinstance(env, type) or not hasattr(env, "get_obs_enemy_feats_size"):
         raise EntityError(
-            "from_smac takes a StarCraft2Env of SMAC or a StarCraftCapabilityEnvWrapper of SMACv2, "
-            f"not {env!r}."
+            f"from_smac takes a StarCraft2Env of SMAC or a StarCraftCapabilityEnvWrapper of SMACv2, not {env!r}."
         )
     if render_mode not in (None, "rgb_array"):
         raise unknown_name("render_mode", str(render_mode), ["rgb_array"])

@@ -25,9 +25,7 @@ def import_package(name: str) -> ModuleType:
     return require(f"{name}.env", _INSTALL[name])
 
 
-def checked_options(
-    env_id: str, options: dict[str, Any], package: ModuleType, ours: Sequence[str]
-) -> dict[str, Any]:
+def checked_options(env_id: str, options: dict[str, Any], package: ModuleType, ours: Sequence[str]) -> dict[str, Any]:
     """Options for the package's constructor. `ours` are the adapter's own, for suggesting near matches."""
     if "map_name" in options:
         raise EntityError(f"{env_id} sets map_name itself. For another map, use entity_envs.from_smac.")

@@ -49,9 +49,7 @@ class SmaxSimulator(Simulator):
         for world, seed in enumerate(seeds):
             if seed is not None or self._batch is None:
                 keys[world] = np.random.SeedSequence(seed).generate_state(2)
-        batch = Batch(
-            batch.current._replace(next_key=jax.device_put(keys)), batch.spare, np.zeros(self.n_worlds, bool)
-        )
+        batch = Batch(batch.current._replace(next_key=jax.device_put(keys)), batch.spare, np.zeros(self.n_worlds, bool))
         # A step that is thrown away, so that resetting needs no compiled function of its own.
         any_actions = np.zeros((self.n_worlds, len(self.info.agents)), np.int32)
         self._batch, _ = self.battle.advance(jax.device_put(batch), any_actions, True)

@@ -33,17 +33,11 @@ def make_vec(
     from entity_envs.vector.vec_env import EntityVecEnv  # SB3 imports torch, which workers don't need.
 
     if not isinstance(env, str) and not callable(env):
-        raise EntityError(
-            f"make_vec takes an id or a function that makes an env, not a {type(env).__name__}."
-        )
+        raise EntityError(f"make_vec takes an id or a function that makes an env, not a {type(env).__name__}.")
     if n_worlds < 1 or n_workers < 0:
-        raise EntityError(
-            f"n_worlds must be at least 1 and n_workers at least 0, not {n_worlds} and {n_workers}."
-        )
+        raise EntityError(f"n_worlds must be at least 1 and n_workers at least 0, not {n_worlds} and {n_workers}.")
     make_batch = partial(make_worlds, env, dict(env_kwargs or {}))
-    worlds = (
-        WorkerWorlds(make_batch, n_worlds, n_workers, worker_timeout) if n_workers else make_batch(n_worlds)
-    )
+    worlds = WorkerWorlds(make_batch, n_worlds, n_workers, worker_timeout) if n_workers else make_batch(n_worlds)
     venv = EntityVecEnv(worlds)
     venv.seed(seed)
     return venv

@@ -8,7 +8,7 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
 
 from entity_envs.errors import EntityError
-from entity_envs.spaces import Arrays, spec_of
+from entity_envs.spaces import Arrays, spec_of, stack, take
 from entity_envs.spec import EntitySpec, mask_key
 
 _STATE = "state/"
@@ -59,9 +59,10 @@ class EntityNormalize(VecNormalize):
         obs = self._observe(raw)
         if self.training:
             self._update_reward(self.old_reward)
-        for slot in np.flatnonzero(dones):
-            if "terminal_observation" in infos[slot]:
-                infos[slot]["terminal_observation"] = self.normalize_obs(infos[slot]["terminal_observation"])
+        if ended := [infos[slot] for slot in np.flatnonzero(dones) if "terminal_observation" in infos[slot]]:
+            final_obs = self.normalize_obs(stack([info["terminal_observation"] for info in ended]))
+            for index, info in enumerate(ended):
+                info["terminal_observation"] = take(final_obs, index)
         self.returns[dones] = 0
         return obs, self.normalize_reward(self.old_reward), dones, infos
 

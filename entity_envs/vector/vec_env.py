@@ -37,9 +37,7 @@ class EntityVecEnv(VecEnv):
         self._returns = np.zeros(self.n_worlds)
         self._lengths = np.zeros(self.n_worlds, int)
         self._obs: Arrays = {}
-        super().__init__(
-            self.n_worlds * self.n_agents, worlds.info.observation_space, worlds.info.action_space
-        )
+        super().__init__(self.n_worlds * self.n_agents, worlds.info.observation_space, worlds.info.action_space)
         self.metadata: dict[str, Any] = {**self.metadata, "render_fps": 10}
 
     def seed(self, seed: int | None = None) -> Sequence[int | None]:
@@ -119,9 +117,7 @@ class EntityVecEnv(VecEnv):
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
         self._per_world(indices, lambda world: self.worlds.set_attr(world, attr_name, value))
 
-    def env_method(
-        self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
-    ) -> list[Any]:
+    def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
         if method_name == "action_masks":
             return list(self.action_masks()[list(self._get_indices(indices))])
         return self._per_world(indices, lambda world: self.worlds.call(world, method_name, args, kwargs))

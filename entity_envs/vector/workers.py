@@ -28,9 +28,7 @@ class WorkerWorlds(Worlds):
     :param timeout: seconds after which a silent worker counts as hung
     """
 
-    def __init__(
-        self, make_worlds: Callable[[int], Worlds], n_worlds: int, n_workers: int, timeout: float
-    ) -> None:
+    def __init__(self, make_worlds: Callable[[int], Worlds], n_worlds: int, n_workers: int, timeout: float) -> None:
         self.n_worlds = n_worlds
         self._timeout = max(timeout, _SECONDS_TO_START)  # Imports can take longer than any step.
         self._shares = np.array_split(np.arange(n_worlds), min(n_workers, n_worlds))

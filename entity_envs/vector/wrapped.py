@@ -34,9 +34,7 @@ class World:
     def __init__(self, env: Any) -> None:
         self.env: Any = env
         if not isinstance(env, gym.Env | ParallelEnv):
-            raise EntityError(
-                f"Expected a Gymnasium Env or a PettingZoo ParallelEnv, not {type(env).__name__}."
-            )
+            raise EntityError(f"Expected a Gymnasium Env or a PettingZoo ParallelEnv, not {type(env).__name__}.")
         spec = spec_of(env)
         self._single = isinstance(env, gym.Env)
         agents = ["agent"] if self._single else list(self.env.possible_agents)
@@ -61,9 +59,7 @@ class World:
         return stack(self._in_order(obs))
 
     def step(self, actions: np.ndarray) -> TeamStep:
-        results = self.env.step(
-            actions[0] if self._single else dict(zip(self.info.agents, actions, strict=True))
-        )
+        results = self.env.step(actions[0] if self._single else dict(zip(self.info.agents, actions, strict=True)))
         obs, rewards, terminations, truncations, infos = map(self._in_order, results)
         terminated = all(terminations)
         return TeamStep(stack(obs), np.array(rewards), terminated, all(truncations) and not terminated, infos)
@@ -82,9 +78,7 @@ class WrappedWorlds(Worlds):
         self._worlds = [World(env) for env in envs]
         parts = [part for env in envs for part in layers(env) if isinstance(part, _ENV_TYPES)]
         if len(set(map(id, parts))) < len(parts):
-            raise EntityError(
-                "The factory returned the same environment twice: it must make a new one each time."
-            )
+            raise EntityError("The factory returned the same environment twice: it must make a new one each time.")
         self.n_worlds = len(envs)
         self.info = self._worlds[0].info
 

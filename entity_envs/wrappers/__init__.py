@@ -44,9 +44,7 @@ def wrap(
     read_state = StateReader(state_spec, to_state) if state_spec and to_state else None
     if isinstance(env, gym.Env):
         if team or others or isinstance(to_entities, Mapping) or isinstance(to_action, Mapping):
-            raise EntityError(
-                "A Gymnasium environment has one agent: it takes no team and no dict per agent."
-            )
+            raise EntityError("A Gymnasium environment has one agent: it takes no team and no dict per agent.")
         return EntityEnv(env, spec, to_entities, to_action, read_state)
     if isinstance(env, AECEnv):
         if not env.metadata.get("is_parallelizable"):

@@ -25,9 +25,7 @@ def pack(space: EntitySpace, entities: Mapping[str, Any]) -> Arrays:
             raise EntityError(f"{key!r} can't be given: it follows from the environment's list of agents")
     own = _numbers(entities, "own") if spec.own or "own" in entities else packed["own"]
     if own.shape != packed["own"].shape:
-        raise EntityError(
-            f"'own' has shape {own.shape}, but the spec names {len(spec.own)}: {list(spec.own)}"
-        )
+        raise EntityError(f"'own' has shape {own.shape}, but the spec names {len(spec.own)}: {list(spec.own)}")
     packed["own"][:] = own
     for name, group in spec.groups.items():
         rows = _rows(entities, name, group)
@@ -60,8 +58,7 @@ def _rows(entities: Mapping[str, Any], name: str, group: Group) -> np.ndarray:
         return rows.reshape(0, group.width)
     if rows.ndim != 2 or rows.shape[1] != group.width:
         raise EntityError(
-            f"{name!r} has shape {rows.shape}, "
-            f"but each row needs {group.width} features: {list(group.features)}"
+            f"{name!r} has shape {rows.shape}, but each row needs {group.width} features: {list(group.features)}"
         )
     if len(rows) > group.slots:
         raise EntityError(f"{name!r} has {len(rows)} rows, but the spec gives it {group.slots} slots")

@@ -40,9 +40,7 @@ class EntityEnv(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self.action_space = self._translator.action_space
         self.state_space = read_state.space if read_state else None
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Arrays, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Arrays, dict[str, Any]]:
         raw, info = self.env.reset(seed=seed, options=options)
         self._obs = self._translator.observation(raw, info)
         return self._obs, info

@@ -24,16 +24,13 @@ class OneTeam(ParallelEnv):
     :param others: a policy, or "random"
     """
 
-    def __init__(
-        self, env: ParallelEnv, team: str | Sequence[Any], others: OthersPolicy | str | None
-    ) -> None:
+    def __init__(self, env: ParallelEnv, team: str | Sequence[Any], others: OthersPolicy | str | None) -> None:
         self.env = env
         self.possible_agents = _members(team, env.possible_agents)
         self._rest = [agent for agent in env.possible_agents if agent not in self.possible_agents]
         if self._rest and not (callable(others) or others == "random"):
             raise EntityError(
-                f"{self._rest} are not in the team. Pass others='random', "
-                "or a function (agent, observation) -> action."
+                f"{self._rest} are not in the team. Pass others='random', or a function (agent, observation) -> action."
             )
         self._others = others
         # Copies: a game may share one space among its agents, or make a new one at each call.

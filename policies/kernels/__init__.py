@@ -26,9 +26,7 @@ def plain_torch() -> Iterator[None]:
         _plain.reset(token)
 
 
-def pooled_outer(
-    x: th.Tensor, mask: th.Tensor, weight: th.Tensor, bias: th.Tensor
-) -> tuple[th.Tensor, th.Tensor]:
+def pooled_outer(x: th.Tensor, mask: th.Tensor, weight: th.Tensor, bias: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
     """sum_j x_j (outer) u_j as [..., width * hyper], and sum_j x_j as [..., width]."""
     if not _can_fuse(x, weight):
         return (x.mT @ F.linear(x, weight, bias).relu()).flatten(-2), x.sum(-2)
@@ -40,9 +38,7 @@ def row_scores(x: th.Tensor, queries: th.Tensor, weight: th.Tensor, bias: th.Ten
     """u_j . query for every row and each of `queries` [..., actions, hyper]: [..., slots, actions]."""
     if not _can_fuse(x, weight) or queries.shape[:-2] != x.shape[:-2]:
         return F.linear(x, weight, bias).relu() @ queries.mT
-    scores = RowScores.apply(
-        x.reshape(-1, *x.shape[-2:]), queries.reshape(-1, *queries.shape[-2:]), weight, bias
-    )
+    scores = RowScores.apply(x.reshape(-1, *x.shape[-2:]), queries.reshape(-1, *queries.shape[-2:]), weight, bias)
     return scores.view(*x.shape[:-1], -1)
 
 

@@ -39,9 +39,7 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 
 
 def _pick(builder: Any, vector: Any, positions: Any) -> Any:
-    return builder.shuffle_vector(
-        vector, vector, ir.Constant(ir.VectorType(_INDEX, len(positions)), list(positions))
-    )
+    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_INDEX, len(positions)), list(positions)))
 
 
 @intrinsic
@@ -95,9 +93,7 @@ def total(_: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = arguments[0]
         while (half := vector.type.count // 2) > 0:
-            vector = builder.fadd(
-                _pick(builder, vector, range(half)), _pick(builder, vector, range(half, 2 * half))
-            )
+            vector = builder.fadd(_pick(builder, vector, range(half)), _pick(builder, vector, range(half, 2 * half)))
         return builder.extract_element(vector, _INDEX(0))
 
     return types.float32(_lanes), generate

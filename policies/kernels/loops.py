@@ -50,9 +50,7 @@ def _hidden_backward(
         _add_scaled(d_layer, feature * hyper + block, x[sample, slot, feature], d_sum)
     if d_x.size:
         for feature in range(width):
-            d_x[sample, slot, feature] += total(
-                multiply_add(load(layer, feature * hyper + block), d_sum, splat(0.0))
-            )
+            d_x[sample, slot, feature] += total(multiply_add(load(layer, feature * hyper + block), d_sum, splat(0.0)))
 
 
 @_loop
@@ -80,9 +78,7 @@ def pool(
             for block in range(0, hyper, LANES):
                 u = _hidden(x, sample, slot, layer, block)
                 for feature in range(width):
-                    _add_scaled(
-                        outer, (sample * width + feature) * hyper + block, x[sample, slot, feature], u
-                    )
+                    _add_scaled(outer, (sample * width + feature) * hyper + block, x[sample, slot, feature], u)
 
 
 @_loop
@@ -112,9 +108,7 @@ def pool_backward(
 
 
 @_loop
-def score(
-    start: int, stop: int, x: np.ndarray, layer: np.ndarray, queries: np.ndarray, scores: np.ndarray
-) -> None:
+def score(start: int, stop: int, x: np.ndarray, layer: np.ndarray, queries: np.ndarray, scores: np.ndarray) -> None:
     """scores [samples, slots, actions] += u_j . queries [samples, actions, hyper].
 
     Hidden rows are scored too, as the zeros that they hold: an action may be aimed at one.

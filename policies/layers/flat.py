@@ -26,9 +26,7 @@ class FlatHead(Head):
 
     size_free = False
 
-    def __init__(
-        self, spec: EntitySpec, action: Targeted | Pooled, size: int, input_layer: InputLayer
-    ) -> None:
+    def __init__(self, spec: EntitySpec, action: Targeted | Pooled, size: int, input_layer: InputLayer) -> None:
         super().__init__()
         self.shape = (spec.groups[action.group].slots, action.size)
         self.linear = Affine(size, self.shape[0] * self.shape[1])

@@ -35,9 +35,9 @@ class Generator(Affine):
         if head_logits is None:
             return self.weight.view(n_rows, n_weights), self.bias.view(n_rows, n_columns)
         shares = head_logits.softmax(0)
-        return (self.weight.view(heads, n_rows, n_weights) * shares).sum(0), (
-            self.bias.view(self.shape) * shares
-        ).sum(0)
+        return (self.weight.view(heads, n_rows, n_weights) * shares).sum(0), (self.bias.view(self.shape) * shares).sum(
+            0
+        )
 
 
 class HyperInput(InputLayer):
@@ -92,9 +92,7 @@ class HyperHead(Head):
         weight, bias = self.generator.merged(self.head_logits)
         with_one = F.pad(features, (0, 1), value=1)
         queries = (with_one @ weight).unflatten(-1, (bias.shape[1], -1))
-        return row_scores(rows.x, queries, self.hidden.weight, self.hidden.bias) + (
-            with_one @ bias
-        ).unsqueeze(-2)
+        return row_scores(rows.x, queries, self.hidden.weight, self.hidden.bias) + (with_one @ bias).unsqueeze(-2)
 
     def scale_output(self, gain: float) -> None:
         self.generator.scale_output(gain)

@@ -25,6 +25,14 @@ class Backbone(nn.Module):
             outputs.append(features)
         return th.stack(outputs), hidden
 
+    def packed(self, z: th.Tensor, batch_sizes: list[int]) -> th.Tensor:
+        """Features of sequences that start afresh, packed [steps, ...] as for `nn.utils.rnn`."""
+        hidden, outputs = z.new_zeros(batch_sizes[0], self.state_size), []
+        for z_now in z.split(batch_sizes):
+            features, hidden = self.step(z_now, hidden[: len(z_now)])
+            outputs.append(features)
+        return th.cat(outputs)
+
     def step(self, z: th.Tensor, hidden: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         """One time step of a recurrent backbone: z [batch, ...] -> features, hidden."""
         raise NotImplementedError
@@ -41,8 +49,11 @@ class FeedForward(Backbone):
 
     def forward(
         self, z: th.Tensor, hidden: th.Tensor | None, episode_start: th.Tensor | None
-    ) -> tuple[th.Tensor, None]:
-        return self.layers(z), None
+    ) -> tuple[th.Tensor, th.Tensor | None]:
+        return self.layers(z), hidden
+
+    def packed(self, z: th.Tensor, batch_sizes: list[int]) -> th.Tensor:
+        return self.layers(z)
 
 
 class Gru(Backbone):

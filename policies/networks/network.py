@@ -40,12 +40,8 @@ class EntityNetwork(nn.Module):
         self.agent_ids = nn.Embedding(n_agent_ids, size) if n_agent_ids else None
         self.backbone = backbone
         self.heads = ByName(
-            {
-                a.name: Affine(size, a.size) if isinstance(a, Invariant) else heads[a.name]
-                for a in spec.actions
-            }
+            {a.name: Affine(size, a.size) if isinstance(a, Invariant) else heads[a.name] for a in spec.actions}
         )
-        self._group_names = sorted(spec.groups)
 
     @property
     def recurrent(self) -> bool:
@@ -66,14 +62,16 @@ class EntityNetwork(nn.Module):
     ) -> tuple[th.Tensor, th.Tensor | None]:
         """The first half: features [time, batch, n] and the next hidden state."""
         if self.recurrent and obs["own"].ndim != 3:
-            raise EntityError(
-                f"A recurrent network takes [time, batch, ...], but 'own' is {obs['own'].shape}."
-            )
+            raise EntityError(f"A recurrent network takes [time, batch, ...], but 'own' is {obs['own'].shape}.")
         return self.backbone(self.embed(obs), hidden, episode_start)
+
+    def packed_features(self, obs: Tensors, batch_sizes: list[int]) -> th.Tensor:
+        """Features of sequences of uneven length, packed [steps, ...] as for `nn.utils.rnn`."""
+        return self.backbone.packed(self.embed(obs), batch_sizes)
 
     def embed(self, obs: Tensors) -> th.Tensor:
         """The input layer, on all time steps at once."""
-        z = self.input_layer(obs["own"], {name: _rows(obs, name) for name in self._group_names})
+        z = self.input_layer(*read_entities(self.spec, obs))
         if self.agent_ids is not None:
             z = z + self.agent_ids(obs["agent_id"].squeeze(-1).long())
         return z
@@ -86,11 +84,9 @@ class EntityNetwork(nn.Module):
             if isinstance(action, Invariant):
                 scores.append(head(features[..., : self.size]))
                 continue
-            rows = _rows(obs, action.group)
+            rows = rows_of(obs, action.group)
             per_row = head(features, rows)
-            scores.append(
-                masked_max(per_row, rows.mask) if isinstance(action, Pooled) else per_row.flatten(-2)
-            )
+            scores.append(masked_max(per_row, rows.mask) if isinstance(action, Pooled) else per_row.flatten(-2))
         return th.cat(scores, -1)
 
     def scale_output(self, gain: float) -> None:
@@ -99,7 +95,12 @@ class EntityNetwork(nn.Module):
             self.heads[action.name].scale_output(gain)
 
 
-def _rows(obs: Tensors, group: str) -> Rows:
+def read_entities(spec: EntitySpec, obs: Tensors) -> tuple[th.Tensor, dict[str, Rows]]:
+    """The arguments of an input layer. Groups are sorted, because a spec's order of them means nothing."""
+    return obs["own"], {name: rows_of(obs, name) for name in sorted(spec.groups)}
+
+
+def rows_of(obs: Tensors, group: str) -> Rows:
     mask = obs[mask_key(group)] != 0
     # Not a product: a hidden row may hold NaN.
     return Rows(th.where(mask.unsqueeze(-1), obs[group], 0), mask)

@@ -32,11 +32,13 @@ class NetworkType:
     summary: str = ""
     defaults: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def suits_critic(self) -> bool:
+        return self.invariant
+
 
 NETWORKS = {
-    "hpn": NetworkType(
-        HyperInput, HyperHead, True, True, True, "hypernetworks generate each entity's weights"
-    ),
+    "hpn": NetworkType(HyperInput, HyperHead, True, True, True, "hypernetworks generate each entity's weights"),
     "mlp": NetworkType(FlatInput, FlatHead, summary="all rows joined into one vector"),
 }
 
@@ -54,7 +56,7 @@ def network_options(name: str, recurrent: bool) -> dict[str, inspect.Parameter]:
     """The options that `make_network` takes for this network, with their types and defaults."""
     kind = network_type(name)
     parts = (make_network, kind.input_layer, _backbone(recurrent), kind.head)
-    options = {key: option for part in parts for key, option in _options_of(part).items()}
+    options = {key: option for part in parts for key, option in options_of(part).items()}
     return options | {key: options[key].replace(default=value) for key, value in kind.defaults.items()}
 
 
@@ -84,13 +86,10 @@ def make_network(
     if agent_id and not spec.n_agents:
         raise EntityError("agent_id needs a multi-agent spec: this one has no n_agents.")
 
-    def build(part: Callable[..., Any], *arguments: Any) -> Any:
-        return part(*arguments, **{key: options[key] for key in _options_of(part) if key in options})
-
-    input_layer = build(kind.input_layer, spec, hidden_size)
-    backbone = build(_backbone(recurrent), hidden_size)
+    input_layer = _build(kind.input_layer, options, spec, hidden_size)
+    backbone = _build(_backbone(recurrent), options, hidden_size)
     aimed = [action for action in spec.actions if not isinstance(action, Invariant)]
-    heads = {action.name: build(kind.head, spec, action, hidden_size, input_layer) for action in aimed}
+    heads = {action.name: _build(kind.head, options, spec, action, hidden_size, input_layer) for action in aimed}
     n_agent_ids = (spec.n_agents or 0) if agent_id else 0
     return EntityNetwork(spec, input_layer, backbone, heads, hidden_size, n_agent_ids)
 
@@ -100,11 +99,27 @@ def make_critic(name: str, spec: EntitySpec, recurrent: bool = False, **options:
     return make_network(name, replace(spec, actions=[Invariant("value")]), recurrent, **options)
 
 
+def make_input_layer(name: str, spec: EntitySpec, size: int, options: Mapping[str, Any]) -> InputLayer:
+    """Only the network's input layer, with those of the network's options that concern it."""
+    kind = network_type(name)
+    return _build(kind.input_layer, {**kind.defaults, **options}, spec, size)
+
+
+def shared_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of another network's options that this one has too."""
+    known = network_options(name, bool(options.get("recurrent")))
+    return {key: value for key, value in options.items() if key in known}
+
+
+def _build(part: Callable[..., Any], options: Mapping[str, Any], *arguments: Any) -> Any:
+    return part(*arguments, **{key: options[key] for key in options_of(part) if key in options})
+
+
 def _backbone(recurrent: bool) -> Callable[..., Backbone]:
     return Gru if recurrent else FeedForward
 
 
-def _options_of(part: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+def options_of(part: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     """A part's options are its parameters that have a default."""
     parameters = inspect.signature(part).parameters
     return {key: option for key, option in parameters.items() if option.default is not option.empty}

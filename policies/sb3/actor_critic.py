@@ -28,9 +28,7 @@ class ActionDistribution(nn.Module):
     def __init__(self, action_space: spaces.Space, log_std_init: float) -> None:
         super().__init__()
         discrete = isinstance(action_space, spaces.Discrete)
-        self.log_std = (
-            None if discrete else nn.Parameter(th.full((spaces.flatdim(action_space),), float(log_std_init)))
-        )
+        self.log_std = None if discrete else nn.Parameter(th.full((spaces.flatdim(action_space),), float(log_std_init)))
 
     def forward(self, scores: th.Tensor, obs: Tensors) -> CategoricalDistribution | DiagGaussianDistribution:
         """scores [batch, actions]"""
@@ -75,7 +73,7 @@ class EntityPolicy(BaseEntityPolicy, ActorCriticPolicy):
             raise EntityError("EntityPolicy has no state-dependent exploration: leave use_sde off.")
         self.actor = make_network(network, self.spec, **self.network_kwargs)
         if self.actor.recurrent:
-            raise EntityError("Stock PPO and A2C can't train a recurrent network.")
+            raise EntityError("Stock PPO and A2C can't train a recurrent network: use IPPO or MAPPO.")
         self.actor.scale_output(INITIAL_SCORE_GAIN)
         self.critic = make_critic(network, self.spec, **self.network_kwargs)
         self.distribution = ActionDistribution(action_space, log_std_init)

@@ -21,9 +21,7 @@ def resolve_spec(observation_space: spaces.Space, spec: EntitySpec | None) -> En
     shapes = {key: box.shape for key, box in getattr(observation_space, "spaces", {}).items()}
     for key, blank in EntitySpace(spec).zeros().items():
         if shapes.get(key) != blank.shape:
-            raise EntityError(
-                f"The spec needs {key!r} of shape {blank.shape}, but the space has {shapes.get(key)}."
-            )
+            raise EntityError(f"The spec needs {key!r} of shape {blank.shape}, but the space has {shapes.get(key)}.")
     return spec
 
 
@@ -58,19 +56,15 @@ class BaseEntityPolicy(BasePolicy):
         self.spec = resolve_spec(observation_space, spec)
         self.network = network
         self.network_kwargs = dict(network_kwargs or {})
-        n_actions = (
-            action_space.n if isinstance(action_space, spaces.Discrete) else spaces.flatdim(action_space)
-        )
+        n_actions = action_space.n if isinstance(action_space, spaces.Discrete) else spaces.flatdim(action_space)
         if not isinstance(action_space, spaces.Discrete | spaces.Box) or n_actions != self.spec.n_actions:
             raise EntityError(f"The spec has {self.spec.n_actions} actions, but the space is {action_space}.")
 
     def make_optimizer(self, module: th.nn.Module, lr_schedule: Schedule) -> th.optim.Optimizer:
         settings: dict[str, Any] = {"lr": lr_schedule(1), **self.optimizer_kwargs}
         if self.optimizer_class is th.optim.Adam and "foreach" not in settings:
-            settings.setdefault(
-                "fused", True
-            )  # Otherwise its loop over small tensors rivals the backward pass.
-        return self.optimizer_class(module.parameters(), **settings)
+            settings.setdefault("fused", True)  # Otherwise its loop over small tensors rivals the backward pass.
+        return self.optimizer_class([p for p in module.parameters() if p.requires_grad], **settings)
 
     def obs_to_tensor(self, observation: Any) -> tuple[dict[str, th.Tensor], bool]:
         """One observation or a batch as tensors [batch, ...], and whether it was a batch.
@@ -78,9 +72,7 @@ class BaseEntityPolicy(BasePolicy):
         SB3's own version fails on empty groups, and reshapes a wrong size without a word.
         """
         if not isinstance(observation, Mapping) or "own" not in observation:
-            raise EntityError(
-                f"Expected one agent's observation or a batch, with keys {list(self.observation_space)}."
-            )
+            raise EntityError(f"Expected one agent's observation or a batch, with keys {list(self.observation_space)}.")
         batch = np.shape(observation["own"])[:-1][:1]
         tensors, device = {}, self.device
         for key, box in self.observation_space.spaces.items():
@@ -92,9 +84,7 @@ class BaseEntityPolicy(BasePolicy):
                     f"{key!r} has shape {array.shape}, but this policy takes {shape}. "
                     "For another number of entities, use policies.load(path, env=...)."
                 )
-            array = (
-                array.astype(np.float32) if box.dtype == np.float32 or array.dtype == float else array.copy()
-            )
+            array = array.astype(np.float32) if box.dtype == np.float32 or array.dtype == float else array.copy()
             tensors[key] = th.as_tensor(array if batch else array[None], device=device)
         return tensors, bool(batch)
 

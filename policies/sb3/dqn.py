@@ -52,7 +52,7 @@ class EntityDQNPolicy(BaseEntityPolicy):
         )
         self.q_net = MaskedQNetwork(make_network(network, self.spec, **self.network_kwargs))
         if self.q_net.network.recurrent:
-            raise EntityError("DQN can't train a recurrent network.")
+            raise EntityError("DQN can't train a recurrent network: use IQL.")
         self.q_net_target = deepcopy(self.q_net).eval()
         self.optimizer = self.make_optimizer(self.q_net, lr_schedule)
 

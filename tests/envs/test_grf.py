@@ -121,9 +121,7 @@ def assert_state_shows(spec, state, raws):
     bots = [index for index in range(len(raw["left_team"])) if index not in active]
     own = named(spec.own, state["own"])
     assert_shows_match(own, raw)
-    assert_has(
-        own, **dict(zip(("ball_spin_x", "ball_spin_y", "ball_spin_z"), raw["ball_rotation"], strict=True))
-    )
+    assert_has(own, **dict(zip(("ball_spin_x", "ball_spin_y", "ball_spin_z"), raw["ball_rotation"], strict=True)))
     for group, side, indices in ("allies", 0, active), ("bots", 0, bots), ("enemies", 1, None):
         team, rows = ("left_team", "right_team")[side], state[group][state[f"{group}_mask"] == 1]
         for row, index in zip(rows, range(len(raw[team])) if indices is None else indices, strict=True):
@@ -324,9 +322,7 @@ def test_picture_shows_the_players_where_they_stand(make):
     env.reset(seed=0)
     frame = env.render()
     rows, columns = np.nonzero((frame == (0x2B, 0x6C, 0xB0)).all(-1))
-    assert (columns.mean() / frame.shape[1], rows.mean() / frame.shape[0]) == pytest.approx(
-        (0.82, 0.5), abs=0.02
-    )
+    assert (columns.mean() / frame.shape[1], rows.mean() / frame.shape[0]) == pytest.approx((0.82, 0.5), abs=0.02)
 
 
 def test_misuse_is_named(make):

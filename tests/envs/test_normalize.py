@@ -98,9 +98,7 @@ def test_statistics_transfer_to_another_size(trained, route, tmp_path):
         venv = EntityNormalize.load(tmp_path / "stats.pkl", worlds(**larger))
     else:
         venv = EntityNormalize(worlds(**larger), training=False)
-        venv.set_statistics(trained.statistics()) if route == "arrays" else sync_envs_normalization(
-            trained, venv
-        )
+        venv.set_statistics(trained.statistics()) if route == "arrays" else sync_envs_normalization(trained, venv)
     assert venv.observation_space["foes"].shape == (6, 2)
     assert_equal(run(venv), trained.normalize_obs(run(worlds(**larger))))
     assert_equal(venv.statistics(), trained.statistics())

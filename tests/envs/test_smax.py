@@ -237,9 +237,7 @@ def test_all_maps_share_their_names(env):
     for name in smax.names():
         other = smax.make(name)
         spec, game = spec_of(other), other.simulator.battle.game
-        assert (
-            len(spec.own) + sum(group.slots * group.width for group in spec.groups.values()) == game.obs_size
-        )
+        assert len(spec.own) + sum(group.slots * group.width for group in spec.groups.values()) == game.obs_size
         assert (spec.n_actions, spec.n_agents) == (game.num_ally_actions, game.num_allies)
         assert not spec.differences(spec_of(env))
         assert not other.state_space.spec.differences(env.state_space.spec)

@@ -97,8 +97,6 @@ def test_the_state_from_a_layout():
 
 
 def test_to_state_receives_the_game_itself():
-    env = reds(
-        Squad(TWO_TEAMS), state_spec=state_spec(2), to_state=lambda game: {"own": [game.time], "team": [[7]]}
-    )
+    env = reds(Squad(TWO_TEAMS), state_spec=state_spec(2), to_state=lambda game: {"own": [game.time], "team": [[7]]})
     play(env)
     assert_equal(env.state(), {"own": [4], "team": [[7], [0]], "team_mask": [1, 0]})

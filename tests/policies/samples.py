@@ -19,17 +19,13 @@ def battle_spec(n_agents=5, n_enemies=6, width=5, own=5, enemy_width=None):
         "allies": Group(n_agents - 1, names(width)),
         "enemies": Group(n_enemies, names(enemy_width or width)),
     }
-    return EntitySpec(
-        names(own), groups, [Invariant("move", 6), Targeted("attack", "enemies")], n_agents=n_agents
-    )
+    return EntitySpec(names(own), groups, [Invariant("move", 6), Targeted("attack", "enemies")], n_agents=n_agents)
 
 
 @st.composite
 def specs(draw):
     """Groups may be empty, have no features, or have names that torch's containers refuse."""
-    group_names = draw(
-        st.lists(st.sampled_from(["enemies", "items", "type", "a.b"]), max_size=3, unique=True)
-    )
+    group_names = draw(st.lists(st.sampled_from(["enemies", "items", "type", "a.b"]), max_size=3, unique=True))
     groups = {name: Group(draw(st.integers(0, 5)), names(draw(st.integers(0, 4)))) for name in group_names}
     actions = [Invariant("move", draw(st.integers(1, 3)))]
     for index in range(draw(st.integers(1, 3)) if groups else 0):

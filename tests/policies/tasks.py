@@ -30,16 +30,15 @@ class PickWeakest(gym.Env):
 
 
 def pick_weakest(targets=4, features=("health", "dx", "dy")):
-    spec = EntitySpec(
-        [], {"targets": Group(targets, features)}, [Invariant("wait"), Targeted("hit", "targets")]
-    )
+    spec = EntitySpec([], {"targets": Group(targets, features)}, [Invariant("wait"), Targeted("hit", "targets")])
     return entity_envs.wrap(PickWeakest(targets), spec, lambda rows: {"targets": rows})
 
 
 class Sacrifice(ParallelEnv):
     """Agent a chooses, and dies. Two steps later the team gets 1 if its action was above 0."""
 
-    def __init__(self, continuous):
+    def __init__(self, continuous, witnessed):
+        self.witnessed = witnessed
         self.possible_agents = ["a", "b"]
         self.metadata = {}
         self.actions = gym.spaces.Box(-1, 1, (1,)) if continuous else gym.spaces.Discrete(2)
@@ -48,11 +47,11 @@ class Sacrifice(ParallelEnv):
         return self.actions
 
     def reset(self, seed=None, options=None):
-        self.agents, self.time = ["a", "b"], 0
+        self.agents, self.time, self.good = ["a", "b"], 0, False
         return self.observe(), {}
 
     def observe(self):
-        return {agent: {"own": [self.time, agent == "a"]} for agent in self.agents}
+        return {agent: {"own": [self.time, agent == "a", self.witnessed and self.good]} for agent in self.agents}
 
     def step(self, actions):
         self.time += 1
@@ -67,8 +66,10 @@ class Sacrifice(ParallelEnv):
         pass
 
 
-def sacrifice(continuous=False):
-    return entity_envs.wrap(Sacrifice(continuous), EntitySpec(["time", "is_a"]), lambda entities: entities)
+def sacrifice(continuous=False, witnessed=False):
+    return entity_envs.wrap(
+        Sacrifice(continuous, witnessed), EntitySpec(["time", "is_a", "saw_good"]), lambda entities: entities
+    )
 
 
 class Salary(gym.Env):

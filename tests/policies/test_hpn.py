@@ -22,9 +22,7 @@ def literal_scores(net, obs, heads):
     rows = {name: obs[name] * obs[f"{name}_mask"].unsqueeze(-1) for name in spec.groups}
     z = layer.own(obs["own"])
     for name, x in rows.items():
-        matrices = layer.generators[name](layer.hidden[name](x).relu()).unflatten(
-            -1, (heads, SIZE, x.shape[-1])
-        )
+        matrices = layer.generators[name](layer.hidden[name](x).relu()).unflatten(-1, (heads, SIZE, x.shape[-1]))
         z = z + average_heads(layer, th.einsum("...jd,...jkhd->...kh", x, matrices))
     h, _ = net.backbone(z, None, None)
     scores = []
@@ -49,12 +47,8 @@ def literal_scores(net, obs, heads):
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(th.float64, 1e-10), (th.float32, 2e-4)])
 @quick
-@given(
-    spec=specs(), heads=st.integers(1, 3), recurrent=st.booleans(), hyper_size=st.sampled_from([64, 128, 6])
-)
-def test_outputs_and_gradients_match_the_literal_equations(
-    dtype, tolerance, spec, heads, recurrent, hyper_size
-):
+@given(spec=specs(), heads=st.integers(1, 3), recurrent=st.booleans(), hyper_size=st.sampled_from([64, 128, 6]))
+def test_outputs_and_gradients_match_the_literal_equations(dtype, tolerance, spec, heads, recurrent, hyper_size):
     th.manual_seed(0)
     net = make_network("hpn", spec, recurrent, hidden_size=SIZE, hyper_size=hyper_size, heads=heads).to(dtype)
     for name, parameter in net.named_parameters():
@@ -65,9 +59,7 @@ def test_outputs_and_gradients_match_the_literal_equations(
     ours, literal = net(obs)[0], literal_scores(net, obs, heads)
     th.testing.assert_close(ours, literal, atol=tolerance, rtol=tolerance)
     upstream = th.randn_like(ours)
-    gradients = [
-        th.autograd.grad(scores, inputs, upstream, materialize_grads=True) for scores in (ours, literal)
-    ]
+    gradients = [th.autograd.grad(scores, inputs, upstream, materialize_grads=True) for scores in (ours, literal)]
     th.testing.assert_close(*gradients, atol=tolerance, rtol=tolerance)
 
 

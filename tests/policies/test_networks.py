@@ -24,9 +24,7 @@ def build(name, spec, recurrent=True):
 def test_symmetry_holds_on_any_spec(name, spec, recurrent):
     net, obs = build(name, spec, recurrent), random_obs(spec, 3, 4)
     reordered, actions = shuffled(spec, obs)
-    promised = (
-        actions if NETWORKS[name].equivariant else th.arange(spec.n_actions)[spec.action_slices["move"]]
-    )
+    promised = actions if NETWORKS[name].equivariant else th.arange(spec.n_actions)[spec.action_slices["move"]]
     columns = slice(None) if NETWORKS[name].equivariant else promised
     th.testing.assert_close(net(reordered)[0][..., columns], net(obs)[0][..., promised])
 
@@ -49,9 +47,7 @@ def test_no_claim_is_left_unmade_or_false(name):
 @given(spec=specs(), garbage=st.sampled_from([th.nan, th.inf, 1e30]), visible=st.sampled_from([0, 0.5]))
 def test_hidden_rows_count_for_nothing(name, spec, garbage, visible):
     net, obs = build(name, spec), random_obs(spec, 2, 3, visible=visible)
-    dirty = obs | {
-        key: obs[key].masked_fill(obs[f"{key}_mask"].unsqueeze(-1) == 0, garbage) for key in spec.groups
-    }
+    dirty = obs | {key: obs[key].masked_fill(obs[f"{key}_mask"].unsqueeze(-1) == 0, garbage) for key in spec.groups}
     scores = net(dirty)[0]
     assert scores.shape == (2, 3, spec.n_actions)
     th.testing.assert_close(scores, net(obs)[0])
@@ -80,9 +76,7 @@ def test_a_sequence_equals_its_steps_and_an_episode_start_forgets(name):
     whole, _ = net(obs, None, starts)
     hidden = None
     for time in range(4):
-        scores, hidden = net(
-            {key: value[time, None] for key, value in obs.items()}, hidden, starts[time, None]
-        )
+        scores, hidden = net({key: value[time, None] for key, value in obs.items()}, hidden, starts[time, None])
         th.testing.assert_close(scores[0], whole[time])
     fresh, _ = net({key: value[2:] for key, value in obs.items()})
     th.testing.assert_close(fresh[:, 0], whole[2:, 0])

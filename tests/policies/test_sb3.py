@@ -62,9 +62,7 @@ def test_a_saved_model_acts_as_before(learner, tmp_path):
     model.save(tmp_path / "model.zip")
     model.policy.save(tmp_path / "policy.pt")
     for restored in (policies.load(tmp_path / "model.zip"), type(model.policy).load(tmp_path / "policy.pt")):
-        assert (
-            restored.predict(obs, deterministic=True)[0] == model.predict(obs, deterministic=True)[0]
-        ).all()
+        assert (restored.predict(obs, deterministic=True)[0] == model.predict(obs, deterministic=True)[0]).all()
 
 
 @pytest.mark.parametrize(
@@ -159,8 +157,7 @@ def test_a_space_that_lost_its_spec_works_with_the_spec_given():
 def test_the_extractor_is_invariant_and_keeps_its_initialisation():
     env, arguments = make_vec("mpe/simple_spread", 2), {"features_extractor_class": policies.EntityExtractor}
     models = [
-        PPO("MultiInputPolicy", env, seed=0, policy_kwargs=arguments | {"ortho_init": on})
-        for on in (True, False)
+        PPO("MultiInputPolicy", env, seed=0, policy_kwargs=arguments | {"ortho_init": on}) for on in (True, False)
     ]
     th.testing.assert_close(*(model.policy.features_extractor.state_dict() for model in models))
     obs = models[0].policy.obs_to_tensor(env.reset())[0]

@@ -82,12 +82,9 @@ def test_a_run_on_a_factory_needs_it_named_again(algo, tmp_path, capsys):
 def test_flags_override_a_file_saved_on_windows(tmp_path):
     file = tmp_path / "réglages 1.toml"
     file.write_bytes(
-        b'\xef\xbb\xbfenv = "mpe/simple"\r\nsteps = 1e6\r\nseed = 3\r\n'
-        b'[env-arg]\r\nN = 4\r\nradius = "none"\r\n'
+        b'\xef\xbb\xbfenv = "mpe/simple"\r\nsteps = 1e6\r\nseed = 3\r\n[env-arg]\r\nN = 4\r\nradius = "none"\r\n'
     )
-    config = parse(
-        "train", ["--config", str(file), "--seed", "5", "--env-arg", "N=6", "a=True", "--env-arg", "b=x"]
-    )
+    config = parse("train", ["--config", str(file), "--seed", "5", "--env-arg", "N=6", "a=True", "--env-arg", "b=x"])
     assert (config.env, config.steps, config.seed) == ("mpe/simple", 1_000_000, 5)
     assert config.env_arg == {"N": 6, "radius": None, "a": True, "b": "x"}
 
@@ -148,8 +145,6 @@ def test_it_trains_with_workers_beside_a_users_own_train_py(tmp_path):
     (tmp_path / "train.py").write_text("raise SystemExit('the script of the user was run')")
     (tmp_path / "mine.py").write_text("import entity_envs\ndef make(): return entity_envs.make('mpe/simple')")
     command = [Path(sys.executable).with_name("entity-marl"), "train", "mine:make", *TINY, "--workers", "1"]
-    result = subprocess.run(
-        command, cwd=tmp_path, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": ""}
-    )
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": ""})
     assert result.returncode == 0, result.stderr
     assert "takes no render_mode" in result.stdout

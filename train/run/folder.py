@@ -22,7 +22,7 @@ from train.values import for_toml, read_toml
 FORMAT = 1
 _PACKAGES = {
     *("entity-marl", "torch", "numpy", "gymnasium", "pettingzoo", "stable-baselines3", "sb3-contrib"),
-    *("mpe2",),
+    *("mpe2", "numba", "jax", "jaxmarl", "smac", "smacv2", "gfootball"),
 }
 _CHECKPOINTS_KEPT = 2
 
@@ -64,9 +64,7 @@ class RunFolder:
         if not run.record_file.is_file():
             raise EntityError(f"{path} is not a run folder: it has no {run.record_file.name}.")
         if (found := run.record().get("format")) != FORMAT:
-            raise EntityError(
-                f"{path} has run format {found}, but this release reads {FORMAT}. Upgrade entity-marl."
-            )
+            raise EntityError(f"{path} has run format {found}, but this release reads {FORMAT}. Upgrade entity-marl.")
         return run
 
     def record(self) -> dict[str, Any]:
@@ -84,9 +82,7 @@ class RunFolder:
     def save_checkpoint(self, steps: int, policy: th.nn.Module, normalizer: EntityNormalize) -> None:
         # Cloned, because safetensors refuses weights that two layers share.
         tensors = {f"policy/{key}": value.cpu().clone() for key, value in policy.state_dict().items()}
-        tensors |= {
-            f"normalizer/{key}": th.from_numpy(value) for key, value in normalizer.statistics().items()
-        }
+        tensors |= {f"normalizer/{key}": th.from_numpy(value) for key, value in normalizer.statistics().items()}
         write_whole(self.checkpoint_folder / f"{steps:012d}.safetensors", safetensors.save(tensors))
         for old in self._checkpoints()[:-_CHECKPOINTS_KEPT]:
             old.unlink()
@@ -99,11 +95,7 @@ class RunFolder:
             tensors = safetensors.load_file(checkpoints[-1])
         except SafetensorError as error:
             raise EntityError(f"{checkpoints[-1]} is damaged: {error}") from error
-        return {
-            key.removeprefix(f"{part}/"): value
-            for key, value in tensors.items()
-            if key.startswith(f"{part}/")
-        }
+        return {key.removeprefix(f"{part}/"): value for key, value in tensors.items() if key.startswith(f"{part}/")}
 
     def _checkpoints(self) -> list[Path]:
         return sorted(self.checkpoint_folder.glob("*.safetensors"))
@@ -111,9 +103,7 @@ class RunFolder:
 
 def refuse_if_used(path: Path) -> None:
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise EntityError(
-            f"{path} already exists, and a run never overwrites anything. Choose another --out."
-        )
+        raise EntityError(f"{path} already exists, and a run never overwrites anything. Choose another --out.")
 
 
 def _new_default_folder(config: TrainConfig) -> Path:

@@ -9,13 +9,13 @@ from stable_baselines3.common.utils import LinearSchedule, get_device
 from entity_envs import EntityError, EntityNormalize, make_vec
 from entity_envs.errors import match_name
 from entity_envs.registry import canonical_id
-from policies.networks.registry import network_name, network_options
+from policies.networks.registry import network_name, network_options, shared_options
 from train.algorithms import ALGORITHMS
 from train.config import TrainConfig, merged
 from train.values import typed_options
 
 _FRACTIONS = ("gamma", "gae_lambda", "td_lambda", "tau", "exploration_initial_eps", "exploration_final_eps")
-_MAY_BE_ZERO = (*_FRACTIONS, "ent_coef", "vf_coef", "learning_starts")
+_MAY_BE_ZERO = (*_FRACTIONS, "ent_coef", "vf_coef", "learning_starts", "score_penalty")
 
 
 def resolve(config: TrainConfig) -> TrainConfig:
@@ -30,13 +30,22 @@ def resolve(config: TrainConfig) -> TrainConfig:
     )
     algorithm = ALGORITHMS[config.algo]
     tuned = algorithm.tuned.get(config.env.partition("/")[0], {})
-    settings = merged(algorithm.defaults, tuned, config.to_dict())
-    settings["algo_arg"] = typed_options(
-        f"argument of {config.algo}:", settings["algo_arg"], algorithm.settings()
+    preset = (
+        algorithm.presets[match_name(f"preset of {config.algo}:", config.preset, algorithm.presets)]
+        if config.preset
+        else {}
     )
+    network = {"net_arg": getattr(algorithm.learner, "network_defaults", {})}
+    settings = merged({"workers": 0}, network, algorithm.defaults, tuned, preset, config.to_dict())
+    settings["policy_arg"] = typed_options(
+        f"policy argument of {config.algo}:", settings["policy_arg"], algorithm.policy_settings()
+    )
+    settings["algo_arg"] = typed_options(f"argument of {config.algo}:", settings["algo_arg"], algorithm.settings())
     _check_ranges(settings["algo_arg"])
     recurrent = bool(settings["net_arg"].get("recurrent"))
     options = network_options(config.net, recurrent)
+    # A tuned option that this network lacks is dropped, but one that the user gave is an error.
+    settings["net_arg"] = shared_options(config.net, settings["net_arg"]) | config.net_arg
     settings["net_arg"] = typed_options(f"option of network {config.net}:", settings["net_arg"], options)
     return TrainConfig.from_dict(settings)
 
@@ -44,7 +53,7 @@ def resolve(config: TrainConfig) -> TrainConfig:
 def make_envs(config: TrainConfig, *, training: bool = True) -> EntityNormalize:
     assert config.worlds is not None, "the config must be resolved"
     return EntityNormalize(
-        make_vec(config.env, config.worlds, config.seed, config.env_arg, config.workers),
+        make_vec(config.env, config.worlds, config.seed, config.env_arg, config.workers or 0),
         training=training,
         norm_obs=bool(config.normalize_obs),
         norm_reward=bool(config.normalize_reward),
@@ -57,11 +66,13 @@ def make_model(config: TrainConfig, envs: EntityNormalize) -> Any:
     algorithm, arguments = ALGORITHMS[config.algo], dict(config.algo_arg)
     if config.anneal:
         arguments["learning_rate"] = LinearSchedule(arguments["learning_rate"], 0, 1)
-    arguments["policy_kwargs"] = {"network": config.net, "network_kwargs": config.net_arg}
+    arguments["policy_kwargs"] = {
+        "network": config.net,
+        "network_kwargs": config.net_arg,
+        **config.policy_arg,
+    }
     try:
-        return algorithm.learner(
-            algorithm.policy, envs, seed=config.seed, device=_device(config.device), **arguments
-        )
+        return algorithm.learner(algorithm.policy, envs, seed=config.seed, device=_device(config.device), **arguments)
     except AssertionError as error:  # SB3 checks its arguments with assert.
         raise EntityError(f"{config.algo} refuses these settings: {error}") from error
 

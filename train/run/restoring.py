@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from entity_envs import EntityError, EntityNormalize, spec_of
 from entity_envs.registry import canonical_id, is_factory_id
+from policies.networks.registry import network_name, shared_options
 from policies.transfer import carry_over, check_same_features, is_resized
-from train.config import TrainConfig
+from train.config import TrainConfig, merged
 from train.run.folder import RunFolder
 
 
@@ -23,16 +25,23 @@ def config_on(run: RunFolder, env: str | None, env_arg: Mapping[str, Any]) -> Tr
     kept = {key: value for key, value in config.env_arg.items() if env == config.env and key not in env_arg}
     for key, value in kept.items():
         if not is_factory_id(env) and isinstance(value, str) and ":" in value:
-            raise EntityError(
-                f"This run's option {key} names code. To import it, add: --env-arg {key}={value}"
-            )
+            raise EntityError(f"This run's option {key} names code. To import it, add: --env-arg {key}={value}")
     return replace(config, env=env, env_arg=kept | dict(env_arg))
+
+
+def inherit(config: TrainConfig) -> TrainConfig:
+    """Take from the run of `init_from` what its weights rely on: the network's options, and the scaling of inputs."""
+    earlier = RunFolder.open(Path(config.init_from or "")).config()
+    if network_name(config.net) != earlier.net:
+        raise EntityError(f"{config.init_from} trained the network {earlier.net!r}. Add: --net {earlier.net}")
+    net_arg = earlier.net_arg
+    if config.net_arg.get("recurrent", net_arg["recurrent"]) != net_arg["recurrent"]:
+        net_arg = shared_options(earlier.net, net_arg | config.net_arg)
+    return TrainConfig.from_dict(merged({"net_arg": net_arg, "normalize_obs": earlier.normalize_obs}, config.to_dict()))
 
 
 def restore(run: RunFolder, model: Any, envs: EntityNormalize) -> list[str]:
     """Load the run's weights and statistics. Returns the parts of the model that they didn't fit."""
     check_same_features(run.spec(), spec_of(envs))
     envs.set_statistics({key: value.numpy() for key, value in run.load_checkpoint("normalizer").items()})
-    return carry_over(
-        run.load_checkpoint("policy"), model.policy, resized=is_resized(run.spec(), spec_of(envs))
-    )
+    return carry_over(run.load_checkpoint("policy"), model.policy, resized=is_resized(run.spec(), spec_of(envs)))

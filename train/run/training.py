@@ -9,11 +9,13 @@ from typing import Any
 from entity_envs import EntityNormalize, spec_of
 from entity_envs.registry import takes_option
 from policies import evaluate
+from policies.team.base import TeamAlgorithm
 from train.config import TrainConfig
 from train.run.folder import RunFolder, refuse_if_used, write_whole
 from train.run.learner import make_envs, make_model, resolve
 from train.run.metrics import Recorder, read_metrics
 from train.run.pictures import draw_curve, record_gif
+from train.run.restoring import inherit, restore
 
 EVALUATION_SEED = 2**32
 """Added to a seed, it gives worlds that no run trains on."""
@@ -21,11 +23,15 @@ EVALUATION_SEED = 2**32
 
 def train(config: TrainConfig, out: Path | None) -> RunFolder:
     """Train, score and draw. The folder is made only once the environment and the model are."""
-    config = resolve(config)
+    config = resolve(inherit(config) if config.init_from else config)
     if out:
         refuse_if_used(out)
     with closing(make_envs(config)) as envs:
         model = make_model(config, envs)
+        if config.init_from:
+            _start_from(RunFolder.open(Path(config.init_from)), model, envs)
+        if isinstance(model, TeamAlgorithm):
+            model.reserve_memory()
         run = RunFolder.create(out, config, spec_of(envs))
         title = f"{config.net} with {config.algo} on {config.env}"
         print(f"Training {title} ({model.device}) in {run.path}", flush=True)
@@ -40,6 +46,11 @@ def train(config: TrainConfig, out: Path | None) -> RunFolder:
     if config.gif:
         print(f"GIF of the team: {_record_team(model, envs, run, config)}")
     return run
+
+
+def _start_from(earlier: RunFolder, model: Any, envs: EntityNormalize) -> None:
+    left = [part for part in restore(earlier, model, envs) if "_target." not in part]
+    print(f"Starting from {earlier.path}. Not carried over: {', '.join(left) or 'nothing'}.")
 
 
 def _learn(model: Any, envs: EntityNormalize, run: RunFolder, config: TrainConfig) -> None:

@@ -9,9 +9,7 @@ from entity_envs import spec_of
 
 STEPS = {"north": (0, 1), "south": (0, -1), "east": (1, 0), "west": (-1, 0)}
 POINTS = {name: (4 * x, 4 * y) for name, (x, y) in STEPS.items()} | {"here": (0, 0)}
-POINTS |= {
-    f"{a}_{b}": (2 * STEPS[b][0], 2 * STEPS[a][1]) for a in ("north", "south") for b in ("east", "west")
-}
+POINTS |= {f"{a}_{b}": (2 * STEPS[b][0], 2 * STEPS[a][1]) for a in ("north", "south") for b in ("east", "west")}
 GAME_ACTIONS = ["no_op", "stop", *STEPS]
 LOOKS = ["look_0", "look_90", "look_180", "look_270"]
 

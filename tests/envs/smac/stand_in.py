@@ -159,9 +159,7 @@ class V1:
         side, units = "enemy", self.foes
         if me["kind"] == "medivac":
             side, units = "ally", [unit for unit in self.allies if unit["kind"] != "medivac"]
-        aims = [
-            {"action": 6 + u["index"], "side": side, "index": u["index"]} for u in units if near(me, u, RANGE)
-        ]
+        aims = [{"action": 6 + u["index"], "side": side, "index": u["index"]} for u in units if near(me, u, RANGE)]
         return [aim for aim in aims if aim["action"] < self.n_actions]
 
     def available(self, me):
@@ -212,14 +210,10 @@ class V1:
         def row(unit, ally):
             cooldown = [unit["energy" if unit["kind"] == "medivac" else "weapon_cooldown"] / 15] * ally
             place = [(unit[axis] - 16) / 28 for axis in "xy"]
-            return (
-                np.array([unit["health"] / FULL, *cooldown, *place, *self.traits(unit, ally)]) * unit["alive"]
-            )
+            return np.array([unit["health"] / FULL, *cooldown, *place, *self.traits(unit, ally)]) * unit["alive"]
 
         parts = {"allies": [row(u, True) for u in self.allies], "enemies": [row(u, False) for u in self.foes]}
-        return parts | (
-            {"last_action": list(map(self.last_action, self.allies))} if self.state_last_action else {}
-        )
+        return parts | ({"last_action": list(map(self.last_action, self.allies))} if self.state_last_action else {})
 
     def get_state(self):
         parts = self.get_obs() if self.obs_instead_of_state else self.get_state_dict().values()
@@ -254,9 +248,7 @@ class V1:
             },
             "ally_in_sight": [[near(me, unit, SIGHT) for unit in self.allies] for me in self.allies],
             "enemy_in_sight": [[near(me, unit, SIGHT) for unit in self.foes] for me in self.allies],
-            "blanked_enemy_rows": [
-                [i, j] for i in range(self.n_agents) for j in range(self.last_blanked() + 1)
-            ],
+            "blanked_enemy_rows": [[i, j] for i in range(self.n_agents) for j in range(self.last_blanked() + 1)],
             "targets": [self.targets(me) for me in self.allies],
         }
 
@@ -281,9 +273,7 @@ class V2(V1):
         self.obs_own_pos, self.conic_fov, self.prob_obs_enemy = obs_own_pos, conic_fov, prob_obs_enemy
         self.stochastic_attack = "attack" in capability_config
         self.stochastic_health = "health" in capability_config
-        self.capabilities = ["attack_probability"] * self.stochastic_attack + [
-            "health_level"
-        ] * self.stochastic_health
+        self.capabilities = ["attack_probability"] * self.stochastic_attack + ["health_level"] * self.stochastic_health
         self.position = "xy" if obs_own_pos else ()
 
     def reset(self, team):

@@ -52,9 +52,7 @@ def replayed(recording):
     game = Replay(recording)
     if recording["package"] == "smac":
         return from_smac(game)
-    return from_smac(
-        SimpleNamespace(env=game, **{name: getattr(game, name) for name in dir(game) if name[0] != "_"})
-    )
+    return from_smac(SimpleNamespace(env=game, **{name: getattr(game, name) for name in dir(game) if name[0] != "_"}))
 
 
 def our_action(env, agent, obs, number):

@@ -335,7 +335,5 @@ def test_a_missing_game_says_where_it_is_looked_for(make, tmp_path):
 
 
 def test_importing_the_families_loads_neither_the_game_nor_torch():
-    script = (
-        "import sys, entity_envs.smacv2; assert not {'torch', 'smac', 'smacv2', 'pysc2'} & {*sys.modules}"
-    )
+    script = "import sys, entity_envs.smacv2; assert not {'torch', 'smac', 'smacv2', 'pysc2'} & {*sys.modules}"
     subprocess.run([sys.executable, "-c", script], check=True)

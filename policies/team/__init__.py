@@ -1,0 +1,1 @@
+"""Cooperative learners, as SB3 algorithms. Axes are [time, worlds, agents, ...]."""

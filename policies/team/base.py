@@ -1,0 +1,249 @@
+"""The loop that all team learners share: step the worlds, then update."""
+
+import time
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.type_aliases import MaybeCallback
+from stable_baselines3.common.vec_env import VecEnv
+
+from entity_envs.errors import EntityError
+from entity_envs.spaces import Arrays, stack
+from entity_envs.spec import EntitySpec
+from entity_envs.vector.vec_env import EntityVecEnv, entity_vec_env
+from entity_envs.vector.wrapped import WrappedWorlds
+from policies.sb3.actor_critic import EntityPolicy
+from policies.sb3.base import resolve_spec
+from policies.team.policy import TeamPolicy
+from policies.team.state import StateSource
+
+
+class View(NamedTuple):
+    """Observations [worlds, agents, ...], and the state [worlds, ...] (empty if the learner doesn't read it)."""
+
+    obs: Arrays
+    state: Arrays
+
+
+@dataclass
+class Outcome:
+    """What a step led to. The arrays are [worlds]; `final` covers only the worlds that ended."""
+
+    reward: np.ndarray
+    terminated: np.ndarray
+    ended: np.ndarray
+    final: View | None
+    stop: bool
+
+
+class TeamAlgorithm(BaseAlgorithm):
+    """A learner for a whole team, on the team's reward. `learn(total_timesteps)` counts slots, as SB3 does.
+
+    :param policy: "EntityPolicy"
+    :param env: a VecEnv from `make_vec`, under any VecEnv wrappers, or one wrapped environment
+    """
+
+    policy: TeamPolicy
+    team_policy: ClassVar[type[TeamPolicy]]
+    reads_state: ClassVar[bool] = True
+    action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = (spaces.Discrete, spaces.Box)
+    network_defaults: ClassVar[dict[str, Any]] = {}
+
+    def __init__(self, policy: Any, env: Any, learning_rate: Any, **common: Any) -> None:
+        if policy in ("EntityPolicy", EntityPolicy):
+            policy = self.team_policy
+        if not (isinstance(policy, type) and issubclass(policy, self.team_policy)):
+            raise EntityError(f'{type(self).__name__} takes the policy "EntityPolicy", not {policy!r}.')
+        super().__init__(policy, env, learning_rate, support_multi_env=True, **common)
+        if env is not None and not isinstance(self.action_space, self.action_spaces):
+            raise EntityError(f"{type(self).__name__} needs Discrete actions, not {self.action_space}.")
+        self.algorithm_class = type(self)  # For `policies.load`.
+        self.state_spec: EntitySpec | None = None
+        self._state_source: StateSource | None = None
+
+    @staticmethod
+    def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        env = env if isinstance(env, VecEnv) else EntityVecEnv(WrappedWorlds([env]))
+        entity_vec_env(env)
+        return env
+
+    def _setup_model(self) -> None:
+        self._setup_lr_schedule()
+        self.set_random_seed(self.seed)
+        self._rng = np.random.default_rng(self.seed)
+        self._connect_state()
+        arguments = self._policy_arguments() | self.policy_kwargs
+        arguments["network_kwargs"] = self.network_defaults | dict(arguments.get("network_kwargs") or {})
+        policy_class: Any = self.policy_class
+        self.policy = policy_class(
+            self.observation_space, self.action_space, self.lr_schedule, self.state_spec, **arguments
+        )
+        self.policy.to(self.device)
+        self._last_obs = None
+
+    def _policy_arguments(self) -> dict[str, Any]:
+        """What the learner itself puts in `policy_kwargs`."""
+        return {}
+
+    def _connect_state(self) -> None:
+        if self.reads_state and self.env is not None:
+            self._state_source = StateSource(
+                self.env, resolve_spec(self.observation_space, self.policy_kwargs.get("spec"))
+            )
+            self.state_spec = self._state_source.spec
+
+    def set_env(self, env: Any, force_reset: bool = True) -> None:
+        super().set_env(env, force_reset)
+        self._connect_state()
+
+    def learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        log_interval: int | None = 10,
+        tb_log_name: str | None = None,
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        """Train. `log_interval` counts rounds of collecting and updating."""
+        if self.env is None:
+            raise EntityError("This model has no environment: load it with env=, or call set_env.")
+        self.reserve_memory()
+        restarting = reset_num_timesteps or self._last_obs is None
+        total_timesteps, callback = self._setup_learn(
+            total_timesteps, callback, reset_num_timesteps, tb_log_name or type(self).__name__, progress_bar
+        )
+        if restarting:
+            self._view = self._look()
+            self._start_episodes()
+        callback.on_training_start(locals(), globals())
+        rounds = 0
+        while self.num_timesteps < total_timesteps:
+            self.policy.set_training_mode(False)
+            callback.on_rollout_start()
+            with th.no_grad():
+                if not self._collect(callback):
+                    break
+            callback.on_rollout_end()
+            self._current_progress_remaining = max(1 - self.num_timesteps / total_timesteps, 0)
+            self.policy.set_training_mode(True)
+            self._update_learning_rate(self.policy.optimizer)
+            self.train()
+            rounds += 1
+            if log_interval and rounds % log_interval == 0:
+                self.dump_logs()
+        callback.on_training_end()
+        return self
+
+    def reserve_memory(self) -> None:
+        """Make whatever training keeps, or refuse if it can't fit. `learn` calls this first."""
+
+    @abstractmethod
+    def _start_episodes(self) -> None:
+        """Every world has just been reset."""
+
+    @abstractmethod
+    def _collect(self, callback: BaseCallback) -> bool:
+        """Step the worlds until an update is due. False if a callback asked to stop."""
+
+    @abstractmethod
+    def train(self) -> None:
+        """Update the policy from what has been collected."""
+
+    @property
+    def n_worlds(self) -> int:
+        return self.n_envs // self.policy.n_agents
+
+    @property
+    def world_steps(self) -> int:
+        return self.num_timesteps // self.policy.n_agents
+
+    def _step_worlds(self, chosen: th.Tensor, callback: BaseCallback) -> Outcome:
+        """Step through all of the user's wrappers, and move `_view` on."""
+        assert self.env is not None
+        actions, n_agents = self.policy.for_env(chosen), self.policy.n_agents
+        new_obs, rewards, dones, infos = self.env.step(actions)
+        self._last_obs, self._last_episode_starts = new_obs, dones
+        self.num_timesteps += self.n_envs
+        inner = entity_vec_env(self.env).last_step
+        ended, final = inner.terminated | inner.truncated, None
+        if not np.array_equal(dones, ended.repeat(n_agents)):
+            raise EntityError("A VecEnv wrapper changed when episodes end. Wrap each environment instead.")
+        if ended.any():
+            final_obs = self._by_world(stack([infos[slot]["terminal_observation"] for slot in np.flatnonzero(dones)]))
+            final = View(final_obs, self._state_source.final(final_obs) if self._state_source else {})
+            self._update_info_buffer(infos, dones)
+        self._view = self._look()
+        callback.update_locals(locals())
+        team_reward = rewards.reshape(-1, n_agents).mean(1, dtype=np.float32)
+        return Outcome(team_reward, inner.terminated, ended, final, stop=not callback.on_step())
+
+    def _look(self) -> View:
+        assert isinstance(self._last_obs, dict)
+        obs = self._by_world(self._last_obs)
+        return View(obs, self._state_source.present(obs) if self._state_source else {})
+
+    def _by_world(self, obs: Arrays) -> Arrays:
+        n_agents = self.policy.n_agents
+        n_worlds = len(obs["own"]) // n_agents
+        by_world = {key: array.reshape(n_worlds, n_agents, *array.shape[1:]) for key, array in obs.items()}
+        return {"alive": np.ones((n_worlds, n_agents, 1), np.int8), **by_world}
+
+    def _tensors(self, arrays: Arrays) -> dict[str, th.Tensor]:
+        return {key: th.as_tensor(array, device=self.device) for key, array in arrays.items()}
+
+    def _descend(self, loss: th.Tensor, parts: list[th.nn.Module], max_grad_norm: float) -> None:
+        """One gradient step on `parts`, each clipped on its own."""
+        parameters = [[p for p in part.parameters() if p.requires_grad] for part in parts]
+        self.policy.optimizer.zero_grad()
+        loss.backward(inputs=[p for group in parameters for p in group])
+        for group in filter(None, parameters):
+            th.nn.utils.clip_grad_norm_(group, max_grad_norm, foreach=True)
+        self.policy.optimizer.step()
+        self._n_updates += 1
+
+    def _record(self, steps: list[dict[str, th.Tensor]]) -> None:
+        """Log the mean of each figure over an update's gradient steps. This alone waits for the device."""
+        means = th.stack([th.stack(list(step.values())).detach() for step in steps]).mean(0).tolist()
+        for name, mean in zip(steps[0], means, strict=True):
+            if not np.isfinite(mean):
+                raise FloatingPointError(f"Training has diverged: {name} is {mean} after {self.world_steps} steps.")
+            self.logger.record(f"train/{name}", mean)
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+
+    def dump_logs(self) -> None:
+        seconds = max((time.time_ns() - self.start_time) / 1e9, 1e-9)
+        if self.ep_info_buffer:
+            self.logger.record("rollout/ep_rew_mean", np.mean([episode["r"] for episode in self.ep_info_buffer]))
+            self.logger.record("rollout/ep_len_mean", np.mean([episode["l"] for episode in self.ep_info_buffer]))
+        if self.ep_success_buffer:
+            self.logger.record("rollout/success_rate", np.mean(self.ep_success_buffer))
+        self.logger.record("time/fps", int((self.num_timesteps - self._num_timesteps_at_start) / seconds))
+        self.logger.record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
+        self.logger.record("time/world_steps", self.world_steps)
+        self.logger.dump(self.num_timesteps)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [
+            *super()._excluded_save_params(),
+            "_state_source",
+            "_view",
+            "_last_obs",
+            "_hidden",
+            "_rollout",
+            "_staging",
+        ]
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return ["policy", "policy.optimizer"], []
+
+
+def merge_axes(tensors: dict[str, th.Tensor], first: int) -> dict[str, th.Tensor]:
+    """Join axes `first` and `first + 1`, such as worlds and agents into slots."""
+    return {key: tensor.flatten(first, first + 1) for key, tensor in tensors.items()}

@@ -1,0 +1,179 @@
+"""IQL, VDN, QMIX and QPLEX: one learner, with different mixers."""
+
+from typing import Any, ClassVar
+
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.type_aliases import Schedule
+
+from entity_envs.spaces import random_legal_actions
+from policies.team import mixers
+from policies.team.off_policy import OffPolicyTeamAlgorithm
+from policies.team.q_policy import TeamQPolicy
+from policies.team.replay import EpisodeBatch, EpisodeReplay
+from policies.team.returns import lambda_returns
+
+PAPER_SETTINGS = {
+    "learning_rate": 1e-3,
+    "buffer_size": 5000,
+    "batch_size": 128,
+    "train_freq": 8,
+    "gradient_steps": 1,
+    "gamma": 0.99,
+    "td_lambda": 0.6,
+    "target_update_interval": 200,
+    "exploration_steps": 100_000,
+    "exploration_initial_eps": 1.0,
+    "exploration_final_eps": 0.05,
+    "max_grad_norm": 10.0,
+}
+"""Table 5 of Hao et al. (2023)."""
+
+
+class TeamQLearning(OffPolicyTeamAlgorithm):
+    """Double Q-learning with TD(lambda) targets on whole episodes. Agents are recurrent by default.
+
+    An agent out of play has a Q-value of 0. A time limit is bootstrapped through.
+
+    :param buffer_size: episodes that replay keeps
+    :param steps_per_episode: their mean length, which fixes the memory reserved. If they are longer, fewer are kept.
+    :param half_precision: store features as float16
+    :param batch_size: episodes in an update, and those stored before the first
+    :param train_freq: episodes between rounds of updates
+    :param gradient_steps: updates in a round
+    :param target_update_interval: episodes between copies to the target networks
+    :param exploration_steps: steps of a world over which epsilon falls to its final value
+
+    The other arguments are those of SB3's DQN.
+    """
+
+    policy: TeamQPolicy
+    team_policy: ClassVar[type[TeamQPolicy]] = TeamQPolicy
+    action_spaces = (spaces.Discrete,)
+    network_defaults: ClassVar[dict[str, Any]] = {"recurrent": True}
+    mixer_class: ClassVar[type[Any]]
+
+    def __init__(
+        self,
+        policy: Any,
+        env: Any,
+        learning_rate: float | Schedule = 1e-3,
+        buffer_size: int = 5000,
+        steps_per_episode: int = 100,
+        half_precision: bool = False,
+        batch_size: int = 32,
+        train_freq: int = 8,
+        gradient_steps: int = 1,
+        gamma: float = 0.99,
+        td_lambda: float = 0.6,
+        target_update_interval: int = 200,
+        exploration_steps: int = 100_000,
+        exploration_initial_eps: float = 1.0,
+        exploration_final_eps: float = 0.05,
+        max_grad_norm: float = 10.0,
+        _init_setup_model: bool = True,
+        **common: Any,
+    ) -> None:
+        super().__init__(
+            policy,
+            env,
+            learning_rate,
+            buffer_size,
+            steps_per_episode,
+            half_precision,
+            batch_size,
+            train_freq,
+            gradient_steps,
+            **common,
+        )
+        self.batch_size = batch_size
+        self.gamma = gamma
+        self.td_lambda = td_lambda
+        self.target_update_interval = target_update_interval
+        self.exploration_steps = exploration_steps
+        self.exploration_initial_eps = exploration_initial_eps
+        self.exploration_final_eps = exploration_final_eps
+        self.max_grad_norm = max_grad_norm
+        self._episodes_learned = 0.0
+        if _init_setup_model:
+            self._setup_model()
+
+    def _policy_arguments(self) -> dict[str, Any]:
+        return {"mixer_class": self.mixer_class}
+
+    @property
+    def exploration_rate(self) -> float:
+        progress = min(self.world_steps / self.exploration_steps, 1)
+        return self.exploration_initial_eps + progress * (self.exploration_final_eps - self.exploration_initial_eps)
+
+    def _explore(self, obs: dict[str, th.Tensor], episode_start: th.Tensor) -> th.Tensor:
+        greedy, self._hidden = self.policy.act(obs, self._hidden, episode_start, deterministic=True)
+        random = random_legal_actions(self._view.obs["action_mask"], self._rng).ravel()
+        explores = self._rng.random(self.n_envs) < self.exploration_rate
+        return th.where(th.as_tensor(explores, device=self.device), th.as_tensor(random, device=self.device), greedy)
+
+    def _update(self, replay: EpisodeReplay) -> dict[str, th.Tensor]:
+        chosen = self._rng.choice(len(replay.episodes), min(self.batch_size, len(replay.episodes)), replace=False)
+        batch = replay.batch_of([replay.episodes[index] for index in chosen])
+        values, target_values = self.policy.team_values(batch)
+        errors, counted = self._td_errors(batch, values, target_values)
+        loss = errors.square().sum() / (2 * counted.sum().clamp(min=1))
+        self._descend(loss, [self.policy.online()], self.max_grad_norm)
+        self._count_toward_target_update()
+        return {"loss": loss}
+
+    def _td_errors(
+        self, batch: EpisodeBatch, values: th.Tensor, target_values: th.Tensor
+    ) -> tuple[th.Tensor, th.Tensor]:
+        """Errors [time, episodes, 1 or agents], which are 0 except where the second result is true."""
+        in_play = batch.unpack(batch.obs["alive"].squeeze(-1)) != 0
+        valued = in_play if values.shape == in_play.shape else in_play.any(-1, keepdim=True)
+        goes_on = th.cat([batch.is_step[1:], th.zeros_like(batch.is_step[:1])]).unsqueeze(-1)
+        returns = lambda_returns(
+            batch.reward[batch.rows].unsqueeze(-1),
+            next_values=(target_values * valued)[batch.rows + 1],
+            discounts=self.gamma * ~batch.terminated[batch.rows].unsqueeze(-1),
+            # The dead have no value to bootstrap from, so the team's later reward is passed back whole.
+            traces=th.where(valued[batch.rows + 1], self.td_lambda, 1) * goes_on,
+        )
+        counted = batch.is_step.unsqueeze(-1) & valued[batch.rows]
+        return th.where(counted, values[batch.rows] - returns, 0), counted
+
+    def _count_toward_target_update(self) -> None:
+        self._episodes_learned += self.train_freq / self.gradient_steps
+        if self._episodes_learned >= self.target_update_interval:
+            self._episodes_learned = 0
+            self.policy.update_targets()
+        self.logger.record("rollout/exploration_rate", self.exploration_rate)
+
+
+class IQL(TeamQLearning):
+    """Independent Q-learning: each agent fits the team's return on its own."""
+
+    mixer_class = mixers.Mixer
+    reads_state = False
+
+
+class VDN(TeamQLearning):
+    """The team's value is the sum of the agents' (Sunehag et al., 2018)."""
+
+    mixer_class = mixers.SumMixer
+    reads_state = False
+
+
+class QMIX(TeamQLearning):
+    """The team's value rises with each agent's, in a way that depends on the state (Rashid et al., 2018)."""
+
+    mixer_class = mixers.MonotonicMixer
+
+
+class SetQMIX(TeamQLearning):
+    """QMIX with a mixer for any order and number of agents, so that the whole learner moves to another size."""
+
+    mixer_class = mixers.SetMixer
+
+
+class QPLEX(TeamQLearning):
+    """Duplex duelling (Wang et al., 2021), which can fit team values that aren't monotonic."""
+
+    mixer_class = mixers.DuplexMixer

@@ -1,0 +1,56 @@
+"""The networks of the team's Q-learners."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
+
+import torch as th
+from torch import nn
+
+from policies.masking import mask_scores
+from policies.networks.network import Tensors
+from policies.team.mixers import Choices, Mixer
+from policies.team.policy import TeamPolicy
+from policies.team.replay import EpisodeBatch
+
+
+def frozen_copy(module: Any) -> Any:
+    """A target network."""
+    return deepcopy(module).requires_grad_(False)
+
+
+class TeamQPolicy(TeamPolicy):
+    """The actor gives each agent's Q-values, and a mixer joins them."""
+
+    def build(self, mixer_class: type[Mixer], mixer_kwargs: Mapping[str, Any] | None = None) -> None:
+        self.mixer = mixer_class(self.spec, self.state_spec, **(mixer_kwargs or {}))
+        self.actor_target, self.mixer_target = frozen_copy(self.actor), frozen_copy(self.mixer)
+
+    def online(self) -> nn.Module:
+        return nn.ModuleList([self.actor, self.mixer])
+
+    def update_targets(self) -> None:
+        self.actor_target.load_state_dict(self.actor.state_dict())
+        self.mixer_target.load_state_dict(self.mixer.state_dict())
+
+    def choose(self, scores: th.Tensor, obs: Tensors, deterministic: bool) -> th.Tensor:
+        return mask_scores(scores, obs["action_mask"]).argmax(-1)
+
+    def team_values(self, batch: EpisodeBatch) -> tuple[th.Tensor, th.Tensor]:
+        """For each row, the online value of the actions taken, and the target's of the online best (double Q)."""
+        q_values = self.actor.scores(self.actor.packed_features(batch.obs, batch.batch_sizes), batch.obs)
+        taken = self.mixer(_choices(batch, q_values, batch.pack(batch.actions).long()), batch.state)
+        with th.no_grad():
+            best = self.choose(q_values, batch.obs, deterministic=True)
+            targets = self.actor_target.scores(
+                self.actor_target.packed_features(batch.obs, batch.batch_sizes), batch.obs
+            )
+            return taken, self.mixer_target(_choices(batch, targets, best), batch.state)
+
+
+def _choices(batch: EpisodeBatch, q_values: th.Tensor, actions: th.Tensor) -> Choices:
+    """q_values [packed, actions] and actions [packed]"""
+    chosen = q_values.gather(-1, actions.unsqueeze(-1)).squeeze(-1)
+    best = mask_scores(q_values.detach(), batch.obs["action_mask"]).amax(-1)
+    alive = batch.obs["alive"].squeeze(-1) != 0
+    return Choices(*(batch.unpack(th.where(alive, part, 0)) for part in (chosen, best, actions)))

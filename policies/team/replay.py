@@ -1,0 +1,182 @@
+"""Replay of whole episodes, with no padding."""
+
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import psutil
+import torch as th
+
+from entity_envs.errors import EntityError
+from entity_envs.spaces import Arrays
+
+OBS, STATE = "obs/", "state/"
+"""Prefixes of a row's keys. The others are "actions", "reward" and "terminated"."""
+
+_SHARE_OF_GPU = 0.5
+
+
+@dataclass
+class StoredEpisode:
+    """`n_rows` is its steps plus one, for the final observation. Agent i is in play for its first `lifetimes[i]`."""
+
+    first_row: int
+    n_rows: int
+    lifetimes: np.ndarray
+    priority: float = np.inf
+
+
+class EpisodeBatch(NamedTuple):
+    """Episodes, one after another, as `n` rows. Agents' observations are packed, as for `nn.utils.rnn`.
+
+    Packed entries go time step by time step, with the longest-lived agent first, and stop at each agent's death.
+    """
+
+    obs: dict[str, th.Tensor]  # [packed, ...]
+    batch_sizes: list[int]  # packed entries at each time step
+    positions: th.Tensor  # [packed], into a flattened [n, agents]
+    state: dict[str, th.Tensor]  # [n, ...]
+    actions: th.Tensor  # [n, agents]
+    reward: th.Tensor  # [n]
+    terminated: th.Tensor  # [n]
+    rows: th.Tensor  # [time, episodes]: each step's row, or 0 past the episode's end
+    is_step: th.Tensor  # [time, episodes]
+
+    def unpack(self, packed: th.Tensor) -> th.Tensor:
+        """[packed, ...] -> [n, agents, ...], with zeros for the dead."""
+        n, agents = self.actions.shape[:2]
+        blank = packed.new_zeros(n * agents, *packed.shape[1:])
+        return blank.index_copy(0, self.positions, packed).unflatten(0, (n, agents))
+
+    def pack(self, per_agent: th.Tensor) -> th.Tensor:
+        """[n, agents, ...] -> [packed, ...]"""
+        return per_agent.flatten(0, 1).index_select(0, self.positions)
+
+
+class EpisodeReplay:
+    """The latest episodes, end to end in a ring of rows. It stays on the GPU if it takes at most half of it.
+
+    :param example: one row
+    :param max_episodes: the oldest episode goes when there are more than this, or its rows are needed
+    :param half_precision: store features as float16
+    """
+
+    def __init__(
+        self, example: Arrays, max_episodes: int, n_rows: int, half_precision: bool, device: th.device
+    ) -> None:
+        blank = {key: th.as_tensor(array) for key, array in example.items()}
+        for key, tensor in blank.items():
+            if half_precision and key.startswith((OBS, STATE)) and tensor.is_floating_point():
+                blank[key] = tensor.half()
+        self.n_bytes = n_rows * sum(tensor.nbytes for tensor in blank.values())
+        self.device = device
+        fits_gpu = device.type == "cuda" and self.n_bytes < _SHARE_OF_GPU * th.cuda.mem_get_info(device)[0]
+        if not fits_gpu and self.n_bytes > (available := psutil.virtual_memory().available):
+            raise EntityError(
+                f"The replay buffer needs {self.n_bytes / 1e9:.1f} GB, but {available / 1e9:.1f} GB of memory is free. "
+                "Lower buffer_size or steps_per_episode, or set half_precision."
+            )
+        self._home = device if fits_gpu else th.device("cpu")
+        self.ring = {
+            key: th.empty(n_rows, *row.shape, dtype=row.dtype, device=self._home) for key, row in blank.items()
+        }
+        self.n_rows = n_rows
+        self.episodes: deque[StoredEpisode] = deque(maxlen=max_episodes)
+        self.rows_written = 0
+
+    def add(self, episode: Arrays) -> None:
+        """Store arrays [steps + 1, ...]."""
+        n_rows = len(episode["reward"])
+        rows = th.arange(self.rows_written, self.rows_written + n_rows, device=self._home) % self.n_rows
+        for key, array in episode.items():
+            stored = th.as_tensor(array).to(self._home, self.ring[key].dtype)
+            if stored.dtype == th.float16:
+                _refuse_overflow(key, episode)
+            self.ring[key].index_copy_(0, rows, stored)
+        lifetimes = (episode[OBS + "alive"][..., 0] * np.arange(1, n_rows + 1)[:, None]).max(0)
+        self.episodes.append(StoredEpisode(self.rows_written, n_rows, lifetimes.clip(min=1)))
+        self.rows_written += n_rows
+        while self.episodes[0].first_row < self.rows_written - self.n_rows:
+            self.episodes.popleft()
+
+    def batch_of(self, episodes: list[StoredEpisode]) -> EpisodeBatch:
+        """All bookkeeping is done on the host, so that nothing waits for the device."""
+        lengths = np.array([episode.n_rows for episode in episodes])
+        starts = lengths.cumsum() - lengths
+        ring_rows = (
+            np.concatenate([episode.first_row + np.arange(episode.n_rows) for episode in episodes]) % self.n_rows
+        )
+
+        lifetimes = np.stack([episode.lifetimes for episode in episodes])
+        n_agents = lifetimes.shape[1]
+        longest_first = np.argsort(-lifetimes.ravel(), kind="stable")
+        time, rank = np.nonzero(np.arange(lifetimes.max())[:, None] < lifetimes.ravel()[longest_first])
+        episode, agent = np.divmod(longest_first[rank], n_agents)
+        row = starts[episode] + time
+
+        times = np.arange(lengths.max() - 1)[:, None]
+        is_step = times < lengths - 1
+        by_agent = {key: ring.flatten(0, 1) for key, ring in self.ring.items() if key.startswith(OBS)}
+        return EpisodeBatch(
+            obs=self._gather(by_agent, ring_rows[row] * n_agents + agent, OBS),
+            batch_sizes=np.bincount(time).tolist(),
+            positions=th.as_tensor(row * n_agents + agent, device=self.device),
+            state=self._gather(self.ring, ring_rows, STATE),
+            rows=th.as_tensor((starts + times) * is_step, device=self.device),
+            is_step=th.as_tensor(is_step, device=self.device),
+            **self._outcomes(ring_rows),
+        )
+
+    def sample_steps(self, count: int, rng: np.random.Generator) -> tuple[dict[str, th.Tensor], ...]:
+        """Observations, outcomes and next observations of steps drawn uniformly: [count, ...]."""
+        first_rows, n_rows = np.array([(episode.first_row, episode.n_rows) for episode in self.episodes]).T
+        chosen = rng.choice(len(n_rows), count, p=(n_rows - 1) / (n_rows - 1).sum())
+        rows = first_rows[chosen] + rng.integers(n_rows[chosen] - 1)
+        now, following = rows % self.n_rows, (rows + 1) % self.n_rows
+        return self._gather(self.ring, now, OBS), self._outcomes(now), self._gather(self.ring, following, OBS)
+
+    def _outcomes(self, rows: np.ndarray) -> dict[str, th.Tensor]:
+        return self._gather({key: self.ring[key] for key in ("actions", "reward", "terminated")}, rows, "")
+
+    def _gather(self, source: Mapping[str, th.Tensor], rows: np.ndarray, prefix: str) -> dict[str, th.Tensor]:
+        index = th.as_tensor(rows, device=self._home)
+        return {
+            key.removeprefix(prefix): tensor.index_select(0, index).to(
+                self.device, th.float32 if tensor.is_floating_point() else None
+            )
+            for key, tensor in source.items()
+            if key.startswith(prefix)
+        }
+
+
+def _refuse_overflow(key: str, episode: Arrays) -> None:
+    too_large = np.abs(episode[key]) > np.finfo(np.float16).max
+    if too_large.any() and (too_large.any(-1) * episode.get(f"{key}_mask", 1)).any():
+        raise EntityError(f"{key!r} holds a value beyond 65,504, which half_precision can't store. Normalise it.")
+
+
+class EpisodeStaging:
+    """Each world's episode so far, as arrays [worlds, room, ...] that grow as needed."""
+
+    def __init__(self, example: Arrays, n_worlds: int, max_rows: int) -> None:
+        self.arrays = {key: np.zeros((n_worlds, 1, *row.shape), row.dtype) for key, row in example.items()}
+        self.lengths = np.zeros(n_worlds, int)
+        self._max_rows = max_rows
+
+    def append(self, worlds: np.ndarray, rows: Arrays) -> None:
+        if self.lengths.max() == self._max_rows:
+            raise EntityError(
+                f"An episode has filled all {self._max_rows} rows of the replay. Raise steps_per_episode."
+            )
+        if self.lengths.max() == self.arrays["reward"].shape[1]:
+            self.arrays = {key: np.concatenate([array, array], 1) for key, array in self.arrays.items()}
+        for key, array in self.arrays.items():
+            array[worlds, self.lengths[worlds]] = rows.get(key, 0)
+        self.lengths[worlds] += 1
+
+    def pop(self, world: int) -> Arrays:
+        episode = {key: array[world, : self.lengths[world]] for key, array in self.arrays.items()}
+        self.lengths[world] = 0
+        return episode

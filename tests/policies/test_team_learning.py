@@ -1,0 +1,103 @@
+"""Each team learner finds a known optimum."""
+
+import numpy as np
+import pytest
+import torch as th
+
+import policies
+from entity_envs import make_vec
+from policies import IPPO, IQL, MADDPG, MAPPO, QMIX, QPLEX, VDN, SetQMIX
+from tests.policies.games import Lottery, NonMonotonic, Recall, TwoStep
+from tests.policies.tasks import pick_weakest, sacrifice, salary
+
+pytestmark = pytest.mark.filterwarnings("ignore:This environment has no entity state")
+
+Q = {
+    "learning_rate": 5e-3,
+    "buffer_size": 500,
+    "steps_per_episode": 3,
+    "batch_size": 64,
+    "target_update_interval": 80,
+}
+ALWAYS_EXPLORING = Q | {"exploration_final_eps": 1.0, "td_lambda": 0.0}
+PPO = {"learning_rate": 5e-3, "n_steps": 12, "chunk_length": 6, "n_minibatches": 2}
+DDPG = {
+    "learning_rate": 3e-3,
+    "batch_size": 64,
+    "train_freq": 8,
+    "gradient_steps": 1,
+    "tau": 0.2,
+    "learning_starts": 16,
+}
+
+
+def settings_of(learner):
+    return {MAPPO: PPO, IPPO: PPO, MADDPG: DDPG}.get(learner, Q | {"exploration_steps": 1500})
+
+
+def trained(learner, game, world_steps, settings=None, network=None, **env_kwargs):
+    env = make_vec(game, 8, seed=0, env_kwargs=env_kwargs)
+    policy_kwargs = {"network_kwargs": {"hidden_size": 32, **(network or {})}}
+    model = learner("EntityPolicy", env, seed=0, policy_kwargs=policy_kwargs, **settings or settings_of(learner))
+    return model.learn(world_steps * env.n_agents)
+
+
+def score(model, episodes=32):
+    return policies.evaluate(model, model.env, episodes).mean_return
+
+
+@pytest.mark.parametrize(("learner", "optimum"), [(IQL, 7), (VDN, 7), (QMIX, 8), (SetQMIX, 8)])
+def test_the_two_step_game(learner, optimum):
+    assert score(trained(learner, TwoStep, 4000, ALWAYS_EXPLORING)) == optimum
+
+
+@pytest.mark.parametrize(("learner", "optimum"), [(QPLEX, 8), (VDN, 0)])
+def test_a_game_that_is_not_monotonic(learner, optimum):
+    assert score(trained(learner, NonMonotonic, 2500, ALWAYS_EXPLORING)) == optimum
+
+
+@pytest.mark.parametrize("learner", [IPPO, MAPPO, IQL, QMIX])
+def test_recurrent_agents_remember(learner):
+    assert score(trained(learner, Recall, 3000, network={"recurrent": True})) == 1
+
+
+def test_feed_forward_agents_cannot_remember():
+    assert score(trained(MAPPO, Recall, 1000), 200) < 0.65
+
+
+def test_only_the_central_critic_sees_through_the_lottery():
+    central, local = (trained(learner, Lottery, 2000) for learner in (MAPPO, IPPO))
+    assert central.logger.name_to_value["train/value_loss"] < 0.01
+    assert local.logger.name_to_value["train/value_loss"] > 0.4
+    assert central.predict(central.env.reset(), deterministic=False)[0].mean() > 0.9
+
+
+@pytest.mark.parametrize(("learner", "continuous"), [(MAPPO, False), (MAPPO, True), (IQL, False), (VDN, False)])
+def test_the_teams_later_reward_credits_an_agent_that_died(learner, continuous):
+    assert score(trained(learner, sacrifice, 2000, continuous=continuous)) == 1
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+def test_maddpg_credits_an_agent_that_died_through_what_the_survivor_saw(continuous):
+    assert score(trained(MADDPG, sacrifice, 3000, continuous=continuous, witnessed=True)) == 1
+
+
+@pytest.mark.parametrize("learner", [MAPPO, QMIX, MADDPG])
+def test_targeted_actions_are_learned_and_never_illegal(learner):
+    assert score(trained(learner, pick_weakest, 3000, targets=3), 100) > 0.9
+
+
+@pytest.mark.parametrize("learner", [MAPPO, VDN, MADDPG])
+@pytest.mark.parametrize(("time_limit", "value"), [(True, 2.0), (False, 1.0)])
+def test_values_bootstrap_at_a_time_limit_only(learner, time_limit, value):
+    model = trained(learner, salary, 1200, settings_of(learner) | {"gamma": 0.5}, time_limit=time_limit)
+    obs = {key: th.as_tensor(array[None]) for key, array in model._view.obs.items()}
+    if learner is MAPPO:
+        learned = model.policy.value_normalizer.denormalize(
+            model.policy.critic(obs, model._tensors({k: v[None] for k, v in model._view.state.items()}), None, None)[0]
+        )
+    elif learner is VDN:
+        learned = model.policy.actor({key: tensor[0] for key, tensor in obs.items()})[0][0]
+    else:
+        learned = model.policy.critic({key: tensor[0] for key, tensor in obs.items()}, th.eye(2)[[0] * 8, None])
+    assert np.allclose(learned.detach(), value, atol=0.15)
