@@ -44,6 +44,12 @@ class Head(nn.Module):
         """Multiply the scores by `gain`, so that a policy starts out nearly uniform."""
 
 
+class Noisy(nn.Module):
+    """A layer that adds noise while `EntityNetwork.set_exploring` has it on."""
+
+    exploring = False
+
+
 class Affine(nn.Module):
     """`nn.Linear` with its default initialisation, which SB3's `ortho_init` leaves alone. Widths may be 0."""
 

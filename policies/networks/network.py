@@ -7,7 +7,7 @@ from torch import nn
 
 from entity_envs.errors import EntityError
 from entity_envs.spec import EntitySpec, Invariant, Pooled, mask_key
-from policies.layers.base import Affine, ByName, Head, InputLayer, Rows, masked_max
+from policies.layers.base import Affine, ByName, Head, InputLayer, Noisy, Rows, masked_max
 from policies.networks.backbones import Backbone
 
 Tensors = Mapping[str, th.Tensor]
@@ -93,6 +93,12 @@ class EntityNetwork(nn.Module):
         """Multiply all scores by `gain`."""
         for action in self.spec.actions:
             self.heads[action.name].scale_output(gain)
+
+    def set_exploring(self, exploring: bool) -> None:
+        """Turn on or off the noise of layers that have some, such as DPN's. It starts off, whatever `train` says."""
+        for module in self.modules():
+            if isinstance(module, Noisy):
+                module.exploring = exploring
 
 
 def read_entities(spec: EntitySpec, obs: Tensors) -> tuple[th.Tensor, dict[str, Rows]]:
