@@ -1,22 +1,28 @@
 PYTHON ?= python3
 BIN := .venv/bin
-EXTRAS := dev
 
-.PHONY: demo test lint
+.PHONY: demo test lint football
 
 demo: .venv/installed
 	$(BIN)/entity-marl train mpe/simple_spread
 
-test: .venv/installed
+test: .venv/installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-lint: .venv/installed
+lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+football: .venv/installed
+	scripts/install-football.sh $(BIN)/python
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/pip install --no-compile -c constraints.txt -e '.[dev,smax]'
+	touch $@
+
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --no-compile -c constraints.txt -e '.[$(EXTRAS)]'
+	$(BIN)/pip install --no-compile -c constraints.txt -e .
 	touch $@
