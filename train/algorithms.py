@@ -73,7 +73,7 @@ _PPO = _STOCK_ON_POLICY | _config(
 )
 _ON_PARTICLES = {"learning_rate": 2e-3, "gamma": 0.9, "gae_lambda": 0.8}
 _PPO_ON_PARTICLES = {"net_arg": {"layer_norm": True, "n_layers": 2}} | _config(
-    80_000, 32, **_ON_PARTICLES, n_steps=25, batch_size=600, n_epochs=8, clip_range=0.3, ent_coef=0.02
+    96_000, 32, **_ON_PARTICLES, n_steps=25, batch_size=600, n_epochs=8, clip_range=0.3, ent_coef=0.02
 )
 _PPO_TUNED = {
     "mpe": _PPO_ON_PARTICLES | {"workers": 2},
