@@ -17,6 +17,7 @@ FAMILIES = {
     "smacv2": "entity_envs.smacv2",
     "smax": "entity_envs.smax",
     "grf": "entity_envs.grf",
+    "exchangeable": "entity_envs.exchangeable",
 }
 """The package of each family. Importing it must not import the game. It has:
 

@@ -1,12 +1,17 @@
 """What all layers share. Axes are named [..., slots, features]; any leading axes are allowed."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch as th
 from torch import nn
 from torch.nn import functional as F
+
+from entity_envs.spec import EntitySpec, Invariant
+
+VALUE = Invariant("value")
+"""A critic's only action."""
 
 
 class Rows(NamedTuple):
@@ -35,6 +40,9 @@ class Head(nn.Module):
 
     size_free = True
     """Whether the weights mean the same at any number of slots."""
+
+    equivariant = True
+    """Whether reordering the rows reorders the scores, given the same features."""
 
     def forward(self, features: th.Tensor, rows: Rows) -> th.Tensor:
         """features [..., size] -> scores [..., slots, action.size]"""
@@ -86,6 +94,23 @@ class ByName(nn.Module):
 
 def mlp(n_in: int, n_hidden: int, n_out: int) -> nn.Sequential:
     return nn.Sequential(Affine(n_in, n_hidden), nn.ReLU(), Affine(n_hidden, n_out))
+
+
+def widths_of(spec: EntitySpec) -> dict[str, int]:
+    """Each group's number of features, in the order in which layers are given the groups."""
+    return {name: spec.groups[name].width for name in sorted(spec.groups)}
+
+
+def join(own: th.Tensor, groups: Sequence[Rows], own_visible: bool = True) -> Rows:
+    """One set of `own` [..., size] and the groups' rows, all of that width: [..., 1 + all slots, size]."""
+    own_mask = th.full_like(own[..., :1], own_visible, dtype=th.bool)
+    x = th.cat([own.unsqueeze(-2), *(rows.x for rows in groups)], -2)
+    return Rows(x, th.cat([own_mask, *(rows.mask for rows in groups)], -1))
+
+
+def masked_mean(values: th.Tensor, mask: th.Tensor) -> th.Tensor:
+    """The mean over visible rows, or 0 if there is none: [..., slots, n], [..., slots] -> [..., n]."""
+    return th.where(mask.unsqueeze(-1), values, 0).sum(-2) / mask.sum(-1, keepdim=True).clamp(min=1)
 
 
 def masked_max(values: th.Tensor, mask: th.Tensor) -> th.Tensor:

@@ -25,6 +25,7 @@ class FlatHead(Head):
     """One linear output for each slot."""
 
     size_free = False
+    equivariant = False
 
     def __init__(self, spec: EntitySpec, action: Targeted | Pooled, size: int, input_layer: InputLayer) -> None:
         super().__init__()

@@ -6,7 +6,7 @@ import torch as th
 from torch import nn
 
 from entity_envs.errors import EntityError
-from entity_envs.spec import EntitySpec, Invariant, Pooled, mask_key
+from entity_envs.spec import EntitySpec, Invariant, Pooled, Targeted, mask_key
 from policies.layers.base import Affine, ByName, Head, InputLayer, Noisy, Rows, masked_max
 from policies.networks.backbones import Backbone
 
@@ -60,7 +60,10 @@ class EntityNetwork(nn.Module):
     def features(
         self, obs: Tensors, hidden: th.Tensor | None = None, episode_start: th.Tensor | None = None
     ) -> tuple[th.Tensor, th.Tensor | None]:
-        """The first half: features [time, batch, n] and the next hidden state."""
+        """The first half: features [time, batch, n] and the next hidden state.
+
+        The first `size` features describe the agent. Only UPDeT and ASN have more, for their entities.
+        """
         if self.recurrent and obs["own"].ndim != 3:
             raise EntityError(f"A recurrent network takes [time, batch, ...], but 'own' is {obs['own'].shape}.")
         return self.backbone(self.embed(obs), hidden, episode_start)
@@ -73,7 +76,7 @@ class EntityNetwork(nn.Module):
         """The input layer, on all time steps at once."""
         z = self.input_layer(*read_entities(self.spec, obs))
         if self.agent_ids is not None:
-            z = z + self.agent_ids(obs["agent_id"].squeeze(-1).long())
+            z = self._add_agent_id(z, self.agent_ids(obs["agent_id"].squeeze(-1).long()))
         return z
 
     def scores(self, features: th.Tensor, obs: Tensors) -> th.Tensor:
@@ -85,7 +88,7 @@ class EntityNetwork(nn.Module):
                 scores.append(head(features[..., : self.size]))
                 continue
             rows = rows_of(obs, action.group)
-            per_row = head(features, rows)
+            per_row = head(self._features_for(action, features, obs), rows)
             scores.append(masked_max(per_row, rows.mask) if isinstance(action, Pooled) else per_row.flatten(-2))
         return th.cat(scores, -1)
 
@@ -99,6 +102,13 @@ class EntityNetwork(nn.Module):
         for module in self.modules():
             if isinstance(module, Noisy):
                 module.exploring = exploring
+
+    def _add_agent_id(self, z: th.Tensor, embedding: th.Tensor) -> th.Tensor:
+        return z + embedding
+
+    def _features_for(self, action: Targeted | Pooled, features: th.Tensor, obs: Tensors) -> th.Tensor:
+        """What the action's head reads."""
+        return features
 
 
 def read_entities(spec: EntitySpec, obs: Tensors) -> tuple[th.Tensor, dict[str, Rows]]:

@@ -1,108 +1,99 @@
-"""Networks by name."""
+"""Networks by name: a registered one, `package.module:name` for a user's, or `INPUT+HEAD` of any two."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, Literal, get_args, get_origin
 
-from entity_envs.errors import EntityError, match_name, refuse_unknown
+from entity_envs.errors import EntityError, match_name, refuse_unknown, unknown_name
+from entity_envs.registry import import_object
 from entity_envs.spec import EntitySpec, Invariant
-from policies.layers.base import Head, InputLayer
-from policies.layers.flat import FlatHead, FlatInput
-from policies.layers.hyper import HyperHead, HyperInput
-from policies.networks.backbones import Backbone, FeedForward, Gru
+from policies.layers.base import VALUE, Head, InputLayer
+from policies.networks.backbones import Backbone
+from policies.networks.catalogue import BUILT_IN, NetworkType
 from policies.networks.network import EntityNetwork
+from policies.networks.tokens import TokenHead, TokenInput, TokenNetwork
+
+NETWORKS = dict(BUILT_IN)
 
 
-@dataclass(frozen=True)
-class NetworkType:
-    """A choice of input layer and head, and what it promises.
+def register_network(
+    name: str, input_layer: type[InputLayer], head: type[Head] | str = "hpn", *, invariant: bool = False
+) -> NetworkType:
+    """Make a network of your own known by `name`. The layers' parameters with defaults become its options.
 
-    :param invariant: reordering a group leaves the scores of invariant actions unchanged
-    :param equivariant: reordering a group also reorders the scores of actions aimed at it
-    :param size_free: no weight depends on a count of slots or agents
-    :param defaults: options that differ from the layers' own defaults
+    Assign the result to a variable, and `package.module:variable` names the network in any process.
+
+    :param head: a subclass of `Head`, or the network whose head to use
+    :param invariant: whether the input layer gives the same output for any order of a group's rows
     """
-
-    input_layer: Callable[..., InputLayer]
-    head: Callable[..., Head]
-    invariant: bool = False
-    equivariant: bool = False
-    size_free: bool = False
-    summary: str = ""
-    defaults: Mapping[str, Any] = field(default_factory=dict)
-
-    @property
-    def suits_critic(self) -> bool:
-        return self.invariant
+    if not re.fullmatch(r"[\w.-]+", name) or name.lower() in BUILT_IN:
+        raise EntityError(f"{name!r} can't name a network: use letters, digits, - and _, and no built-in name.")
+    head = network_type(head).head if isinstance(head, str) else head
+    for part, base in ((input_layer, InputLayer), (head, Head)):
+        if not (isinstance(part, type) and issubclass(part, base)):
+            raise EntityError(f"Network {name!r} needs a subclass of {base.__name__}, not {part!r}.")
+    summary = (input_layer.__doc__ or "").strip().partition("\n")[0]
+    NETWORKS[name.lower()] = _with_head(name, NetworkType(input_layer, head, invariant, summary), head)
+    return NETWORKS[name.lower()]
 
 
-NETWORKS = {
-    "hpn": NetworkType(HyperInput, HyperHead, True, True, True, "hypernetworks generate each entity's weights"),
-    "mlp": NetworkType(FlatInput, FlatHead, summary="all rows joined into one vector"),
-}
+def is_network_code(name: str) -> bool:
+    """Whether using this name imports a user's module. Of the functions here, only `network_name` doesn't."""
+    return ":" in name
 
 
 def network_name(name: str) -> str:
-    """The registered spelling of `name`."""
-    return match_name("network", name, NETWORKS)
+    """The registered spelling of `name`. It imports nothing."""
+    parts = [part.strip() for part in name.split("+")]
+    if len(parts) > 2:
+        raise EntityError(f"The network {name!r} has {len(parts)} parts. Give at most two, as INPUT+HEAD.")
+    return "+".join(part if is_network_code(part) else match_name("network", part, NETWORKS) for part in parts)
 
 
 def network_type(name: str) -> NetworkType:
-    return NETWORKS[network_name(name)]
+    first, _, second = network_name(name).partition("+")
+    if second:
+        kind = _with_head(name, network_type(first), network_type(second).head)
+        return replace(kind, summary=f"the input layer of {first} with the head of {second}")
+    found = import_object(first) if is_network_code(first) else NETWORKS[first]
+    if not isinstance(found, NetworkType):
+        raise EntityError(f"{first} must be what register_network returns, not {found!r}.")
+    return found
 
 
 def network_options(name: str, recurrent: bool) -> dict[str, inspect.Parameter]:
     """The options that `make_network` takes for this network, with their types and defaults."""
     kind = network_type(name)
-    parts = (make_network, kind.input_layer, _backbone(recurrent), kind.head)
+    parts = (make_network, _assemble, kind.input_layer, _backbone(name, recurrent), kind.head)
     options = {key: option for part in parts for key, option in options_of(part).items()}
     return options | {key: options[key].replace(default=value) for key, value in kind.defaults.items()}
 
 
-def make_network(
-    name: str,
-    spec: EntitySpec,
-    recurrent: bool = False,
-    *,
-    hidden_size: int = 64,
-    agent_id: bool = False,
-    **options: Any,
-) -> EntityNetwork:
+def make_network(name: str, spec: EntitySpec, recurrent: bool = False, **options: Any) -> EntityNetwork:
     """Build a network for `spec`.
 
-    :param recurrent: a GRU backbone, in place of a feed-forward one
-    :param hidden_size: width of the backbone
-    :param agent_id: add an embedding of the agent's index. It needs `spec.n_agents`, and ties the
-        network to that team size.
-    :param options: options of the input layer, backbone and head, such as `heads` or `layer_norm`
+    :param recurrent: a backbone with memory, in place of a feed-forward one
+    :param options: `hidden_size`, the width of the backbone; `agent_id`, which adds an embedding of the
+        agent's index and so ties the network to `spec.n_agents`; and those of the input layer, backbone
+        and head, such as `heads` or `layer_norm`
     """
-    kind = network_type(name)
-    refuse_unknown(f"option of network {name!r}:", options, network_options(name, recurrent))
-    options = {**kind.defaults, **options}
-    for key, value in {"hidden_size": hidden_size, **options}.items():
-        if type(value) in (int, float) and value <= 0:
-            raise EntityError(f"The network option {key} must be above 0, not {value}.")
-    if agent_id and not spec.n_agents:
-        raise EntityError("agent_id needs a multi-agent spec: this one has no n_agents.")
-
-    input_layer = _build(kind.input_layer, options, spec, hidden_size)
-    backbone = _build(_backbone(recurrent), options, hidden_size)
-    aimed = [action for action in spec.actions if not isinstance(action, Invariant)]
-    heads = {action.name: _build(kind.head, options, spec, action, hidden_size, input_layer) for action in aimed}
-    n_agent_ids = (spec.n_agents or 0) if agent_id else 0
-    return EntityNetwork(spec, input_layer, backbone, heads, hidden_size, n_agent_ids)
+    _check_options(name, recurrent, options)
+    options = {**network_type(name).defaults, **options}
+    return _build(_assemble, options, name, spec, recurrent, options)
 
 
 def make_critic(name: str, spec: EntitySpec, recurrent: bool = False, **options: Any) -> EntityNetwork:
     """The same network with one invariant output in place of the spec's actions."""
-    return make_network(name, replace(spec, actions=[Invariant("value")]), recurrent, **options)
+    kind = network_type(name)
+    return make_network(kind.critic or name, replace(spec, actions=[VALUE]), recurrent, **_for_critic(kind, options))
 
 
 def make_input_layer(name: str, spec: EntitySpec, size: int, options: Mapping[str, Any]) -> InputLayer:
-    """Only the network's input layer, with those of the network's options that concern it."""
+    """Only the input layer of the network's critic, with those of the network's options that concern it."""
     kind = network_type(name)
-    return _build(kind.input_layer, {**kind.defaults, **options}, spec, size)
+    return _build(network_type(kind.critic or name).input_layer, _for_critic(kind, options), spec, size)
 
 
 def shared_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -111,15 +102,65 @@ def shared_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in options.items() if key in known}
 
 
-def _build(part: Callable[..., Any], options: Mapping[str, Any], *arguments: Any) -> Any:
-    return part(*arguments, **{key: options[key] for key in options_of(part) if key in options})
-
-
-def _backbone(recurrent: bool) -> Callable[..., Backbone]:
-    return Gru if recurrent else FeedForward
-
-
 def options_of(part: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     """A part's options are its parameters that have a default."""
     parameters = inspect.signature(part).parameters
     return {key: option for key, option in parameters.items() if option.default is not option.empty}
+
+
+def _assemble(
+    name: str,
+    spec: EntitySpec,
+    recurrent: bool,
+    options: Mapping[str, Any],
+    hidden_size: int = 64,
+    agent_id: bool = False,
+) -> EntityNetwork:
+    if agent_id and not spec.n_agents:
+        raise EntityError("agent_id needs a multi-agent spec: this one has no n_agents.")
+    kind = network_type(name)
+    on_tokens = issubclass(kind.input_layer, TokenInput)
+    input_layer = _build(kind.input_layer, options, spec, hidden_size)
+    backbone = _build(_backbone(name, recurrent), options, *((spec, hidden_size) if on_tokens else (hidden_size,)))
+    aimed = [action for action in spec.actions if not isinstance(action, Invariant)]
+    heads = {action.name: _build(kind.head, options, spec, action, hidden_size, input_layer) for action in aimed}
+    n_agent_ids = (spec.n_agents or 0) if agent_id else 0
+    return (TokenNetwork if on_tokens else EntityNetwork)(spec, input_layer, backbone, heads, hidden_size, n_agent_ids)
+
+
+def _build(part: Callable[..., Any], options: Mapping[str, Any], *arguments: Any) -> Any:
+    return part(*arguments, **{key: options[key] for key in options_of(part) if key in options})
+
+
+def _backbone(name: str, recurrent: bool) -> Callable[..., Backbone]:
+    kind = network_type(name)
+    if (backbone := kind.recurrent if recurrent else kind.feed_forward) is None:
+        raise EntityError(f"The network {name!r} has no backbone for recurrent={recurrent}.")
+    return backbone
+
+
+def _with_head(name: str, kind: NetworkType, head: type[Head]) -> NetworkType:
+    if issubclass(head, TokenHead) and not issubclass(kind.input_layer, TokenInput):
+        raise EntityError(
+            f"The network {name!r} can't be built: its head reads a vector for each entity, "
+            "which only updet and asn compute. Use another head, such as hpn."
+        )
+    return replace(kind, head=head)
+
+
+def _for_critic(kind: NetworkType, options: Mapping[str, Any]) -> dict[str, Any]:
+    """A critic has no aimed actions, so the options that only its head would read are dropped."""
+    for_head = options_of(kind.head).keys() - options_of(kind.input_layer).keys()
+    return {key: value for key, value in {**kind.defaults, **options}.items() if key not in for_head}
+
+
+def _check_options(name: str, recurrent: bool, options: Mapping[str, Any]) -> None:
+    known = network_options(name, recurrent)
+    refuse_unknown(f"option of network {name!r}:", options, known)
+    for key, value in options.items():
+        default, annotation = known[key].default, known[key].annotation
+        # A user's layer may well have an option that starts at 0, such as a dropout rate.
+        if type(value) in (int, float) and value <= 0 and type(default) in (int, float) and default > 0:
+            raise EntityError(f"The network option {key} must be above 0, not {value}.")
+        if get_origin(annotation) is Literal and value not in get_args(annotation):
+            raise unknown_name(key, value, map(str, get_args(annotation)))

@@ -18,7 +18,7 @@ from policies.team.critics import JointCritic
 from policies.team.off_policy import OffPolicyTeamAlgorithm
 from policies.team.policy import TeamPolicy
 from policies.team.q_policy import frozen_copy
-from policies.team.replay import EpisodeReplay
+from policies.team.replay import EpisodeReplay, StepBatch
 
 
 class MADDPGPolicy(TeamPolicy):
@@ -81,6 +81,7 @@ class MADDPG(OffPolicyTeamAlgorithm):
     :param gradient_steps: updates in a round
     :param tau: how far the targets move toward the networks at each update
     :param score_penalty: weight of the mean squared score in the actor's loss, which keeps it from saturating
+    :param permuted_copies: extra updates on copies of each batch, with its entities and agents reordered
     """
 
     policy: MADDPGPolicy
@@ -104,6 +105,7 @@ class MADDPG(OffPolicyTeamAlgorithm):
         tau: float = 0.01,
         score_penalty: float = 1e-3,
         max_grad_norm: float = 0.5,
+        permuted_copies: int = 0,
         _init_setup_model: bool = True,
         **common: Any,
     ) -> None:
@@ -117,6 +119,7 @@ class MADDPG(OffPolicyTeamAlgorithm):
             learning_starts,
             train_freq,
             gradient_steps,
+            permuted_copies,
             **common,
         )
         self.batch_size = batch_size
@@ -131,8 +134,18 @@ class MADDPG(OffPolicyTeamAlgorithm):
         return self.policy.act(obs, None, episode_start, deterministic=False)[0]
 
     def _update(self, replay: EpisodeReplay) -> dict[str, th.Tensor]:
+        batch = replay.sample_steps(self.batch_size, self._rng)
+        for permutation in self._permutations():
+            self._fit(permutation.of_steps(batch))
+        figures = self._fit(batch)
+        polyak_update(self.policy.actor.parameters(), self.policy.actor_target.parameters(), self.tau)
+        polyak_update(self.policy.critic.parameters(), self.policy.critic_target.parameters(), self.tau)
+        return figures
+
+    def _fit(self, batch: StepBatch) -> dict[str, th.Tensor]:
+        """One gradient step of the critic, then one of the actor."""
         policy = self.policy
-        obs, step, next_obs = replay.sample_steps(self.batch_size, self._rng)
+        obs, step, next_obs = batch
 
         with th.no_grad():
             next_actions = policy.differentiable_actions(policy.actor_target(next_obs)[0], next_obs)
@@ -144,9 +157,6 @@ class MADDPG(OffPolicyTeamAlgorithm):
         value = policy.critic(obs, policy.differentiable_actions(scores, obs)).mean()
         actor_loss = self.score_penalty * (scores.square() * obs["alive"]).mean() - value
         self._descend(actor_loss, [policy.actor], self.max_grad_norm)
-
-        polyak_update(policy.actor.parameters(), policy.actor_target.parameters(), self.tau)
-        polyak_update(policy.critic.parameters(), policy.critic_target.parameters(), self.tau)
         return {"critic_loss": critic_loss, "actor_loss": actor_loss}
 
 

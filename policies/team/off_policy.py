@@ -10,6 +10,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays, EntitySpace, take
+from entity_envs.spec import checked_count
+from policies.team.augmentation import Permutation
 from policies.team.base import TeamAlgorithm, View, merge_axes
 from policies.team.replay import OBS, STATE, EpisodeReplay, EpisodeStaging
 
@@ -20,6 +22,7 @@ class OffPolicyTeamAlgorithm(TeamAlgorithm):
     :param buffer_size: episodes that replay keeps
     :param steps_per_episode: their mean length, which fixes the memory reserved. If they are longer, fewer are kept.
     :param half_precision: store features as float16
+    :param permuted_copies: extra updates on copies of each batch, with its entities and agents reordered
     """
 
     def __init__(
@@ -33,6 +36,7 @@ class OffPolicyTeamAlgorithm(TeamAlgorithm):
         learning_starts: int,
         train_freq: int,
         gradient_steps: int,
+        permuted_copies: int,
         **common: Any,
     ) -> None:
         super().__init__(policy, env, learning_rate, **common)
@@ -50,6 +54,7 @@ class OffPolicyTeamAlgorithm(TeamAlgorithm):
         self.learning_starts = learning_starts
         self.train_freq = train_freq
         self.gradient_steps = gradient_steps
+        self.permuted_copies = checked_count("permuted_copies", permuted_copies, 0)
         self.replay_buffer: EpisodeReplay | None = None
 
     def reserve_memory(self) -> None:
@@ -65,7 +70,7 @@ class OffPolicyTeamAlgorithm(TeamAlgorithm):
 
     @abstractmethod
     def _update(self, replay: EpisodeReplay) -> dict[str, th.Tensor]:
-        """One gradient step. Returns the figures to log."""
+        """Learn from one batch. Returns the figures to log."""
 
     def _start_episodes(self) -> None:
         assert self.replay_buffer is not None
@@ -99,6 +104,11 @@ class OffPolicyTeamAlgorithm(TeamAlgorithm):
         rounds, self._episodes_waiting = divmod(self._episodes_waiting, self.train_freq)
         if rounds and self.replay_buffer.episodes and self._episodes_stored() >= self.learning_starts:
             self._record([self._update(self.replay_buffer) for _ in range(rounds * self.gradient_steps)])
+
+    def _permutations(self) -> list[Permutation]:
+        return [
+            Permutation(self.policy.spec, self.state_spec, self._rng, self.device) for _ in range(self.permuted_copies)
+        ]
 
     def _episodes_stored(self) -> int:
         """A ring that is full counts as `buffer_size` episodes, however long they are."""

@@ -1,5 +1,7 @@
 """IQL, VDN, QMIX and QPLEX: one learner, with different mixers."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import torch as th
@@ -9,7 +11,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from entity_envs.spaces import random_legal_actions
 from policies.team import mixers
 from policies.team.off_policy import OffPolicyTeamAlgorithm
-from policies.team.q_policy import TeamQPolicy
+from policies.team.q_policy import TeamQPolicy, packed_scores
 from policies.team.replay import EpisodeBatch, EpisodeReplay
 from policies.team.returns import lambda_returns
 
@@ -43,6 +45,7 @@ class TeamQLearning(OffPolicyTeamAlgorithm):
     :param gradient_steps: updates in a round
     :param target_update_interval: episodes between copies to the target networks
     :param exploration_steps: steps of a world over which epsilon falls to its final value
+    :param permuted_copies: extra updates on copies of each batch, with its entities and agents reordered
 
     The other arguments are those of SB3's DQN.
     """
@@ -71,6 +74,7 @@ class TeamQLearning(OffPolicyTeamAlgorithm):
         exploration_initial_eps: float = 1.0,
         exploration_final_eps: float = 0.05,
         max_grad_norm: float = 10.0,
+        permuted_copies: int = 0,
         _init_setup_model: bool = True,
         **common: Any,
     ) -> None:
@@ -84,6 +88,7 @@ class TeamQLearning(OffPolicyTeamAlgorithm):
             batch_size,
             train_freq,
             gradient_steps,
+            permuted_copies,
             **common,
         )
         self.batch_size = batch_size
@@ -106,21 +111,48 @@ class TeamQLearning(OffPolicyTeamAlgorithm):
         progress = min(self.world_steps / self.exploration_steps, 1)
         return self.exploration_initial_eps + progress * (self.exploration_final_eps - self.exploration_initial_eps)
 
+    @contextmanager
+    def _network_noise(self) -> Iterator[None]:
+        """While epsilon falls, a network with noise of its own explores too. Outside this block it never does."""
+        self.policy.actor.set_exploring(self.world_steps < self.exploration_steps)
+        try:
+            yield
+        finally:
+            self.policy.actor.set_exploring(False)
+
     def _explore(self, obs: dict[str, th.Tensor], episode_start: th.Tensor) -> th.Tensor:
-        greedy, self._hidden = self.policy.act(obs, self._hidden, episode_start, deterministic=True)
+        with self._network_noise():
+            greedy, self._hidden = self.policy.act(obs, self._hidden, episode_start, deterministic=True)
         random = random_legal_actions(self._view.obs["action_mask"], self._rng).ravel()
         explores = self._rng.random(self.n_envs) < self.exploration_rate
         return th.where(th.as_tensor(explores, device=self.device), th.as_tensor(random, device=self.device), greedy)
 
     def _update(self, replay: EpisodeReplay) -> dict[str, th.Tensor]:
-        chosen = self._rng.choice(len(replay.episodes), min(self.batch_size, len(replay.episodes)), replace=False)
-        batch = replay.batch_of([replay.episodes[index] for index in chosen])
-        values, target_values = self.policy.team_values(batch)
-        errors, counted = self._td_errors(batch, values, target_values)
-        loss = errors.square().sum() / (2 * counted.sum().clamp(min=1))
-        self._descend(loss, [self.policy.online()], self.max_grad_norm)
+        return self._fit(replay.batch_of(replay.sample_episodes(self.batch_size, self._rng)))
+
+    def _fit(self, batch: EpisodeBatch) -> dict[str, th.Tensor]:
+        """A gradient step on each permuted copy, then one on the batch itself, whose figures are returned."""
+        with self._network_noise():
+            for permutation in self._permutations():
+                self._descend_on(permutation.of_episodes(batch))
+            figures = self._descend_on(batch)
         self._count_toward_target_update()
-        return {"loss": loss}
+        return figures
+
+    def _descend_on(self, batch: EpisodeBatch) -> dict[str, th.Tensor]:
+        figures = self._losses(batch)
+        self._descend(figures["loss"], [self.policy.online()], self.max_grad_norm)
+        return figures
+
+    def _losses(self, batch: EpisodeBatch) -> dict[str, th.Tensor]:
+        """The "loss" to descend, and other figures to log."""
+        return {"loss": self._td_loss(batch, packed_scores(self.policy.actor, batch))[0]}
+
+    def _td_loss(self, batch: EpisodeBatch, scores: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        """Half the mean squared TD error, and each episode's mean squared error."""
+        errors, counted = self._td_errors(batch, *self.policy.team_values(batch, scores))
+        totals, counts = errors.square().sum((0, 2)), counted.sum((0, 2))
+        return totals.sum() / (2 * counts.sum().clamp(min=1)), totals / counts.clamp(min=1)
 
     def _td_errors(
         self, batch: EpisodeBatch, values: th.Tensor, target_values: th.Tensor

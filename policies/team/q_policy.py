@@ -8,7 +8,7 @@ import torch as th
 from torch import nn
 
 from policies.masking import mask_scores
-from policies.networks.network import Tensors
+from policies.networks.network import EntityNetwork, Tensors
 from policies.team.mixers import Choices, Mixer
 from policies.team.policy import TeamPolicy
 from policies.team.replay import EpisodeBatch
@@ -17,6 +17,11 @@ from policies.team.replay import EpisodeBatch
 def frozen_copy(module: Any) -> Any:
     """A target network."""
     return deepcopy(module).requires_grad_(False)
+
+
+def packed_scores(network: EntityNetwork, batch: EpisodeBatch) -> th.Tensor:
+    """[packed, actions]"""
+    return network.scores(network.packed_features(batch.obs, batch.batch_sizes), batch.obs)
 
 
 class TeamQPolicy(TeamPolicy):
@@ -36,15 +41,15 @@ class TeamQPolicy(TeamPolicy):
     def choose(self, scores: th.Tensor, obs: Tensors, deterministic: bool) -> th.Tensor:
         return mask_scores(scores, obs["action_mask"]).argmax(-1)
 
-    def team_values(self, batch: EpisodeBatch) -> tuple[th.Tensor, th.Tensor]:
-        """For each row, the online value of the actions taken, and the target's of the online best (double Q)."""
-        q_values = self.actor.scores(self.actor.packed_features(batch.obs, batch.batch_sizes), batch.obs)
-        taken = self.mixer(_choices(batch, q_values, batch.pack(batch.actions).long()), batch.state)
+    def team_values(self, batch: EpisodeBatch, scores: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        """For each row, the online value of the actions taken, and the target's of the online best (double Q).
+
+        :param scores: the actor's, [packed, actions]
+        """
+        taken = self.mixer(_choices(batch, scores, batch.pack(batch.actions).long()), batch.state)
         with th.no_grad():
-            best = self.choose(q_values, batch.obs, deterministic=True)
-            targets = self.actor_target.scores(
-                self.actor_target.packed_features(batch.obs, batch.batch_sizes), batch.obs
-            )
+            best = self.choose(scores, batch.obs, deterministic=True)
+            targets = packed_scores(self.actor_target, batch)
             return taken, self.mixer_target(_choices(batch, targets, best), batch.state)
 
 

@@ -16,6 +16,7 @@ OBS, STATE = "obs/", "state/"
 """Prefixes of a row's keys. The others are "actions", "reward" and "terminated"."""
 
 _SHARE_OF_GPU = 0.5
+_LEAST_PRIORITY = 1e-8
 
 
 @dataclass
@@ -55,6 +56,14 @@ class EpisodeBatch(NamedTuple):
         return per_agent.flatten(0, 1).index_select(0, self.positions)
 
 
+class StepBatch(NamedTuple):
+    """Single steps of a world. Observations are [n, agents, ...]."""
+
+    obs: dict[str, th.Tensor]
+    outcome: dict[str, th.Tensor]  # "actions", "reward" and "terminated"
+    next_obs: dict[str, th.Tensor]
+
+
 class EpisodeReplay:
     """The latest episodes, end to end in a ring of rows. It stays on the GPU if it takes at most half of it.
 
@@ -85,6 +94,7 @@ class EpisodeReplay:
         self.n_rows = n_rows
         self.episodes: deque[StoredEpisode] = deque(maxlen=max_episodes)
         self.rows_written = 0
+        self._proposed: list[tuple[list[StoredEpisode], th.Tensor]] = []
 
     def add(self, episode: Arrays) -> None:
         """Store arrays [steps + 1, ...]."""
@@ -100,6 +110,28 @@ class EpisodeReplay:
         self.rows_written += n_rows
         while self.episodes[0].first_row < self.rows_written - self.n_rows:
             self.episodes.popleft()
+
+    def sample_episodes(self, count: int, rng: np.random.Generator) -> list[StoredEpisode]:
+        """Up to `count` different episodes, drawn uniformly."""
+        chosen = rng.choice(len(self.episodes), min(count, len(self.episodes)), replace=False)
+        return [self.episodes[index] for index in chosen]
+
+    def sample_by_priority(self, count: int, exponent: float, rng: np.random.Generator) -> list[StoredEpisode]:
+        """Episodes drawn in proportion to priority ** exponent. One that has none yet counts as the highest."""
+        priorities = np.array([episode.priority for episode in self.episodes])
+        highest = priorities.max(initial=_LEAST_PRIORITY, where=np.isfinite(priorities))
+        weights = priorities.clip(_LEAST_PRIORITY, highest) ** exponent
+        return [self.episodes[index] for index in rng.choice(len(weights), count, p=weights / weights.sum())]
+
+    def propose_priorities(self, episodes: list[StoredEpisode], priorities: th.Tensor) -> None:
+        """They take effect at `settle_priorities`, so that an update never waits for the device."""
+        self._proposed.append((episodes, priorities.detach()))
+
+    def settle_priorities(self) -> None:
+        for episodes, priorities in self._proposed:
+            for episode, priority in zip(episodes, priorities.tolist(), strict=True):
+                episode.priority = priority
+        self._proposed.clear()
 
     def batch_of(self, episodes: list[StoredEpisode]) -> EpisodeBatch:
         """All bookkeeping is done on the host, so that nothing waits for the device."""
@@ -129,13 +161,15 @@ class EpisodeReplay:
             **self._outcomes(ring_rows),
         )
 
-    def sample_steps(self, count: int, rng: np.random.Generator) -> tuple[dict[str, th.Tensor], ...]:
-        """Observations, outcomes and next observations of steps drawn uniformly: [count, ...]."""
+    def sample_steps(self, count: int, rng: np.random.Generator) -> StepBatch:
+        """Steps drawn uniformly."""
         first_rows, n_rows = np.array([(episode.first_row, episode.n_rows) for episode in self.episodes]).T
         chosen = rng.choice(len(n_rows), count, p=(n_rows - 1) / (n_rows - 1).sum())
         rows = first_rows[chosen] + rng.integers(n_rows[chosen] - 1)
         now, following = rows % self.n_rows, (rows + 1) % self.n_rows
-        return self._gather(self.ring, now, OBS), self._outcomes(now), self._gather(self.ring, following, OBS)
+        return StepBatch(
+            self._gather(self.ring, now, OBS), self._outcomes(now), self._gather(self.ring, following, OBS)
+        )
 
     def _outcomes(self, rows: np.ndarray) -> dict[str, th.Tensor]:
         return self._gather({key: self.ring[key] for key in ("actions", "reward", "terminated")}, rows, "")

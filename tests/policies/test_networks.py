@@ -2,15 +2,20 @@
 
 import pytest
 import torch as th
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from entity_envs import EntityError, EntitySpec, Group, Pooled
+from entity_envs import EntityError, EntitySpec, Group, Pooled, Targeted
 from policies import make_network
-from policies.networks.registry import NETWORKS
+from policies.networks.registry import NETWORKS, network_options, network_type
+from policies.team.critics import AgentCritic, JointCritic
 from tests.policies.samples import battle_spec, quick, random_obs, shuffled, specs
 
+MIXED = ["attention+hpn", "mlp+hpn", "hpn+mlp", "hpn+sorted", "gnn+dpn", "updet+hpn", "updet+asn"]
+KINDS = {name: network_type(name) for name in [*NETWORKS, *MIXED]}
 every_network = pytest.mark.parametrize("name", NETWORKS)
+either_backbone = pytest.mark.parametrize("recurrent", [False, True], ids=["feed-forward", "recurrent"])
+quicker = settings(quick, max_examples=12)
 
 
 def build(name, spec, recurrent=True):
@@ -19,7 +24,7 @@ def build(name, spec, recurrent=True):
 
 
 @pytest.mark.parametrize("name", [name for name, kind in NETWORKS.items() if kind.invariant])
-@quick
+@quicker
 @given(spec=specs(), recurrent=st.booleans())
 def test_symmetry_holds_on_any_spec(name, spec, recurrent):
     net, obs = build(name, spec, recurrent), random_obs(spec, 3, 4)
@@ -29,24 +34,30 @@ def test_symmetry_holds_on_any_spec(name, spec, recurrent):
     th.testing.assert_close(net(reordered)[0][..., columns], net(obs)[0][..., promised])
 
 
-@every_network
-def test_no_claim_is_left_unmade_or_false(name):
+@pytest.mark.parametrize("name", KINDS)
+@either_backbone
+def test_no_claim_is_left_unmade_or_false(name, recurrent):
     spec = battle_spec()
-    net, obs = build(name, spec), random_obs(spec, 3, 4)
+    net, obs = build(name, spec, recurrent), random_obs(spec, 3, 4)
     reordered, actions = shuffled(spec, obs)
     before, after = net(obs)[0], net(reordered)[0]
-    shapes = [[p.shape for p in n.parameters()] for n in (net, build(name, battle_spec(8, 9)))]
-    kind = NETWORKS[name]
+    shapes = [[p.shape for p in n.parameters()] for n in (net, build(name, battle_spec(8, 9), recurrent))]
+    kind = KINDS[name]
     assert th.allclose(after[..., :6], before[..., :6]) == kind.invariant
     assert th.allclose(after, before[..., actions]) == kind.equivariant
     assert (shapes[0] == shapes[1]) == kind.size_free
 
 
 @every_network
-@quick
-@given(spec=specs(), garbage=st.sampled_from([th.nan, th.inf, 1e30]), visible=st.sampled_from([0, 0.5]))
-def test_hidden_rows_count_for_nothing(name, spec, garbage, visible):
-    net, obs = build(name, spec), random_obs(spec, 2, 3, visible=visible)
+@quicker
+@given(
+    spec=specs(),
+    recurrent=st.booleans(),
+    garbage=st.sampled_from([th.nan, th.inf, 1e30]),
+    visible=st.sampled_from([0.5, 0]),
+)
+def test_hidden_rows_count_for_nothing(name, spec, recurrent, garbage, visible):
+    net, obs = build(name, spec, recurrent), random_obs(spec, 2, 3, visible=visible)
     dirty = obs | {key: obs[key].masked_fill(obs[f"{key}_mask"].unsqueeze(-1) == 0, garbage) for key in spec.groups}
     scores = net(dirty)[0]
     assert scores.shape == (2, 3, spec.n_actions)
@@ -55,7 +66,7 @@ def test_hidden_rows_count_for_nothing(name, spec, garbage, visible):
     assert all(p.grad.isfinite().all() for p in net.parameters() if p.grad is not None)
 
 
-@pytest.mark.parametrize("name", [name for name, kind in NETWORKS.items() if kind.size_free])
+@pytest.mark.parametrize("name", [name for name, kind in KINDS.items() if kind.size_free])
 def test_padding_changes_nothing(name):
     small, large = build(name, battle_spec(3, 4)), build(name, battle_spec(5, 7))
     large.load_state_dict(small.state_dict())
@@ -91,6 +102,79 @@ def test_no_tensor_is_made_on_the_wrong_device(name):
     assert scores.is_meta and hidden.is_meta
 
 
+@every_network
+@either_backbone
+def test_empty_and_featureless_groups_are_scored(name, recurrent):
+    groups = {"none": Group(0, ["dx"]), "blank": Group(3, []), "some": Group(2, ["dx", "dy"])}
+    actions = [kind(f"{kind.__name__} {group}", group, 2) for group in groups for kind in (Targeted, Pooled)]
+    spec = EntitySpec(groups=groups, actions=actions)
+    scores, _ = build(name, spec, recurrent)(random_obs(spec, 2, 3))
+    assert scores.shape == (2, 3, 16) and scores.isfinite().all()
+
+
+@every_network
+@either_backbone
+def test_packed_sequences_equal_padded_ones(name, recurrent):
+    net, obs = build(name, battle_spec(), recurrent), random_obs(battle_spec(), 4, 3)
+    kept = th.arange(4).unsqueeze(1) < th.tensor([4, 2, 1])
+    packed = {key: value[kept] for key, value in obs.items()}
+    th.testing.assert_close(net.scores(net.packed_features(packed, [3, 2, 1, 1]), packed), net(obs)[0][kept])
+
+
+@every_network
+@either_backbone
+def test_every_weight_learns_under_autocast(name, recurrent):
+    th.manual_seed(0)
+    net = make_network(name, battle_spec(), recurrent, hidden_size=16, agent_id=True)
+    obs = random_obs(battle_spec(), 2, 8, dtype=th.float32)
+    with th.autocast("cpu", th.bfloat16):
+        scores, _ = net(obs, net(obs)[1])
+    exact, _ = net(obs, net(obs)[1])
+    # Not the largest difference: rounding may change which matrix a row of DPN selects.
+    assert (scores - exact).abs().median() < 0.02
+    scores.float().square().sum().backward()
+    assert [key for key, p in net.named_parameters() if p.grad is None or not 0 < p.grad.norm() < th.inf] == []
+
+
+@every_network
+def test_it_compiles_to_one_graph(name):
+    net, obs = build(name, battle_spec()), random_obs(battle_spec(), 1, 3)
+    th.compiler.reset()
+    th.testing.assert_close(th.compile(net, fullgraph=True, backend="eager")(obs), net(obs))
+
+
+@every_network
+def test_scale_output_scales_every_score(name):
+    net, obs = build(name, battle_spec()), random_obs(battle_spec(), 2, 3)
+    before = net(obs)[0]
+    net.scale_output(0.25)
+    th.testing.assert_close(net(obs)[0], before / 4)
+
+
+@pytest.mark.parametrize("name", KINDS)
+@either_backbone
+def test_a_critic_reads_the_state_in_any_order_if_the_network_suits_one(name, recurrent):
+    th.manual_seed(0)
+    spec, state_spec = battle_spec(), EntitySpec(["time"], {"units": Group(4, ["x", "y"])})
+    options = {key: option.default for key, option in network_options(name, recurrent).items()}
+    critic = AgentCritic(name, spec, state_spec, options | {"recurrent": recurrent, "hidden_size": 12}).double()
+    obs, state = random_obs(spec, 2, 3, 5), random_obs(state_spec, 2, 3)
+    values, _ = critic(obs, state, None, None)
+    reordered, _ = critic(shuffled(spec, obs)[0], shuffled(state_spec, state)[0], None, None)
+    assert th.allclose(values, reordered) == KINDS[name].suits_critic
+    assert not th.allclose(values, critic(obs, random_obs(state_spec, 2, 3), None, None)[0])
+
+
+@every_network
+def test_a_joint_critic_ignores_the_order_of_agents_if_the_network_suits_one(name):
+    th.manual_seed(0)
+    spec = battle_spec(3, 2, width=2)
+    critic = JointCritic(name, spec, {"hidden_size": 12}).double()
+    obs, actions = random_obs(spec, 4, 3) | {"alive": th.ones(4, 3, 1)}, th.randn(4, 3, spec.n_actions).double()
+    rolled = critic({key: value.roll(1, 1) for key, value in obs.items()}, actions.roll(1, 1))
+    assert th.allclose(critic(obs, actions), rolled) == NETWORKS[name].suits_critic
+
+
 def test_a_pooled_action_takes_its_best_visible_row():
     spec = EntitySpec(groups={"mates": Group(2, ["x"])}, actions=[Pooled("pass", "mates")])
     net = build("mlp", spec, recurrent=False)
@@ -107,6 +191,15 @@ def test_a_pooled_action_takes_its_best_visible_row():
         ("hpn", {"head": 2}, "Did you mean 'heads'"),
         ("mlp", {"heads": 2}, "Unknown option of network 'mlp'"),
         ("hpn", {"heads": 0}, "heads must be above 0"),
+        ("big", {"hidden_size": 0}, "hidden_size must be above 0"),
+        ("dpn", {"temperature": 0.0}, "temperature must be above 0"),
+        ("gnn", {"pooling": "maxi"}, "Did you mean 'max'"),
+        ("sorted", {"distance_feature": "f1, ff2"}, "'ff2'. Did you mean 'f2'"),
+        ("attention+hnp", {}, "Did you mean 'hpn'"),
+        ("attention+", {}, "Unknown network ''"),
+        ("hpn+hpn+hpn", {}, "at most two"),
+        ("hpn+updet", {}, "a vector for each entity"),
+        ("math:pi", {}, "what register_network returns"),
     ],
 )
 def test_wrong_names_and_options_are_refused(name, options, message):

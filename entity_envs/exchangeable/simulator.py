@@ -1,0 +1,57 @@
+"""A task as a batch of worlds."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from entity_envs.errors import EntityError
+from entity_envs.exchangeable.task import Scene, Task
+from entity_envs.spaces import Arrays, stack, take
+from entity_envs.vector.simulated import Simulator
+from entity_envs.vector.worlds import WorldsStep
+
+
+class TaskSimulator(Simulator):
+    """Each world plays the episodes of a `TaskEnv` with its seed."""
+
+    def __init__(self, task: Task, n_worlds: int) -> None:
+        self.task, self.n_worlds, self.info = task, n_worlds, task.describe()
+        self._scene: Scene = {}
+        self._rngs: list[np.random.Generator] = []
+
+    def reset(self, seeds: Sequence[int | None], options: Sequence[dict[str, Any] | None]) -> Arrays:
+        self._rngs = [
+            self._rngs[world] if seed is None and self._rngs else np.random.default_rng(seed)
+            for world, seed in enumerate(seeds)
+        ]
+        self._scene = stack([self.task.start(rng) for rng in self._rngs])
+        return self._observe(self._scene)
+
+    def step(self, actions: np.ndarray) -> WorldsStep:
+        self._require_reset()
+        rewards, terminated, truncated, won = self.task.step(self._scene, actions[:, 0])
+        final_obs = final_state = None
+        if ended := np.flatnonzero(terminated | truncated).tolist():
+            final = take(self._scene, ended)
+            final_obs, final_state = self._observe(final), self.task.state(final)
+            for key, array in stack([self.task.start(self._rngs[world]) for world in ended]).items():
+                self._scene[key][ended] = array
+        infos = {world: [{"won": bool(won[world])}] for world in ended}
+        rewards = rewards[:, None].astype(np.float32)
+        return WorldsStep(self._observe(self._scene), rewards, terminated, truncated, final_obs, final_state, infos)
+
+    def state(self) -> Arrays:
+        self._require_reset()
+        return self.task.state(self._scene)
+
+    def draw(self, state: Arrays) -> np.ndarray:
+        return self.task.draw(state)
+
+    def _require_reset(self) -> None:
+        if not self._rngs:
+            raise EntityError("No episode is under way: call reset() first.")
+
+    def _observe(self, scene: Scene) -> Arrays:
+        """With the axis of the one agent: [worlds, 1, ...]."""
+        return take(self.task.observe(scene), np.s_[:, None])

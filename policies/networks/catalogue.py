@@ -1,0 +1,91 @@
+"""What a named network is, and the built-in ones."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from policies.layers.base import Head, InputLayer
+from policies.layers.flat import FlatHead, FlatInput
+from policies.layers.graph import GraphInput
+from policies.layers.hyper import HyperHead, HyperInput
+from policies.layers.pooling import AttentionInput, DeepSetInput
+from policies.layers.selection import SelectionHead, SelectionInput
+from policies.layers.sorting import SortedHead, SortedInput
+from policies.layers.transformer import SelfAttentionInput
+from policies.networks.asn import AsnFeedForward, AsnHead, AsnInput, AsnRecurrent
+from policies.networks.backbones import Backbone, FeedForward, Gru
+from policies.networks.tokens import TokenHead
+from policies.networks.updet import UpdetFeedForward, UpdetInput, UpdetRecurrent
+
+
+@dataclass(frozen=True)
+class NetworkType:
+    """A choice of input layer and head, and what it promises.
+
+    :param invariant: reordering a group leaves the scores of invariant actions unchanged
+    :param defaults: options that differ from the parts' own defaults
+    :param feed_forward: the backbone without memory, or None if the network has no such form
+    :param recurrent: likewise, with memory
+    :param critic: the network that stands in as its critic, if its input layer doesn't give one vector
+    """
+
+    input_layer: type[InputLayer]
+    head: type[Head]
+    invariant: bool = False
+    summary: str = ""
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    feed_forward: Callable[..., Backbone] | None = FeedForward
+    recurrent: Callable[..., Backbone] | None = Gru
+    critic: str | None = None
+
+    @property
+    def equivariant(self) -> bool:
+        """Reordering a group also reorders the scores of actions aimed at it."""
+        return self.invariant and self.head.equivariant
+
+    @property
+    def size_free(self) -> bool:
+        """No weight depends on a count of slots or agents."""
+        return self.input_layer.size_free and self.head.size_free
+
+    @property
+    def suits_critic(self) -> bool:
+        return self.invariant
+
+    def supports(self, recurrent: bool) -> bool:
+        """Whether it has a recurrent form, or a feed-forward one."""
+        return (self.recurrent if recurrent else self.feed_forward) is not None
+
+
+BUILT_IN = {
+    "hpn": NetworkType(HyperInput, HyperHead, True, "hypernetworks generate each entity's weights"),
+    "dpn": NetworkType(SelectionInput, SelectionHead, True, "each entity selects its weights from a bank"),
+    "deepset": NetworkType(DeepSetInput, FlatHead, True, "one embedding for all of a group's rows, summed"),
+    "hpn-set": NetworkType(DeepSetInput, HyperHead, True, "Deep Set's input layer with HPN's head"),
+    "gnn": NetworkType(GraphInput, FlatHead, True, "messages among all entities; PIC with pooling=max"),
+    "attention": NetworkType(AttentionInput, FlatHead, True, "a softmax-weighted mean of each group"),
+    "self-attention": NetworkType(SelfAttentionInput, FlatHead, True, "a transformer over the entities, pooled"),
+    "updet": NetworkType(
+        UpdetInput,
+        TokenHead,
+        True,
+        "a transformer whose tokens score the actions",
+        {"hidden_size": 32, "blocks": 2},
+        UpdetFeedForward,
+        UpdetRecurrent,
+        critic="self-attention",
+    ),
+    "asn": NetworkType(
+        AsnInput,
+        AsnHead,
+        False,
+        "an aimed action is scored from its target's row",
+        {"hidden_size": 32},
+        AsnFeedForward,
+        AsnRecurrent,
+        critic="mlp",
+    ),
+    "sorted": NetworkType(SortedInput, SortedHead, True, "rows sorted by type and distance, then joined"),
+    "mlp": NetworkType(FlatInput, FlatHead, False, "all rows joined into one vector"),
+    "big": NetworkType(FlatInput, FlatHead, False, "mlp at twice the width", {"hidden_size": 128}),
+}
