@@ -10,13 +10,21 @@ import tyro
 
 from entity_envs.errors import EntityError, MissingDependencyError, unknown_name
 from entity_envs.vector.workers import WorkerError
+from train.commands.bench import Bench
 from train.commands.environments import Check, Inspect
 from train.commands.evaluate import Eval
 from train.commands.listing import List
 from train.commands.train import Train
 from train.values import Pairs, checked, parse_pairs
 
-COMMANDS: dict[str, Any] = {"train": Train, "eval": Eval, "list": List, "inspect": Inspect, "check": Check}
+COMMANDS: dict[str, Any] = {
+    "train": Train,
+    "eval": Eval,
+    "list": List,
+    "inspect": Inspect,
+    "check": Check,
+    "bench": Bench,
+}
 _INTERRUPTED = 130
 
 

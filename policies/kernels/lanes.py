@@ -1,22 +1,30 @@
-"""A block of float32 that Numba keeps in SIMD registers.
+"""A block of float32 that Numba keeps in SIMD registers. It takes + - * /, also with plain numbers.
 
 Numba's own vectoriser leaves short loops of unknown length in memory. LLVM splits this vector into
 whatever registers the processor has, so one compiled kernel serves every row width.
 """
 
+import math
+import operator
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, models, register_model
+from numba import njit, types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 64
+
+loop = njit(cache=True, nogil=True, _nrt=False)
+"""Compiles a loop once, into a cache on disk."""
+inlined = njit(inline="always", _nrt=False)
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INDEX = ir.IntType(32)
 _ZEROS = ir.Constant(_VECTOR, None)
 # Lets a product and a sum become one instruction. NaN and infinity keep their meaning.
 _CONTRACT = ("contract",)
+# Added to a float32, it rounds it to a whole number, which is then in the low bits.
+_ROUNDER = 1.5 * 2**23
 
 
 class _Lanes(types.Type):
@@ -56,24 +64,33 @@ def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
     return types.void(array, types.intp, _lanes), generate
 
 
-@intrinsic
-def splat(_: Any, number: Any) -> Any:
-    """The number in every lane."""
+def _as_lanes(context: Any, builder: Any, numba_type: Any, value: Any) -> Any:
+    if numba_type == _lanes:
+        return value
+    number = context.cast(builder, value, numba_type, types.float32)
+    return _pick(builder, builder.insert_element(_ZEROS, number, _INDEX(0)), [0] * LANES)
 
+
+def _define_operator(functions: tuple[Any, ...], instruction: str) -> None:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _pick(builder, builder.insert_element(_ZEROS, arguments[0], _INDEX(0)), [0] * LANES)
+        operands = (_as_lanes(context, builder, *each) for each in zip(signature.args, arguments, strict=True))
+        return getattr(builder, instruction)(*operands, flags=_CONTRACT)
 
-    return _lanes(types.float32), generate
+    for function in functions:
+        type_callable(function)(lambda context: lambda a, b: _lanes if _lanes in (a, b) else None)
+        for operand_types in ((_Lanes, _Lanes), (_Lanes, types.Number), (types.Number, _Lanes)):
+            lower_builtin(function, *operand_types)(generate)
+
+
+_define_operator((operator.add, operator.iadd), "fadd")
+_define_operator((operator.sub,), "fsub")
+_define_operator((operator.mul,), "fmul")
+_define_operator((operator.truediv,), "fdiv")
 
 
 @intrinsic
-def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c"""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.fadd(builder.fmul(*arguments[:2], flags=_CONTRACT), arguments[2], flags=_CONTRACT)
-
-    return _lanes(_lanes, _lanes, _lanes), generate
+def zeros(_: Any) -> Any:
+    return _lanes(), lambda *call: _ZEROS
 
 
 @intrinsic
@@ -97,3 +114,43 @@ def total(_: Any, value: Any) -> Any:
         return builder.extract_element(vector, _INDEX(0))
 
     return types.float32(_lanes), generate
+
+
+@intrinsic
+def _power_of_two(_: Any, rounded: Any) -> Any:
+    """2^n, for an n that lies in the low bits of `rounded`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        integers = ir.VectorType(_INDEX, LANES)
+        biased = builder.add(builder.bitcast(arguments[0], integers), ir.Constant(integers, [127] * LANES))
+        return builder.bitcast(builder.shl(biased, ir.Constant(integers, [23] * LANES)), _VECTOR)
+
+    return _lanes(_lanes), generate
+
+
+@intrinsic
+def _clamp(_: Any, value: Any, limit: Any) -> Any:
+    """Between -limit and limit. NaN stays NaN."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        high = _as_lanes(context, builder, signature.args[1], arguments[1])
+        low = builder.fneg(high)
+        capped = builder.select(builder.fcmp_ordered("<", high, arguments[0]), high, arguments[0])
+        return builder.select(builder.fcmp_ordered(">", low, capped), low, capped)
+
+    return _lanes(_lanes, types.float32), generate
+
+
+@inlined
+def add_to(array: Any, offset: int, value: Any) -> None:
+    store(array, offset, load(array, offset) + value)
+
+
+@inlined
+def sigmoid(x: Any) -> Any:
+    """To float32's precision, from exp(-x) = 2^n exp(r) and a series for the small r."""
+    exponent = _clamp(0 - x, 40.0)
+    rounded = exponent * (1 / math.log(2)) + _ROUNDER
+    r = exponent - (rounded - _ROUNDER) * math.log(2)
+    series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))))
+    return 1 / (1 + series * _power_of_two(rounded))

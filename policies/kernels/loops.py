@@ -10,29 +10,20 @@ Each loop handles samples [start, stop) of contiguous float32 arrays:
 from typing import Any
 
 import numpy as np
-from numba import njit
 
-from policies.kernels.lanes import LANES, load, multiply_add, splat, store, total, where_positive
-
-_loop = njit(cache=True, nogil=True, _nrt=False)
-_inlined = njit(inline="always", _nrt=False)
+from policies.kernels.lanes import LANES, add_to, inlined, load, loop, store, total, where_positive, zeros
 
 
-@_inlined
+@inlined
 def _hidden(x: np.ndarray, sample: int, slot: int, layer: np.ndarray, block: int) -> Any:
     width, hyper = x.shape[2], layer.shape[1]
     u = load(layer, width * hyper + block)
     for feature in range(width):
-        u = multiply_add(splat(x[sample, slot, feature]), load(layer, feature * hyper + block), u)
+        u += x[sample, slot, feature] * load(layer, feature * hyper + block)
     return where_positive(u, u)
 
 
-@_inlined
-def _add_scaled(array: np.ndarray, offset: int, scale: Any, value: Any) -> None:
-    store(array, offset, multiply_add(splat(scale), value, load(array, offset)))
-
-
-@_inlined
+@inlined
 def _hidden_backward(
     x: np.ndarray,
     sample: int,
@@ -45,15 +36,15 @@ def _hidden_backward(
 ) -> None:
     """`d_sum` is the gradient of W x_j + b."""
     width, hyper = x.shape[2], layer.shape[1]
-    _add_scaled(d_layer, width * hyper + block, 1.0, d_sum)
+    add_to(d_layer, width * hyper + block, d_sum)
     for feature in range(width):
-        _add_scaled(d_layer, feature * hyper + block, x[sample, slot, feature], d_sum)
+        add_to(d_layer, feature * hyper + block, x[sample, slot, feature] * d_sum)
     if d_x.size:
         for feature in range(width):
-            d_x[sample, slot, feature] += total(multiply_add(load(layer, feature * hyper + block), d_sum, splat(0.0)))
+            d_x[sample, slot, feature] += total(load(layer, feature * hyper + block) * d_sum)
 
 
-@_loop
+@loop
 def pool(
     start: int,
     stop: int,
@@ -69,7 +60,7 @@ def pool(
         for feature in range(width):
             sums[sample, feature] = 0
             for block in range(0, hyper, LANES):
-                store(outer, (sample * width + feature) * hyper + block, splat(0.0))
+                store(outer, (sample * width + feature) * hyper + block, zeros())
         for slot in range(x.shape[1]):
             if not mask[sample, slot]:
                 continue
@@ -78,10 +69,10 @@ def pool(
             for block in range(0, hyper, LANES):
                 u = _hidden(x, sample, slot, layer, block)
                 for feature in range(width):
-                    _add_scaled(outer, (sample * width + feature) * hyper + block, x[sample, slot, feature], u)
+                    add_to(outer, (sample * width + feature) * hyper + block, x[sample, slot, feature] * u)
 
 
-@_loop
+@loop
 def pool_backward(
     start: int,
     stop: int,
@@ -98,16 +89,16 @@ def pool_backward(
             if not mask[sample, slot]:
                 continue
             for block in range(0, hyper, LANES):
-                u, d_u = _hidden(x, sample, slot, layer, block), splat(0.0)
+                u, d_u = _hidden(x, sample, slot, layer, block), zeros()
                 for feature in range(width):
                     upstream = load(d_outer, (sample * width + feature) * hyper + block)
-                    d_u = multiply_add(splat(x[sample, slot, feature]), upstream, d_u)
+                    d_u += x[sample, slot, feature] * upstream
                     if d_x.size:
-                        d_x[sample, slot, feature] += total(multiply_add(upstream, u, splat(0.0)))
+                        d_x[sample, slot, feature] += total(upstream * u)
                 _hidden_backward(x, sample, slot, layer, block, where_positive(u, d_u), d_layer, d_x)
 
 
-@_loop
+@loop
 def score(start: int, stop: int, x: np.ndarray, layer: np.ndarray, queries: np.ndarray, scores: np.ndarray) -> None:
     """scores [samples, slots, actions] += u_j . queries [samples, actions, hyper].
 
@@ -120,10 +111,10 @@ def score(start: int, stop: int, x: np.ndarray, layer: np.ndarray, queries: np.n
                 u = _hidden(x, sample, slot, layer, block)
                 for action in range(n_actions):
                     query = load(queries, (sample * n_actions + action) * hyper + block)
-                    scores[sample, slot, action] += total(multiply_add(u, query, splat(0.0)))
+                    scores[sample, slot, action] += total(u * query)
 
 
-@_loop
+@loop
 def score_backward(
     start: int,
     stop: int,
@@ -145,6 +136,6 @@ def score_backward(
                 for block in range(0, hyper, LANES):
                     offset = (sample * n_actions + action) * hyper + block
                     u = _hidden(x, sample, slot, layer, block)
-                    _add_scaled(d_queries, offset, upstream, u)
-                    d_u = multiply_add(splat(upstream), load(queries, offset), splat(0.0))
+                    add_to(d_queries, offset, upstream * u)
+                    d_u = upstream * load(queries, offset)
                     _hidden_backward(x, sample, slot, layer, block, where_positive(u, d_u), d_layer, d_x)

@@ -3,6 +3,8 @@
 import torch as th
 from torch import nn
 
+from policies.kernels import compiled_loops_take
+from policies.kernels.gru import GruSequence
 from policies.layers.base import Affine
 
 
@@ -65,6 +67,31 @@ class Gru(Backbone):
         self.norm = nn.LayerNorm(size) if layer_norm else nn.Identity()
         self.cell = nn.GRUCell(size, size)
 
+    def forward(
+        self, z: th.Tensor, hidden: th.Tensor | None, episode_start: th.Tensor | None
+    ) -> tuple[th.Tensor, th.Tensor | None]:
+        if not compiled_loops_take(z, self.cell.weight_ih, self.state_size):
+            return super().forward(z, hidden, episode_start)
+        starts = None if episode_start is None else episode_start.bool().expand(z.shape[:2]).flatten()
+        features = self._compiled(z.flatten(0, 1), [z.shape[1]] * len(z), hidden, starts).view(z.shape)
+        return features, features[-1]
+
+    def packed(self, z: th.Tensor, batch_sizes: list[int]) -> th.Tensor:
+        if not compiled_loops_take(z, self.cell.weight_ih, self.state_size):
+            return super().packed(z, batch_sizes)
+        return self._compiled(z, batch_sizes, None, None)
+
     def step(self, z: th.Tensor, hidden: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         hidden = self.cell(self.norm(z).relu(), hidden)
         return hidden, hidden
+
+    def _compiled(
+        self, z: th.Tensor, batch_sizes: list[int], hidden: th.Tensor | None, starts: th.Tensor | None
+    ) -> th.Tensor:
+        shape = (batch_sizes[0], self.state_size)
+        # The loops check no bounds; `expand` raises if a shape doesn't fit.
+        hidden = z.new_zeros(shape) if hidden is None else hidden.to(z.dtype).expand(shape)
+        starts = z.new_zeros(len(z), dtype=th.bool) if starts is None else starts.contiguous()
+        cell = self.cell
+        parameters = (cell.weight_ih, cell.weight_hh, cell.bias_ih, cell.bias_hh)
+        return GruSequence.apply(self.norm(z).relu(), hidden, starts, batch_sizes, *parameters)

@@ -18,6 +18,7 @@ from entity_envs.spaces import Arrays, stack
 from entity_envs.spec import EntitySpec
 from entity_envs.vector.vec_env import EntityVecEnv, entity_vec_env
 from entity_envs.vector.wrapped import WrappedWorlds
+from policies.devices import to_device
 from policies.sb3.actor_critic import EntityPolicy
 from policies.sb3.base import resolve_spec
 from policies.team.policy import TeamPolicy
@@ -196,7 +197,7 @@ class TeamAlgorithm(BaseAlgorithm):
         return {"alive": np.ones((n_worlds, n_agents, 1), np.int8), **by_world}
 
     def _tensors(self, arrays: Arrays) -> dict[str, th.Tensor]:
-        return {key: th.as_tensor(array, device=self.device) for key, array in arrays.items()}
+        return {key: to_device(array, self.device) for key, array in arrays.items()}
 
     def _descend(self, loss: th.Tensor, parts: list[th.nn.Module], max_grad_norm: float) -> None:
         """One gradient step on `parts`, each clipped on its own."""

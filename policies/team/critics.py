@@ -9,7 +9,6 @@ from torch import nn
 from entity_envs.spec import EntitySpec, Group, mask_key
 from policies.networks.network import Tensors, read_entities
 from policies.networks.registry import make_critic, make_input_layer
-from policies.team.base import merge_axes
 from policies.team.state import flat_names, flatten
 
 
@@ -29,17 +28,19 @@ class AgentCritic(nn.Module):
 
     def forward(
         self,
-        obs: dict[str, th.Tensor],
+        obs: Tensors,
         state: Tensors,
+        world_of_slot: th.Tensor,
         hidden: th.Tensor | None,
         episode_start: th.Tensor | None,
     ) -> tuple[th.Tensor, th.Tensor | None]:
-        """obs [time, worlds, agents, ...] and state [time, worlds, ...] -> [time, worlds, agents], hidden."""
+        """obs [time, slots, ...], state [time, worlds, ...] and world_of_slot [slots] -> [time, slots], hidden."""
         z = self.network.embed(obs)
         if self.state_layer and self.state_spec:
-            z = z + self.state_layer(*read_entities(self.state_spec, state)).unsqueeze(2)
-        features, hidden = self.network.backbone(z.flatten(1, 2), hidden, episode_start)
-        return self.network.scores(features, merge_axes(obs, 1)).view(z.shape[:3]), hidden
+            pooled = self.state_layer(*read_entities(self.state_spec, state))
+            z = z + pooled.transpose(0, 1).index_select(0, world_of_slot).transpose(0, 1)
+        features, hidden = self.network.backbone(z, hidden, episode_start)
+        return self.network.scores(features, obs).squeeze(-1), hidden
 
 
 class JointCritic(nn.Module):

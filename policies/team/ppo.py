@@ -11,7 +11,7 @@ from entity_envs.errors import EntityError
 from policies.team.base import TeamAlgorithm, View, merge_axes
 from policies.team.ppo_policy import TeamPPOPolicy
 from policies.team.returns import lambda_returns
-from policies.team.rollout import Chunks, RolloutStep, into_chunks
+from policies.team.rollout import Chunks, Minibatch, RolloutStep
 
 _HUBER_DELTA = 10.0
 
@@ -20,8 +20,8 @@ class MAPPO(TeamAlgorithm):
     """PPO with one actor for the team, and a critic that also reads the global state.
 
     Feed-forward by default; `policy_kwargs={"network_kwargs": {"recurrent": True}}` gives both a GRU.
-    Agents out of play are left out of the actor's loss and of the advantages' statistics. They stay in
-    the critic's loss, which is how the team's later reward reaches their earlier actions.
+    Agents out of play take no part in an update. Their value is the mean of their living teammates', which
+    is how the team's later reward reaches their earlier actions.
 
     :param n_steps: steps of each world in a rollout
     :param n_minibatches: gradient steps in an epoch
@@ -84,6 +84,7 @@ class MAPPO(TeamAlgorithm):
         self._rollout: list[RolloutStep] = []
         for _ in range(self.n_steps):
             obs, state = map(self._tensors, self._view)
+            in_play = self._view.obs["alive"][..., 0] != 0
             slots, starts = merge_axes(obs, 0), th.as_tensor(self._last_episode_starts, device=self.device)
             hidden = self._hidden
             scores, actor_hidden = self.policy.score_step(slots, hidden[0], starts)
@@ -103,7 +104,9 @@ class MAPPO(TeamAlgorithm):
             per_slot = {"actions": actions, "log_probs": distribution.log_prob(actions), "starts": starts}
             per_slot |= {"actor_hidden": hidden[0], "critic_hidden": hidden[1]}
             per_agent = {key: value.unflatten(0, values.shape) for key, value in per_slot.items()}
-            self._rollout.append(RolloutStep(obs, state, per_agent, values, final_values, reward, terminated, ended))
+            self._rollout.append(
+                RolloutStep(obs, state, per_agent, in_play, values, final_values, reward, terminated, ended)
+            )
             if outcome.stop:
                 return False
         return True
@@ -111,8 +114,14 @@ class MAPPO(TeamAlgorithm):
     def _values(self, view: View, hidden: th.Tensor, starts: th.Tensor | None) -> tuple[th.Tensor, th.Tensor]:
         """Values [worlds, agents] in the rewards' own scale, and the critic's next hidden state."""
         obs, state = ({key: value[None] for key, value in self._tensors(part).items()} for part in view)
-        values, hidden = self.policy.critic(obs, state, hidden, None if starts is None else starts[None])
-        return self.policy.value_normalizer.denormalize(values[0]), hidden
+        alive = obs["alive"][0, ..., 0] != 0
+        worlds = th.arange(alive.numel(), device=self.device) // self.policy.n_agents
+        values, hidden = self.policy.critic(
+            merge_axes(obs, 1), state, worlds, hidden, None if starts is None else starts[None]
+        )
+        values = th.where(alive, self.policy.value_normalizer.denormalize(values.view_as(alive)), 0)
+        of_the_living = values.sum(1, keepdim=True) / alive.sum(1, keepdim=True).clamp(min=1)
+        return th.where(alive, values, of_the_living), hidden
 
     @th.no_grad()
     def _estimate_returns(self) -> tuple[th.Tensor, th.Tensor]:
@@ -140,23 +149,22 @@ class MAPPO(TeamAlgorithm):
         centred = returns - values - _mean_over(alive, returns - values)
         advantages = centred / (_mean_over(alive, centred.square()).sqrt() + 1e-8)
         targets = self.policy.value_normalizer.normalize(returns)
-        chunks = into_chunks(self._rollout, self._unroll, advantages=advantages, targets=targets)
+        chunks = Chunks(self._rollout, self._unroll, advantages=advantages, targets=targets)
 
         figures = []
         for _ in range(self.n_epochs):
-            for batch in chunks.shuffled(self.n_minibatches):
+            for batch in chunks.shuffled(self.n_minibatches, self._rng):
                 figures.append(self._losses(batch))
                 loss = figures[-1]["policy_loss"] + figures[-1]["value_loss"] - self.ent_coef * figures[-1]["entropy"]
                 self._descend(
-                    loss,
-                    [self.policy.actor, self.policy.distribution, self.policy.critic],
-                    self.max_grad_norm,
+                    loss, [self.policy.actor, self.policy.distribution, self.policy.critic], self.max_grad_norm
                 )
-        self._record(figures)
+        if figures:
+            self._record(figures)
 
-    def _losses(self, batch: Chunks) -> dict[str, th.Tensor]:
-        obs, taken = merge_axes(batch.obs, 1), merge_axes(batch.per_agent, 1)  # [time, slots, ...]
-        values, _ = self.policy.critic(batch.obs, batch.state, taken["critic_hidden"][0], taken["starts"])
+    def _losses(self, batch: Minibatch) -> dict[str, th.Tensor]:
+        obs, taken, state, chunk_of_slot = batch
+        values, _ = self.policy.critic(obs, state, chunk_of_slot, taken["critic_hidden"][0], taken["starts"])
         scores, _ = self.policy.actor(obs, taken["actor_hidden"][0], taken["starts"])
 
         obs, taken = merge_axes(obs, 0), merge_axes(taken, 0)  # [samples, ...]
@@ -165,9 +173,10 @@ class MAPPO(TeamAlgorithm):
         log_ratio = th.where(alive, distribution.log_prob(taken["actions"]) - taken["log_probs"], 0)
         ratio = log_ratio.exp()
         surrogate = th.min(ratio * advantages, ratio.clamp(1 - self.clip_range, 1 + self.clip_range) * advantages)
+        value_errors = F.huber_loss(values.flatten(), taken["targets"], reduction="none", delta=_HUBER_DELTA)
         return {
             "policy_loss": -_mean_over(alive, surrogate),
-            "value_loss": F.huber_loss(values.flatten(), taken["targets"], delta=_HUBER_DELTA),
+            "value_loss": _mean_over(alive, value_errors),
             "entropy": _mean_over(alive, distribution.entropy()),
             "approx_kl": _mean_over(alive, (ratio - 1 - log_ratio).detach()),
         }

@@ -3,7 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 import torch as th
+
+from policies.devices import to_device
 
 TensorDict = dict[str, th.Tensor]
 
@@ -12,6 +15,7 @@ class RolloutStep(NamedTuple):
     obs: TensorDict  # [worlds, agents, ...]
     state: TensorDict  # [worlds, ...]
     per_agent: TensorDict  # [worlds, agents, ...]
+    in_play: np.ndarray  # [worlds, agents], on the host
     values: th.Tensor  # [worlds, agents]
     final_values: th.Tensor  # [worlds, agents], of the last observation where a time limit struck
     reward: th.Tensor  # [worlds]
@@ -19,31 +23,51 @@ class RolloutStep(NamedTuple):
     ended: th.Tensor  # [worlds]
 
 
-class Chunks(NamedTuple):
-    """Stretches of one world's steps: [time, chunks, ...]. A team stays together, so its state is read once."""
+class Minibatch(NamedTuple):
+    """Some chunks, with only those agents that are in play at some step of theirs."""
 
-    obs: TensorDict
-    state: TensorDict
-    per_agent: TensorDict
-
-    def shuffled(self, n_minibatches: int) -> Iterator["Chunks"]:
-        order = th.randperm(self.obs["own"].shape[1], device=self.obs["own"].device)
-        for index in order.tensor_split(min(n_minibatches, len(order))):
-            yield Chunks(*({key: value.index_select(1, index) for key, value in part.items()} for part in self))
+    obs: TensorDict  # [time, slots, ...]
+    per_agent: TensorDict  # [time, slots, ...]
+    state: TensorDict  # [time, chunks, ...]
+    chunk_of_slot: th.Tensor  # [slots]
 
 
-def into_chunks(steps: list[RolloutStep], length: int, **per_agent: th.Tensor) -> Chunks:
-    """Cut a rollout, and further tensors [time, worlds, agents], into chunks of `length` steps."""
+class Chunks:
+    """A rollout cut into stretches of `length` steps of one world. A team stays together, so its state is read once.
 
-    def over_time(parts: list[TensorDict]) -> TensorDict:
-        return {key: th.stack([part[key] for part in parts]) for key in parts[0]}
+    :param per_agent: further tensors [time, worlds, agents]
+    """
 
-    def cut(tensors: TensorDict) -> TensorDict:
-        shape = (len(steps) // length, length)
-        return {key: value.unflatten(0, shape).transpose(0, 1).flatten(1, 2) for key, value in tensors.items()}
+    def __init__(self, steps: list[RolloutStep], length: int, **per_agent: th.Tensor) -> None:
+        def over_time(parts: list[TensorDict]) -> TensorDict:
+            return {key: th.stack([part[key] for part in parts]) for key in parts[0]}
 
-    return Chunks(
-        cut(over_time([step.obs for step in steps])),
-        cut(over_time([step.state for step in steps])),
-        cut(over_time([step.per_agent for step in steps]) | per_agent),
-    )
+        def cut(tensors: TensorDict, last_merged: int) -> TensorDict:
+            shape = (len(steps) // length, length)
+            return {key: t.unflatten(0, shape).transpose(0, 1).flatten(1, last_merged) for key, t in tensors.items()}
+
+        self.obs = cut(over_time([step.obs for step in steps]), 3)
+        self.per_agent = cut(over_time([step.per_agent for step in steps]) | per_agent, 3)
+        self.state = cut(over_time([step.state for step in steps]), 2)
+        in_play = np.stack([step.in_play for step in steps])
+        self._in_play = in_play.reshape(-1, length, *in_play.shape[1:]).any(1).reshape(-1, in_play.shape[-1])
+
+    def shuffled(self, n_minibatches: int, rng: np.random.Generator) -> Iterator[Minibatch]:
+        """The host does the choosing, so that nothing waits for the device."""
+        device, n_agents = self.obs["own"].device, self._in_play.shape[1]
+
+        def select(tensors: TensorDict, index: np.ndarray) -> TensorDict:
+            on_device = to_device(index, device)
+            return {key: _select(tensor, on_device) for key, tensor in tensors.items()}
+
+        order = rng.permutation(np.flatnonzero(self._in_play.any(1)))
+        for chunks in filter(len, np.array_split(order, n_minibatches)):
+            chunk, agent = np.nonzero(self._in_play[chunks])
+            slots = chunks[chunk] * n_agents + agent
+            parts = select(self.obs, slots), select(self.per_agent, slots), select(self.state, chunks)
+            yield Minibatch(*parts, to_device(chunk, device))
+
+
+def _select(tensor: th.Tensor, index: th.Tensor) -> th.Tensor:
+    """tensor[:, index]. On the CPU, torch gathers along the first axis several times faster."""
+    return tensor[0].index_select(0, index)[None] if len(tensor) == 1 else tensor.index_select(1, index)

@@ -9,7 +9,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnvWrapper, VecMoni
 import policies
 from entity_envs import EntityError, EntityNormalize, make_vec
 from policies import IPPO, IQL, MADDPG, MAPPO, QMIX, QPLEX, VDN, SetQMIX
-from policies.team.rollout import into_chunks
+from policies.team.base import View
+from policies.team.rollout import Chunks
 from tests.policies.tasks import pick_weakest, sacrifice
 
 every_learner = pytest.mark.parametrize("learner", [IPPO, MAPPO, IQL, VDN, QMIX, SetQMIX, QPLEX, MADDPG])
@@ -95,20 +96,26 @@ def test_what_it_cannot_step_through_is_refused():
 
 def test_the_central_critic_ignores_the_order_of_the_state_even_with_a_flat_actor():
     model = quick_model(MAPPO, spread(), policy_kwargs={"network": "mlp"}).learn(120)
-    obs, state = ({key: th.as_tensor(array[None]) for key, array in part.items()} for part in model._view)
-    values = model.policy.critic(obs, state, None, None)[0]
-    reordered = state | {key: state[key].flip(2) for key in ("agents", "landmarks")}
-    th.testing.assert_close(model.policy.critic(obs, reordered, None, None)[0], values)
-    assert not th.allclose(model.policy.critic(obs, state | {"agents": -state["agents"]}, None, None)[0], values)
+    obs, state = model._view
+
+    def values(**changes):
+        return model._values(View(obs, state | changes), None, None)[0]
+
+    reordered = {key: state[key][:, ::-1].copy() for key in ("agents", "landmarks")}
+    th.testing.assert_close(values(**reordered), values())
+    assert not th.allclose(values(agents=-state["agents"]), values())
 
 
 @pytest.mark.parametrize("continuous", [False, True])
-def test_what_the_dead_did_has_no_part_in_the_actors_loss(continuous):
+@pytest.mark.parametrize("length", [1, 5])
+def test_what_the_dead_did_has_no_part_in_the_loss(continuous, length):
     model = quick_model(IPPO, make_vec(sacrifice, 2, env_kwargs={"continuous": continuous})).learn(40)
-    batch = into_chunks(model._rollout, 1, advantages=th.randn(10, 2, 2), targets=th.zeros(10, 2, 2))
+    chunks = Chunks(model._rollout, length, advantages=th.randn(10, 2, 2), targets=th.zeros(10, 2, 2))
+    [batch] = chunks.shuffled(1, np.random.default_rng(0))
     before, dead = model._losses(batch), batch.obs["alive"][..., 0] == 0
-    batch.per_agent["advantages"][dead] = batch.per_agent["log_probs"][dead] = -50
-    assert dead.any()
+    for key in ("advantages", "log_probs", "targets"):
+        batch.per_agent[key][dead] = -50
+    assert dead.any() == (length > 1), "a single step of a dead agent isn't even computed"
     th.testing.assert_close(model._losses(batch), before)
 
 

@@ -90,12 +90,11 @@ def test_targeted_actions_are_learned_and_never_illegal(learner):
 @pytest.mark.parametrize("learner", [MAPPO, VDN, MADDPG])
 @pytest.mark.parametrize(("time_limit", "value"), [(True, 2.0), (False, 1.0)])
 def test_values_bootstrap_at_a_time_limit_only(learner, time_limit, value):
-    model = trained(learner, salary, 1200, settings_of(learner) | {"gamma": 0.5}, time_limit=time_limit)
+    settings = settings_of(learner) | {"gamma": 0.5}
+    model = trained(learner, salary, 1200, settings, {"recurrent": False}, time_limit=time_limit)
     obs = {key: th.as_tensor(array[None]) for key, array in model._view.obs.items()}
     if learner is MAPPO:
-        learned = model.policy.value_normalizer.denormalize(
-            model.policy.critic(obs, model._tensors({k: v[None] for k, v in model._view.state.items()}), None, None)[0]
-        )
+        learned = model._values(model._view, None, None)[0]
     elif learner is VDN:
         learned = model.policy.actor({key: tensor[0] for key, tensor in obs.items()})[0][0]
     else:

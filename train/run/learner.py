@@ -72,12 +72,14 @@ def make_model(config: TrainConfig, envs: EntityNormalize) -> Any:
         **config.policy_arg,
     }
     try:
-        return algorithm.learner(algorithm.policy, envs, seed=config.seed, device=_device(config.device), **arguments)
+        return algorithm.learner(
+            algorithm.policy, envs, seed=config.seed, device=find_device(config.device), **arguments
+        )
     except AssertionError as error:  # SB3 checks its arguments with assert.
         raise EntityError(f"{config.algo} refuses these settings: {error}") from error
 
 
-def _device(name: str) -> th.device:
+def find_device(name: str) -> th.device:
     try:
         # SB3 would fall back to the CPU without a word.
         return get_device(name) if name == "auto" else th.empty(0, device=name).device

@@ -1,0 +1,1 @@
+"""What `entity-marl bench` measures. Each part compares its contenders side by side, in one process."""

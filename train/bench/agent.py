@@ -1,0 +1,89 @@
+"""Forward and backward of the recurrent agent, with every row visible."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import torch as th
+from torch import nn
+
+from entity_envs.spec import EntitySpec, mask_key
+from policies import make_network
+from policies.kernels import plain_torch
+from train.bench.literal import LiteralAgent, battle_spec
+from train.bench.measure import MEGABYTE, Row, kept_bytes, median_seconds, peak_bytes
+
+
+class Shape(NamedTuple):
+    agents: int
+    enemies: int
+    width: int
+    batch: int
+    time: int
+
+    def __str__(self) -> str:
+        return "{}, {}, {}; {} x {}".format(*self)
+
+
+SHAPES = (Shape(5, 6, 5, 32, 40), Shape(8, 9, 8, 32, 40), Shape(27, 30, 5, 8, 30), Shape(100, 100, 5, 1, 16))
+ENTITY_COUNTS = (10, 100, 1000)
+
+
+class Contender(NamedTuple):
+    module: nn.Module
+    forward: Callable[[], th.Tensor]
+
+    def both_passes(self) -> None:
+        self.forward().square().mean().backward()
+        self.module.zero_grad()
+
+
+def compare_agents(device: th.device, repeats: int) -> Iterator[Row]:
+    for shape in SHAPES:
+        spec = battle_spec(shape.agents, shape.enemies, shape.width)
+        obs = _random_obs(spec, shape.time, shape.batch * shape.agents, device)
+        contenders = _contenders(spec, obs, device)
+        seconds = median_seconds({name: each.both_passes for name, each in contenders.items()}, device, repeats)
+        for name, contender in contenders.items():
+            yield {
+                "agents, enemies, width; batch x time": str(shape),
+                "form": name,
+                "ms": 1e3 * seconds[name],
+                "times literal": seconds["literal"] / seconds[name],
+                "peak MB": peak_bytes(contender.both_passes, device) / MEGABYTE,
+                "kept MB": kept_bytes(contender.forward, [*obs.values(), *contender.module.parameters()]) / MEGABYTE,
+            }
+
+
+def measure_growth(device: th.device, repeats: int) -> Iterator[Row]:
+    """The cost of one step of one agent, as the entities that it sees grow in number."""
+    time, batch = 16, 64
+    for count in ENTITY_COUNTS:
+        spec = battle_spec(count // 2 + 1, count // 2, 5)
+        contenders = _contenders(spec, _random_obs(spec, time, batch, device), device)
+        run = contenders.get("fused", contenders["plain torch"]).both_passes
+        yield {
+            "entities": count,
+            "microseconds": 1e6 * median_seconds({"hpn": run}, device, repeats)["hpn"] / (time * batch),
+            "peak kB": peak_bytes(run, device) / 1e3 / (time * batch),
+        }
+
+
+def _contenders(spec: EntitySpec, obs: dict[str, th.Tensor], device: th.device) -> dict[str, Contender]:
+    hpn, flat = (make_network(name, spec, recurrent=True).to(device) for name in ("hpn", "mlp"))
+    literal = LiteralAgent(hpn)
+    contenders = {
+        "literal": Contender(literal, partial(literal, obs)),
+        "plain torch": Contender(hpn, plain_torch()(lambda: hpn(obs)[0])),
+        "fused": Contender(hpn, lambda: hpn(obs)[0]),
+        "flat": Contender(flat, lambda: flat(obs)[0]),
+    }
+    return {name: each for name, each in contenders.items() if name != "fused" or device.type == "cpu"}
+
+
+def _random_obs(spec: EntitySpec, time: int, batch: int, device: th.device) -> dict[str, th.Tensor]:
+    obs = {"own": th.randn(time, batch, len(spec.own), device=device)}
+    for name, group in spec.groups.items():
+        obs[name] = th.randn(time, batch, group.slots, group.width, device=device)
+        obs[mask_key(name)] = th.ones(time, batch, group.slots, dtype=th.int8, device=device)
+    return obs

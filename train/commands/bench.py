@@ -1,0 +1,54 @@
+import json
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field
+from tyro.conf import Positional
+
+from train.tables import markdown_table
+
+Part = Literal["agent", "growth", "update", "training"]
+
+
+@dataclass(frozen=True)
+class Bench:
+    """Measure the time and memory of HPN beside its literal form, and the speed of whole training runs."""
+
+    parts: Positional[tuple[Part, ...]] = ("agent", "growth", "update", "training")
+    """What to measure."""
+    device: str = "auto"
+    """A torch device; auto takes a GPU if there is one."""
+    threads: Annotated[int, Field(ge=1)] = 1
+    """Torch's CPU threads."""
+    repeats: Annotated[int, Field(ge=1)] = 5
+    """Timings of each contender."""
+    json: bool = False
+    """Print one JSON object in place of tables."""
+
+    def run(self) -> None:
+        import torch as th
+
+        from train.bench import agent, training, update
+        from train.run.learner import find_device
+
+        benchmarks = {
+            "agent": ("The recurrent agent, forward and backward", agent.compare_agents),
+            "growth": ("One step of one HPN agent, forward and backward", agent.measure_growth),
+            "update": (f"A QMIX update on {update.EPISODES} episodes", update.compare_updates),
+            "training": (f"Training on simple_spread with {training.N_AGENTS} agents", training.compare_training),
+        }
+        th.set_num_threads(self.threads)
+        th.manual_seed(0)
+        device = find_device(self.device)
+        hardware = th.cuda.get_device_name(device) if device.type == "cuda" else th.backends.cpu.get_cpu_capability()
+        setting = f"torch {th.__version__} on {device} ({hardware}), threads: {self.threads}"
+        results = {}
+        if not self.json:
+            print(setting)
+        for part in self.parts:
+            title, benchmark = benchmarks[part]
+            results[part] = list(benchmark(device, self.repeats))
+            if not self.json:
+                print(f"\n{title}\n\n{markdown_table(results[part])}", flush=True)
+        if self.json:
+            print(json.dumps({"setting": setting, **results}, indent=2))
