@@ -23,7 +23,7 @@ FAMILIES = {
 - `VERSION`, raised whenever observations, actions or rewards change
 - `names()`, and `make(name, **options)`
 - `is_name(name)`, if it takes more names than it lists
-- `make_worlds(name, n_worlds, **options)`, if its simulator steps many worlds at once
+- `make_worlds(name, n_worlds, **options)`, if it has a batch of its own, such as a simulator of many worlds
 """
 
 

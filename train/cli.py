@@ -1,6 +1,7 @@
 """The `entity-marl` command."""
 
 import argparse
+import signal
 import sys
 from dataclasses import fields
 from pathlib import Path
@@ -14,18 +15,21 @@ from train.commands.bench import Bench
 from train.commands.environments import Check, Inspect
 from train.commands.evaluate import Eval
 from train.commands.listing import List
+from train.commands.resume import Resume
 from train.commands.train import Train
+from train.run.stopping import Stopped
 from train.values import Pairs, checked, parse_pairs
 
 COMMANDS: dict[str, Any] = {
     "train": Train,
+    "resume": Resume,
     "eval": Eval,
     "list": List,
     "inspect": Inspect,
     "check": Check,
     "bench": Bench,
 }
-_INTERRUPTED = 130
+_SIGNALLED = 128
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -39,12 +43,19 @@ def main(argv: list[str] | None = None) -> int:
     try:
         parse(name, arguments).run()
     except (EntityError, MissingDependencyError, WorkerError, FloatingPointError, OSError) as error:
-        print(f"entity-marl: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print("entity-marl: interrupted.", file=sys.stderr)
-        return _INTERRUPTED
+        return _report(error, str(error), 1)
+    except Stopped as stop:
+        return _report(stop, str(stop), _SIGNALLED + stop.signal_number)
+    except KeyboardInterrupt as interrupt:
+        return _report(interrupt, "Interrupted.", _SIGNALLED + signal.SIGINT)
     return 0
+
+
+def _report(error: BaseException, message: str, exit_status: int) -> int:
+    # Notes of several lines are a worker's traceback.
+    notes = [note for note in getattr(error, "__notes__", ()) if "\n" not in note]
+    print("entity-marl:", message, *notes, file=sys.stderr)
+    return exit_status
 
 
 def parse(name: str, arguments: list[str]) -> Any:

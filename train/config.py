@@ -42,6 +42,8 @@ class TrainConfig:
     """Worlds stepped together."""
     workers: Annotated[int | None, Field(ge=0)] = None
     """Processes that share the worlds; with 0 they run in the main one."""
+    worker_timeout: Annotated[float, Field(gt=0)] = 600
+    """Seconds after which a silent worker counts as hung."""
     normalize_obs: bool | None = None
     """Normalise each feature by its running mean and variance."""
     normalize_reward: bool | None = None
@@ -52,6 +54,8 @@ class TrainConfig:
     """Fresh episodes on which the trained team is scored."""
     gif: bool = True
     """Record the trained team."""
+    checkpoint_seconds: Annotated[float, Field(ge=0)] = 300
+    """Time between checkpoints. One is also written after each tenth of the run."""
     device: str = "auto"
     """A torch device; auto takes a GPU if there is one."""
     threads: Annotated[int, Field(ge=1)] = 1

@@ -11,6 +11,7 @@ from entity_envs.mpe.options import checked
 from entity_envs.mpe.prey import flee_in_game
 from entity_envs.mpe.scenarios import SCENARIOS, Scenario, Sight
 from entity_envs.registry import import_object
+from entity_envs.vector.replayed import ReplayedWorlds
 from entity_envs.wrappers import wrap
 from entity_envs.wrappers.layout import Block, Layout
 from entity_envs.wrappers.teams import OthersPolicy
@@ -49,6 +50,10 @@ def make(name: str, /, **options: Any) -> Any:
         others=_policy(others, env, scenario, team),
         **state,
     )
+
+
+def make_worlds(name: str, n_worlds: int, /, **options: Any) -> ReplayedWorlds:
+    return ReplayedWorlds([make(name, **options) for _ in range(n_worlds)])
 
 
 def _policy(others: Any, env: Any, scenario: Scenario, team: str) -> OthersPolicy | str:

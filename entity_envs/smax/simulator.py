@@ -75,6 +75,12 @@ class SmaxSimulator(Simulator):
     def state(self) -> Arrays:
         return _copied(self.batch.current.view.state)
 
+    def snapshot(self) -> list[np.ndarray]:
+        return [np.array(leaf) for leaf in jax.tree.leaves(self.batch)]
+
+    def restore(self, snapshot: Sequence[np.ndarray]) -> None:
+        self._batch = jax.device_put(jax.tree.structure(self.batch).unflatten(map(np.array, snapshot)))
+
     def draw(self, state: Arrays) -> np.ndarray:
         radius = _DRAWN_RADIUS / self.battle.game.map_width
         marks = [Marks(group, radius, health="health") for group in self._state_spec.groups]

@@ -101,6 +101,13 @@ class EntityNormalize(VecNormalize):
             stats.mean, stats.var = arrays[f"{key}.mean"].copy(), arrays[f"{key}.var"].copy()
             stats.count = arrays[f"{key}.count"].item()
 
+    def episodes_snapshot(self) -> dict[str, Any]:
+        """What it holds of the episodes under way."""
+        return {"returns": self.returns.copy(), "obs": self.old_obs}
+
+    def restore_episodes(self, snapshot: Mapping[str, Any]) -> None:
+        self.returns[:], self.old_obs = snapshot["returns"], snapshot["obs"]
+
     def _observe(self, obs: Any) -> Arrays:
         self.old_obs = obs
         self._update(obs, "")

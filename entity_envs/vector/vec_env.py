@@ -93,6 +93,17 @@ class EntityVecEnv(VecEnv):
             raise EntityError("This environment has no entity state: give wrap a state_spec and to_state.")
         return self.worlds.state()
 
+    def snapshot(self) -> dict[str, Any] | None:
+        """What `restore` needs to go on in mid-episode, or None if these worlds can't be put back."""
+        if (worlds := self.worlds.snapshot()) is None:
+            return None
+        return {"worlds": worlds, "obs": self._obs, "returns": self._returns.copy(), "lengths": self._lengths.copy()}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        self.reset()
+        self.worlds.restore(snapshot["worlds"])
+        self._obs, self._returns[:], self._lengths[:] = snapshot["obs"], snapshot["returns"], snapshot["lengths"]
+
     def action_masks(self) -> np.ndarray:
         """The legal actions: [slots, actions]."""
         return self._obs["action_mask"].astype(bool)

@@ -1,7 +1,11 @@
 """A batch whose worlds are shared out among worker processes."""
 
+import atexit
 import multiprocessing
+import os
 import signal
+import threading
+import time
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -44,6 +48,7 @@ class WorkerWorlds(Worlds):
             theirs.close()
             self._pipes.append(ours)
             self._processes.append(process)
+        atexit.register(self.close)  # Workers ignore the SIGTERM with which Python would end them.
         try:
             self.info = self._gather(range(len(self._pipes)))[0]
         except WorkerError as error:
@@ -82,6 +87,13 @@ class WorkerWorlds(Worlds):
     def render(self) -> list[Any]:
         return [picture for pictures in self._ask_all("render") for picture in pictures]
 
+    def snapshot(self) -> list[Any] | None:
+        snapshots = self._ask_all("snapshot")
+        return None if snapshots[0] is None else snapshots
+
+    def restore(self, snapshot: Sequence[Any]) -> None:
+        self._ask_all("restore", [(share,) for share in snapshot])
+
     def get_attr(self, world: int, name: str) -> Any:
         return self._ask_world("get_attr", world, name)
 
@@ -95,6 +107,7 @@ class WorkerWorlds(Worlds):
         return self._ask_world("is_wrapped", world, wrapper_class)
 
     def close(self) -> None:
+        atexit.unregister(self.close)
         for pipe in self._pipes:
             pipe.close()
         for process in self._processes:
@@ -140,7 +153,10 @@ class WorkerWorlds(Worlds):
 
 def _serve(pipe: Connection, factory: bytes, n_worlds: int) -> None:
     """Answer requests until the parent closes the pipe, or dies."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle.
+    # Terminals and schedulers signal every process, but the parent needs its workers for a last checkpoint.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, this isn't passed on to a game's processes.
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
     try:
         worlds = cloudpickle.loads(factory)(n_worlds)
     except Exception as error:
@@ -156,6 +172,14 @@ def _serve(pipe: Connection, factory: bytes, n_worlds: int) -> None:
                 answer = _failure(error)
             pipe.send_bytes(answer)
     worlds.close()
+
+
+def _exit_with_parent() -> None:
+    """A worker that hangs in its game never sees the pipe close."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        time.sleep(_SECONDS_TO_CLOSE)
+        os._exit(1)
 
 
 def _failure(error: Exception) -> bytes:

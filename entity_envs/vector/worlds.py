@@ -66,6 +66,14 @@ class Worlds(ABC):
     def render(self) -> list[Any]:
         """A picture of each world."""
 
+    def snapshot(self) -> Any:
+        """Everything on which the worlds' future depends, as arrays and plain values. None if the game can't say."""
+        return None
+
+    def restore(self, snapshot: Any) -> None:
+        """After a reset, go on from the `snapshot` of a batch that was made in the same way."""
+        raise NotImplementedError
+
     def get_attr(self, world: int, name: str) -> Any:
         return getattr(self, name)
 

@@ -74,8 +74,10 @@ class World:
 class WrappedWorlds(Worlds):
     """Steps each environment through all of its wrappers."""
 
+    world_class = World
+
     def __init__(self, envs: Sequence[Any]) -> None:
-        self._worlds = [World(env) for env in envs]
+        self._worlds = [self.world_class(env) for env in envs]
         parts = [part for env in envs for part in layers(env) if isinstance(part, _ENV_TYPES)]
         if len(set(map(id, parts))) < len(parts):
             raise EntityError("The factory returned the same environment twice: it must make a new one each time.")

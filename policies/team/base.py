@@ -51,6 +51,7 @@ class TeamAlgorithm(BaseAlgorithm):
     """
 
     policy: TeamPolicy
+    _hidden: Any
     team_policy: ClassVar[type[TeamPolicy]]
     reads_state: ClassVar[bool] = True
     action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = (spaces.Discrete, spaces.Box)
@@ -144,6 +145,16 @@ class TeamAlgorithm(BaseAlgorithm):
 
     def reserve_memory(self) -> None:
         """Make whatever training keeps, or refuse if it can't fit. `learn` calls this first."""
+
+    def episodes_snapshot(self) -> dict[str, Any]:
+        """What the learner holds of the episodes under way."""
+        return {"view": tuple(self._view), "hidden": self._hidden}
+
+    def restore_episodes(self, snapshot: dict[str, Any]) -> None:
+        self._start_episodes()
+        self._view, hidden = View(*snapshot["view"]), snapshot["hidden"]
+        if hidden is not None:
+            self._hidden = hidden.to(self.device) if th.is_tensor(hidden) else [h.to(self.device) for h in hidden]
 
     @abstractmethod
     def _start_episodes(self) -> None:

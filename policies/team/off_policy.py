@@ -59,6 +59,15 @@ class OffPolicyTeamAlgorithm(TeamAlgorithm):
                 self._example_row(), self.buffer_size, n_rows, self.half_precision, self.device
             )
 
+    def episodes_snapshot(self) -> dict[str, Any]:
+        staged = {"arrays": self._staging.arrays, "lengths": self._staging.lengths}
+        return super().episodes_snapshot() | {"staged": staged, "waiting": self._episodes_waiting}
+
+    def restore_episodes(self, snapshot: dict[str, Any]) -> None:
+        super().restore_episodes(snapshot)
+        self._staging.arrays = {key: array.copy() for key, array in snapshot["staged"]["arrays"].items()}
+        self._staging.lengths[:], self._episodes_waiting = snapshot["staged"]["lengths"], snapshot["waiting"]
+
     @abstractmethod
     def _explore(self, obs: dict[str, th.Tensor], episode_start: th.Tensor) -> th.Tensor:
         """Actions [slots, ...] for collecting."""

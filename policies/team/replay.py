@@ -2,8 +2,8 @@
 
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
@@ -136,6 +136,21 @@ class EpisodeReplay:
         rows = first_rows[chosen] + rng.integers(n_rows[chosen] - 1)
         now, following = rows % self.n_rows, (rows + 1) % self.n_rows
         return self._gather(self.ring, now, OBS), self._outcomes(now), self._gather(self.ring, following, OBS)
+
+    def snapshot(self) -> dict[str, Any]:
+        """On the CPU, the rows are views of the ring."""
+        columns = {
+            field.name: np.array([getattr(e, field.name) for e in self.episodes]) for field in fields(StoredEpisode)
+        }
+        rows = {key: ring[: self.rows_written].cpu().numpy() for key, ring in self.ring.items()}
+        return {"rows": rows, "rows_written": self.rows_written, "episodes": columns}
+
+    def restore(self, snapshot: Mapping[str, Any]) -> None:
+        for key, rows in snapshot["rows"].items():
+            self.ring[key][: len(rows)] = th.as_tensor(rows)
+        self.rows_written = snapshot["rows_written"]
+        self.episodes.clear()
+        self.episodes.extend(map(StoredEpisode, *(column.copy() for column in snapshot["episodes"].values())))
 
     def _outcomes(self, rows: np.ndarray) -> dict[str, th.Tensor]:
         return self._gather({key: self.ring[key] for key in ("actions", "reward", "terminated")}, rows, "")

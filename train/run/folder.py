@@ -3,20 +3,20 @@
 import json
 import platform
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import tomli_w
-import torch as th
-from safetensors import SafetensorError
-from safetensors import torch as safetensors
+from filelock import FileLock, Timeout
 
-from entity_envs import EntityError, EntityNormalize, EntitySpec
+from entity_envs import EntityError, EntitySpec
 from entity_envs.registry import find_adapter, is_factory_id
 from train.config import TrainConfig
+from train.run.files import PARTIAL, write_whole
 from train.values import for_toml, read_toml
 
 FORMAT = 1
@@ -24,14 +24,6 @@ _PACKAGES = {
     *("entity-marl", "torch", "numpy", "gymnasium", "pettingzoo", "stable-baselines3", "sb3-contrib"),
     *("mpe2", "numba", "jax", "jaxmarl", "smac", "smacv2", "gfootball"),
 }
-_CHECKPOINTS_KEPT = 2
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """A reader finds the old file or the new one, never a part."""
-    partial = path.with_name(path.name + ".partial")
-    partial.write_bytes(content)
-    partial.replace(path)
 
 
 class RunFolder:
@@ -45,18 +37,22 @@ class RunFolder:
         self.gif_file = path / "team.gif"
         self.tensorboard_folder = path / "tensorboard"
         self.checkpoint_folder = path / "checkpoints"
+        self.lock_file = path / "run.lock"
 
     @classmethod
-    def create(cls, path: Path | None, config: TrainConfig, spec: EntitySpec) -> "RunFolder":
-        """Start a run in `path`, or by default in a new folder under runs/."""
+    @contextmanager
+    def create(cls, path: Path | None, config: TrainConfig, spec: EntitySpec) -> Iterator["RunFolder"]:
+        """Start a run in `path`, or by default in a new folder under runs/, and hold it for writing."""
         run = cls(path or _new_default_folder(config))
-        refuse_if_used(run.path)
-        # Of two processes that find the folder empty, only one can make this.
-        run.checkpoint_folder.mkdir(parents=True)
-        record = {"format": FORMAT, "versions": _versions(config), "spec": spec.to_dict()}
-        write_whole(run.config_file, tomli_w.dumps(for_toml(config.to_dict())).encode())
-        write_whole(run.record_file, json.dumps(record, indent=2).encode())
-        return run
+        run.refuse_if_used()
+        run.path.mkdir(parents=True, exist_ok=True)
+        with run.writing():
+            run.refuse_if_used()  # Another process may have come and gone.
+            write_whole(run.config_file, tomli_w.dumps(for_toml(config.to_dict())).encode())
+            run._write_record(
+                {"format": FORMAT, "finished": False, "versions": versions_of(config), "spec": spec.to_dict()}
+            )
+            yield run
 
     @classmethod
     def open(cls, path: Path) -> "RunFolder":
@@ -79,40 +75,51 @@ class RunFolder:
     def spec(self) -> EntitySpec:
         return EntitySpec.from_dict(self.record()["spec"])
 
-    def save_checkpoint(self, steps: int, policy: th.nn.Module, normalizer: EntityNormalize) -> None:
-        # Cloned, because safetensors refuses weights that two layers share.
-        tensors = {f"policy/{key}": value.cpu().clone() for key, value in policy.state_dict().items()}
-        tensors |= {f"normalizer/{key}": th.from_numpy(value) for key, value in normalizer.statistics().items()}
-        write_whole(self.checkpoint_folder / f"{steps:012d}.safetensors", safetensors.save(tensors))
-        for old in self._checkpoints()[:-_CHECKPOINTS_KEPT]:
-            old.unlink()
+    @property
+    def finished(self) -> bool:
+        """Whether the run has been trained, scored and drawn."""
+        return self.record()["finished"]
 
-    def load_checkpoint(self, part: str) -> dict[str, th.Tensor]:
-        """The tensors of the "policy" or the "normalizer" in the latest checkpoint."""
-        if not (checkpoints := self._checkpoints()):
-            raise EntityError(f"{self.path} has no checkpoint yet.")
+    def mark_finished(self) -> None:
+        self._write_record(self.record() | {"finished": True})
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Keep every other process from writing the run. The system lets go of the lock if this one dies."""
         try:
-            tensors = safetensors.load_file(checkpoints[-1])
-        except SafetensorError as error:
-            raise EntityError(f"{checkpoints[-1]} is damaged: {error}") from error
-        return {key.removeprefix(f"{part}/"): value for key, value in tensors.items() if key.startswith(f"{part}/")}
+            lock = FileLock(self.lock_file).acquire(blocking=False)
+        except Timeout:
+            raise EntityError(f"Another process is writing {self.path}.") from None
+        with lock:
+            yield
 
-    def _checkpoints(self) -> list[Path]:
-        return sorted(self.checkpoint_folder.glob("*.safetensors"))
+    def refuse_if_used(self) -> None:
+        """A folder is free if it is empty, or holds only what a run left that was killed as it began."""
+        if not self.path.exists():
+            return
+        found = {path.name.removesuffix(PARTIAL) for path in self.path.iterdir()} if self.path.is_dir() else {""}
+        leftovers = {self.lock_file.name, self.config_file.name, self.record_file.name}
+        if self.record_file.exists():
+            raise EntityError(
+                f"{self.path} already exists, and a run is never overwritten. Choose another --out, or resume it."
+            )
+        if found and not (self.lock_file.name in found and found <= leftovers):
+            raise EntityError(f"{self.path} already exists, and a run never overwrites anything. Choose another --out.")
 
-
-def refuse_if_used(path: Path) -> None:
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise EntityError(f"{path} already exists, and a run never overwrites anything. Choose another --out.")
+    def _write_record(self, record: dict[str, Any]) -> None:
+        write_whole(self.record_file, json.dumps(record, indent=2).encode())
 
 
 def _new_default_folder(config: TrainConfig) -> Path:
     name = re.sub(r"[^\w.+-]", "-", f"{config.env}-{config.algo}-{config.net}-seed{config.seed}")
     candidates = (Path("runs", name if number == 1 else f"{name}-{number}") for number in count(1))
-    return next(path for path in candidates if not path.exists())
+    while True:
+        with suppress(FileExistsError):  # Of two runs that start together, only one makes it.
+            (path := next(candidates)).mkdir(parents=True)
+            return path
 
 
-def _versions(config: TrainConfig) -> dict[str, Any]:
+def versions_of(config: TrainConfig) -> dict[str, Any]:
     versions: dict[str, Any] = {"python": platform.python_version()}
     for package in sorted(_PACKAGES):
         with suppress(metadata.PackageNotFoundError):

@@ -53,7 +53,7 @@ def resolve(config: TrainConfig) -> TrainConfig:
 def make_envs(config: TrainConfig, *, training: bool = True) -> EntityNormalize:
     assert config.worlds is not None, "the config must be resolved"
     return EntityNormalize(
-        make_vec(config.env, config.worlds, config.seed, config.env_arg, config.workers or 0),
+        make_vec(config.env, config.worlds, config.seed, config.env_arg, config.workers or 0, config.worker_timeout),
         training=training,
         norm_obs=bool(config.normalize_obs),
         norm_reward=bool(config.normalize_reward),

@@ -1,6 +1,7 @@
 """Bringing a run's trained model back, on its own environment or another."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,12 +9,14 @@ from typing import Any
 from entity_envs import EntityError, EntityNormalize, spec_of
 from entity_envs.registry import canonical_id, is_factory_id
 from policies.networks.registry import network_name, shared_options
-from policies.transfer import carry_over, check_same_features, is_resized
+from policies.transfer import carry_over, check_same_features, is_resized, refuse_if_actor_left
 from train.config import TrainConfig, merged
+from train.run.checkpoints import Checkpoints
 from train.run.folder import RunFolder
+from train.run.learner import make_envs, make_model
 
 
-def config_on(run: RunFolder, env: str | None, env_arg: Mapping[str, Any]) -> TrainConfig:
+def config_on(run: RunFolder, env: str | None, env_arg: Mapping[str, Any], nets: Sequence[str] = ()) -> TrainConfig:
     """The run's config with the caller's environment. The run's options stay if the environment does.
 
     Code that the folder names is never imported unless the caller names it again.
@@ -21,6 +24,9 @@ def config_on(run: RunFolder, env: str | None, env_arg: Mapping[str, Any]) -> Tr
     config = run.config()
     if env is None and is_factory_id(config.env):
         raise EntityError(f"This run's environment is your own code. To import it, add: --env {config.env}")
+    for name in (config.net, *config.policy_arg.values()):
+        if isinstance(name, str) and ":" in name and name not in nets:
+            raise EntityError(f"This run's network is your own code. To import it, add: --net {name}")
     env = canonical_id(env or config.env)
     kept = {key: value for key, value in config.env_arg.items() if env == config.env and key not in env_arg}
     for key, value in kept.items():
@@ -43,5 +49,16 @@ def inherit(config: TrainConfig) -> TrainConfig:
 def restore(run: RunFolder, model: Any, envs: EntityNormalize) -> list[str]:
     """Load the run's weights and statistics. Returns the parts of the model that they didn't fit."""
     check_same_features(run.spec(), spec_of(envs))
-    envs.set_statistics({key: value.numpy() for key, value in run.load_checkpoint("normalizer").items()})
-    return carry_over(run.load_checkpoint("policy"), model.policy, resized=is_resized(run.spec(), spec_of(envs)))
+    if (checkpoint := Checkpoints(run.checkpoint_folder).latest()) is None:
+        raise EntityError(f"{run.path} has no checkpoint yet.")
+    envs.set_statistics(checkpoint["normalizer"])
+    return carry_over(checkpoint["policy"], model.policy, resized=is_resized(run.spec(), spec_of(envs)))
+
+
+@contextmanager
+def trained_model(run: RunFolder, config: TrainConfig) -> Iterator[tuple[Any, EntityNormalize]]:
+    """The run's latest model, ready to play, and the worlds of `config` with their normaliser frozen."""
+    with closing(make_envs(config, training=False)) as envs:
+        model = make_model(config, envs)
+        refuse_if_actor_left(restore(run, model, envs))
+        yield model, envs

@@ -1,6 +1,9 @@
-"""Training a run from start to finish."""
+"""Training a run from its start, or from its last checkpoint, to its finish."""
 
 import json
+import shlex
+import sys
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -10,42 +13,94 @@ from entity_envs import EntityNormalize, spec_of
 from entity_envs.registry import takes_option
 from policies import evaluate
 from policies.team.base import TeamAlgorithm
+from policies.transfer import check_same_features
 from train.config import TrainConfig
-from train.run.folder import RunFolder, refuse_if_used, write_whole
+from train.run.checkpointer import Checkpointer
+from train.run.checkpoints import Checkpoint, Checkpoints
+from train.run.files import write_whole
+from train.run.folder import RunFolder, versions_of
 from train.run.learner import make_envs, make_model, resolve
 from train.run.metrics import Recorder, read_metrics
 from train.run.pictures import draw_curve, record_gif
 from train.run.restoring import inherit, restore
+from train.run.stopping import STOP_SIGNALS, Stopped, stop_requests
 
 EVALUATION_SEED = 2**32
 """Added to a seed, it gives worlds that no run trains on."""
 
 
-def train(config: TrainConfig, out: Path | None) -> RunFolder:
-    """Train, score and draw. The folder is made only once the environment and the model are."""
+def train(config: TrainConfig, out: Path | None, stop_on: Sequence[int] = STOP_SIGNALS) -> RunFolder:
+    """Train, score and draw. The folder is made only once the environment and the model are.
+
+    :param stop_on: the signals on which the run writes a checkpoint and raises `Stopped`
+    """
     config = resolve(inherit(config) if config.init_from else config)
     if out:
-        refuse_if_used(out)
+        RunFolder(out).refuse_if_used()
     with closing(make_envs(config)) as envs:
-        model = make_model(config, envs)
-        if config.init_from:
-            _start_from(RunFolder.open(Path(config.init_from)), model, envs)
-        if isinstance(model, TeamAlgorithm):
-            model.reserve_memory()
-        run = RunFolder.create(out, config, spec_of(envs))
-        title = f"{config.net} with {config.algo} on {config.env}"
-        print(f"Training {title} ({model.device}) in {run.path}", flush=True)
-        _learn(model, envs, run, config)
-        draw_curve(read_metrics(run.metrics_file), title, run.curve_file)
-        if config.eval_episodes:
-            envs.seed(EVALUATION_SEED + config.seed)
-            score = evaluate(model, envs, config.eval_episodes)
-            write_whole(run.evaluation_file, json.dumps(asdict(score), indent=2).encode())
-            print(score)
+        model = _new_model(config, envs)
+        with RunFolder.create(out, config, spec_of(envs)) as run:
+            _carry_out(run, config, model, envs, None, stop_on)
+    return run
+
+
+def resume(run: RunFolder, config: TrainConfig, stop_on: Sequence[int] = STOP_SIGNALS) -> None:
+    """Go on from the last whole checkpoint, or from the start if there is none.
+
+    :param config: the run's own, once the caller has agreed to any code that it names
+    """
+    with run.writing():
+        if run.finished:
+            print(f"{run.path} has already finished.")
+            return
+        checkpoint = Checkpoints(run.checkpoint_folder).latest(set_aside_damaged=True)
+        config = resolve(config)
+        recorded = run.record()["versions"]
+        if changed := [name for name, version in versions_of(config).items() if recorded.get(name, version) != version]:
+            print(f"entity-marl: this run began with other versions of: {', '.join(changed)}.", file=sys.stderr)
+        with closing(make_envs(config)) as envs:
+            check_same_features(run.spec(), spec_of(envs))
+            model = make_model(config, envs) if checkpoint else _new_model(config, envs)
+            _carry_out(run, config, model, envs, checkpoint, stop_on)
+
+
+def _new_model(config: TrainConfig, envs: EntityNormalize) -> Any:
+    model = make_model(config, envs)
+    if config.init_from:
+        _start_from(RunFolder.open(Path(config.init_from)), model, envs)
+    if isinstance(model, TeamAlgorithm):
+        model.reserve_memory()
+    return model
+
+
+def _carry_out(
+    run: RunFolder,
+    config: TrainConfig,
+    model: Any,
+    envs: EntityNormalize,
+    checkpoint: Checkpoint | None,
+    stop_on: Sequence[int],
+) -> None:
+    title = f"{config.net} with {config.algo} on {config.env}"
+    print(f"{'Resuming' if checkpoint else 'Training'} {title} ({model.device}) in {run.path}", flush=True)
+    try:
+        _learn(run, config, model, envs, checkpoint, stop_on)
+    except (Exception, KeyboardInterrupt) as error:
+        if kept := Checkpoints(run.checkpoint_folder).paths():
+            command = f"entity-marl resume {shlex.quote(str(run.path))}"
+            error.add_note(f"The checkpoint at {int(kept[-1].stem):,} steps is kept. To go on from it: {command}")
+        raise
+    draw_curve(read_metrics(run.metrics_file), title, run.curve_file)
+    if config.eval_episodes:
+        envs.seed(EVALUATION_SEED + config.seed)
+        score = evaluate(model, envs, config.eval_episodes)
+        write_whole(run.evaluation_file, json.dumps(asdict(score), indent=2).encode())
+        print(score)
     print(f"Learning curve: {run.curve_file}")
     if config.gif:
         print(f"GIF of the team: {_record_team(model, envs, run, config)}")
-    return run
+    run.mark_finished()
+    Checkpoints(run.checkpoint_folder).keep_latest(1)
 
 
 def _start_from(earlier: RunFolder, model: Any, envs: EntityNormalize) -> None:
@@ -53,16 +108,28 @@ def _start_from(earlier: RunFolder, model: Any, envs: EntityNormalize) -> None:
     print(f"Starting from {earlier.path}. Not carried over: {', '.join(left) or 'nothing'}.")
 
 
-def _learn(model: Any, envs: EntityNormalize, run: RunFolder, config: TrainConfig) -> None:
+def _learn(
+    run: RunFolder,
+    config: TrainConfig,
+    model: Any,
+    envs: EntityNormalize,
+    checkpoint: Checkpoint | None,
+    stop_on: Sequence[int],
+) -> None:
     assert config.steps is not None
-    with closing(Recorder(run, envs, config.steps)) as recorder:
-        try:
-            model.learn(config.steps * envs.n_agents, recorder, log_interval=None)
-        except KeyboardInterrupt:
-            if recorder.steps:
-                recorder.finish()
-            raise
-        recorder.finish()
+    with stop_requests(stop_on) as stop:
+        recorder = Recorder(run, model, envs, config.steps)
+        checkpointer = Checkpointer(Checkpoints(run.checkpoint_folder), model, envs, recorder, config, stop)
+        if checkpoint:
+            checkpointer.restore(checkpoint)
+            checkpoint.clear()  # It maps its file, whose room on the disk is otherwise never given back.
+        with recorder:
+            if recorder.steps < config.steps:
+                remaining = (config.steps - recorder.steps) * envs.n_agents
+                model.learn(remaining, [recorder, checkpointer], log_interval=None, reset_num_timesteps=False)
+                checkpointer.save_final()
+    if stop.signal_number:
+        raise Stopped(stop.signal_number, "Stopped after training, before scoring.")
 
 
 def _record_team(model: Any, trained_on: EntityNormalize, run: RunFolder, config: TrainConfig) -> str:

@@ -1,0 +1,91 @@
+"""A run's checkpoints: trees of tensors, arrays and plain values, read without running code."""
+
+import pickle
+import sys
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch as th
+
+from entity_envs import EntityError
+from train.run.files import PARTIAL, writing_whole
+
+Checkpoint = dict[str, Any]
+
+_ARRAY = "__array__"
+
+
+class Checkpoints:
+    """One file for each, named by its steps. The latest two are kept."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def paths(self) -> list[Path]:
+        """Oldest first."""
+        return sorted(self.folder.glob("*.pt"))
+
+    def save(self, steps: int, checkpoint: Checkpoint) -> None:
+        self.folder.mkdir(exist_ok=True)
+        with writing_whole(self.folder / f"{steps:012d}.pt") as file:
+            try:
+                th.save(_without_arrays(checkpoint), file)
+            except RuntimeError as error:  # Closing its archive, torch raises this over a failed write's own error.
+                if isinstance(error.__context__, OSError):
+                    raise error.__context__ from None
+                raise
+        self.keep_latest(2)
+
+    def keep_latest(self, count: int) -> None:
+        for path in [*self.paths()[:-count], *self.folder.glob(f"*{PARTIAL}")]:
+            path.unlink()
+
+    def latest(self, *, set_aside_damaged: bool = False) -> Checkpoint | None:
+        """The latest whole one, or None if there are none at all.
+
+        :param set_aside_damaged: rename damaged ones, so that they don't count among the two that are kept
+        """
+        damaged: list[Path] = []
+        for path in reversed(self.paths()):
+            if (checkpoint := _read(path)) is None:
+                damaged.append(path)
+                continue
+            for skipped in damaged:
+                print(f"entity-marl: {skipped} is damaged. Using {path.name} in its place.", file=sys.stderr)
+                if set_aside_damaged:
+                    skipped.replace(skipped.with_suffix(".damaged"))
+            return checkpoint
+        if damaged:
+            raise EntityError(f"{damaged[0]} is damaged, and there is no whole checkpoint before it.")
+        return None
+
+
+def _read(path: Path) -> Checkpoint | None:
+    """None if the file is damaged."""
+    with path.open("rb") as file:  # A file that can't be opened is not damaged, and must not be skipped.
+        try:
+            # Torch writes a checksum for each tensor, but never reads it.
+            if zipfile.ZipFile(file).testzip() is not None:
+                return None
+            return _with_arrays(th.load(path, map_location="cpu", weights_only=True, mmap=True))
+        except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, ValueError, EOFError, OSError):
+            return None
+
+
+def _without_arrays(tree: Any) -> Any:
+    """`weights_only` reads no NumPy object."""
+    if isinstance(tree, dict):
+        return {key: _without_arrays(value) for key, value in tree.items()}
+    if isinstance(tree, list | tuple):
+        return (list if isinstance(tree, list) else tuple)(map(_without_arrays, tree))
+    if isinstance(tree, np.ndarray):
+        return {_ARRAY: th.from_numpy(np.require(tree, requirements=["C", "W"]))}
+    return tree.item() if isinstance(tree, np.generic) else tree
+
+
+def _with_arrays(tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return tree[_ARRAY].numpy() if _ARRAY in tree else {key: _with_arrays(value) for key, value in tree.items()}
+    return type(tree)(map(_with_arrays, tree)) if isinstance(tree, list | tuple) else tree
