@@ -18,6 +18,7 @@ from entity_envs.spaces import Arrays, stack
 from entity_envs.spec import EntitySpec
 from entity_envs.vector.vec_env import EntityVecEnv, entity_vec_env
 from entity_envs.vector.wrapped import WrappedWorlds
+from policies.devices import to_device
 from policies.sb3.actor_critic import EntityPolicy
 from policies.sb3.base import resolve_spec
 from policies.team.policy import TeamPolicy
@@ -50,6 +51,7 @@ class TeamAlgorithm(BaseAlgorithm):
     """
 
     policy: TeamPolicy
+    _hidden: Any
     team_policy: ClassVar[type[TeamPolicy]]
     reads_state: ClassVar[bool] = True
     action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = (spaces.Discrete, spaces.Box)
@@ -144,6 +146,16 @@ class TeamAlgorithm(BaseAlgorithm):
     def reserve_memory(self) -> None:
         """Make whatever training keeps, or refuse if it can't fit. `learn` calls this first."""
 
+    def episodes_snapshot(self) -> dict[str, Any]:
+        """What the learner holds of the episodes under way."""
+        return {"view": tuple(self._view), "hidden": self._hidden}
+
+    def restore_episodes(self, snapshot: dict[str, Any]) -> None:
+        self._start_episodes()
+        self._view, hidden = View(*snapshot["view"]), snapshot["hidden"]
+        if hidden is not None:
+            self._hidden = hidden.to(self.device) if th.is_tensor(hidden) else [h.to(self.device) for h in hidden]
+
     @abstractmethod
     def _start_episodes(self) -> None:
         """Every world has just been reset."""
@@ -196,7 +208,7 @@ class TeamAlgorithm(BaseAlgorithm):
         return {"alive": np.ones((n_worlds, n_agents, 1), np.int8), **by_world}
 
     def _tensors(self, arrays: Arrays) -> dict[str, th.Tensor]:
-        return {key: th.as_tensor(array, device=self.device) for key, array in arrays.items()}
+        return {key: to_device(array, self.device) for key, array in arrays.items()}
 
     def _descend(self, loss: th.Tensor, parts: list[th.nn.Module], max_grad_norm: float) -> None:
         """One gradient step on `parts`, each clipped on its own."""

@@ -53,7 +53,7 @@ def resolve(config: TrainConfig) -> TrainConfig:
 def make_envs(config: TrainConfig, *, training: bool = True) -> EntityNormalize:
     assert config.worlds is not None, "the config must be resolved"
     return EntityNormalize(
-        make_vec(config.env, config.worlds, config.seed, config.env_arg, config.workers or 0),
+        make_vec(config.env, config.worlds, config.seed, config.env_arg, config.workers or 0, config.worker_timeout),
         training=training,
         norm_obs=bool(config.normalize_obs),
         norm_reward=bool(config.normalize_reward),
@@ -72,12 +72,14 @@ def make_model(config: TrainConfig, envs: EntityNormalize) -> Any:
         **config.policy_arg,
     }
     try:
-        return algorithm.learner(algorithm.policy, envs, seed=config.seed, device=_device(config.device), **arguments)
+        return algorithm.learner(
+            algorithm.policy, envs, seed=config.seed, device=find_device(config.device), **arguments
+        )
     except AssertionError as error:  # SB3 checks its arguments with assert.
         raise EntityError(f"{config.algo} refuses these settings: {error}") from error
 
 
-def _device(name: str) -> th.device:
+def find_device(name: str) -> th.device:
     try:
         # SB3 would fall back to the CPU without a word.
         return get_device(name) if name == "auto" else th.empty(0, device=name).device
