@@ -18,7 +18,7 @@ football: .venv/installed
 	scripts/install-football.sh $(BIN)/python
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install --no-compile -c constraints.txt -e '.[dev,smax]'
+	$(BIN)/pip install --no-compile -c constraints.txt -e '.[dev]'
 	touch $@
 
 .venv/installed: pyproject.toml constraints.txt

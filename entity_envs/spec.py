@@ -10,6 +10,7 @@ from typing import Any
 from entity_envs.errors import EntityError, unknown_name
 
 RESERVED_KEYS = ("own", "action_mask", "alive", "agent_id")
+MAX_SLOTS = 100_000
 
 
 def mask_key(group: str) -> str:
@@ -29,9 +30,11 @@ def checked_names(what: str, names: Iterable[str]) -> tuple[str, ...]:
     return names
 
 
-def checked_count(what: str, value: Any, least: int) -> int:
+def checked_count(what: str, value: Any, least: int, most: int | None = None) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise EntityError(f"{what} must be a whole number of at least {least}, not {value!r}.")
+    if most is not None and int(value) > most:
+        raise EntityError(f"{what} must be at most {most:,}, not {value}.")
     return int(value)
 
 
@@ -43,7 +46,7 @@ class Group:
     features: Sequence[str]
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "slots", checked_count("A group's slots", self.slots, 0))
+        object.__setattr__(self, "slots", checked_count("A group's slots", self.slots, 0, MAX_SLOTS))
         object.__setattr__(self, "features", checked_names("A group's features", self.features))
 
     @property

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from sb3_contrib import MaskablePPO
@@ -14,17 +15,7 @@ from policies.networks.registry import options_of
 
 # Set by the run itself, or not a plain value.
 _NOT_SETTINGS = {
-    *(
-        "policy",
-        "env",
-        "common",
-        "policy_kwargs",
-        "seed",
-        "device",
-        "verbose",
-        "tensorboard_log",
-        "_init_setup_model",
-    ),
+    *("policy", "env", "policy_kwargs", "seed", "device", "verbose", "tensorboard_log", "_init_setup_model"),
     *("rollout_buffer_class", "rollout_buffer_kwargs", "replay_buffer_class", "replay_buffer_kwargs"),
     *("use_sde", "sde_sample_freq", "stats_window_size", "optimize_memory_usage"),
 }
@@ -36,6 +27,8 @@ class Algorithm:
 
     :param tuned: values that replace the `defaults`, by family of environments
     :param presets: values that replace both, by the name that `--preset` takes
+    :param recurrent: whether it can train a network with memory
+    :param box_actions: whether it can train continuous actions
     """
 
     learner: type[BaseAlgorithm]
@@ -44,11 +37,18 @@ class Algorithm:
     tuned: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     policy: Any = "EntityPolicy"
+    recurrent: bool = False
+    box_actions: bool = False
 
     def settings(self) -> dict[str, inspect.Parameter]:
         """What `--algo-arg` may set: the learner's own arguments, with their types and defaults."""
-        parameters = inspect.signature(self.learner).parameters
-        return {name: parameter for name, parameter in parameters.items() if name not in _NOT_SETTINGS}
+        settings: dict[str, inspect.Parameter] = {}
+        for learner in self.learner.__mro__:  # A variant names what it changes, and passes on the rest.
+            parameters = inspect.signature(learner).parameters
+            settings = options_of(learner) | settings
+            if "_init_setup_model" in parameters:
+                break
+        return {name: parameter for name, parameter in settings.items() if name not in _NOT_SETTINGS}
 
     def policy_settings(self) -> dict[str, inspect.Parameter]:
         """What `--policy-arg` may set: a team policy's critic, mixer and exploration."""
@@ -93,38 +93,32 @@ _Q_TUNED = {"smax": _config(800_000, 64)}
 _Q_PRESETS = {"paper": _config(10_050_000, 8, **policies.PAPER_SETTINGS) | {"net_arg": {"agent_id": True}}}
 
 
-def _q_learner(learner: type[BaseAlgorithm], summary: str) -> Algorithm:
-    return Algorithm(learner, summary, _Q, _Q_TUNED, _Q_PRESETS)
+_MADDPG = _OFF_POLICY | _config(200_000, 16)
+_DQN = _OFF_POLICY | _config(
+    100_000, 8, learning_rate=5e-4, buffer_size=200_000, batch_size=256, train_freq=1, exploration_fraction=0.3
+)
 
+_team_ppo = partial(Algorithm, defaults=_MAPPO, tuned=_MAPPO_TUNED, recurrent=True, box_actions=True)
+_q_learner = partial(Algorithm, defaults=_Q, tuned=_Q_TUNED, presets=_Q_PRESETS, recurrent=True)
+_q_variant = partial(Algorithm, defaults=_Q, recurrent=True)
+_stock = partial(Algorithm, policy=policies.EntityPolicy, box_actions=True)
 
 ALGORITHMS = {
-    "ppo": Algorithm(PPO, "SB3's PPO, one policy shared by the team", _PPO, _PPO_TUNED, policy=policies.EntityPolicy),
+    "ppo": _stock(PPO, "SB3's PPO, one policy shared by the team", _PPO, _PPO_TUNED),
     "maskable-ppo": Algorithm(
         MaskablePPO, "sb3-contrib's MaskablePPO", _PPO, _PPO_TUNED, policy=policies.MaskableEntityPolicy
     ),
-    "a2c": Algorithm(A2C, "SB3's A2C", _STOCK_ON_POLICY | _config(100_000, 16), policy=policies.EntityPolicy),
-    "dqn": Algorithm(
-        policies.MaskedDQN,
-        "SB3's DQN, with action masks",
-        _OFF_POLICY
-        | _config(
-            100_000,
-            8,
-            learning_rate=5e-4,
-            buffer_size=200_000,
-            batch_size=256,
-            train_freq=1,
-            exploration_fraction=0.3,
-        ),
-    ),
-    "ippo": Algorithm(policies.IPPO, "PPO for teams, feed-forward or recurrent", _MAPPO, _MAPPO_TUNED),
-    "mappo": Algorithm(policies.MAPPO, "IPPO with a central critic on the state", _MAPPO, _MAPPO_TUNED),
+    "a2c": _stock(A2C, "SB3's A2C", _STOCK_ON_POLICY | _config(100_000, 16)),
+    "dqn": Algorithm(policies.MaskedDQN, "SB3's DQN, with action masks", _DQN),
+    "ippo": _team_ppo(policies.IPPO, "PPO for teams, feed-forward or recurrent"),
+    "mappo": _team_ppo(policies.MAPPO, "IPPO with a central critic on the state"),
     "iql": _q_learner(policies.IQL, "independent Q-learning"),
     "vdn": _q_learner(policies.VDN, "Q-values summed over the team"),
     "qmix": _q_learner(policies.QMIX, "Q-values mixed monotonically, given the state"),
     "set-qmix": _q_learner(policies.SetQMIX, "QMIX for any order and number of agents"),
     "qplex": _q_learner(policies.QPLEX, "duplex duelling, for values that aren't monotonic"),
-    "maddpg": Algorithm(
-        policies.MADDPG, "a critic on the set of observation-action pairs", _OFF_POLICY | _config(200_000, 16)
-    ),
+    "dcg": _q_variant(policies.DCG, "pairwise payoffs; the team chooses together"),
+    "casec": _q_variant(policies.CASEC, "DCG that chooses on a sparse graph"),
+    "cds": _q_variant(policies.CDS, "QMIX with a head for each agent, and a reward for diversity"),
+    "maddpg": Algorithm(policies.MADDPG, "a critic on the set of observation-action pairs", _MADDPG, box_actions=True),
 }

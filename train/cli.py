@@ -14,8 +14,12 @@ from entity_envs.vector.workers import WorkerError
 from train.commands.bench import Bench
 from train.commands.environments import Check, Inspect
 from train.commands.evaluate import Eval
+from train.commands.export import Export
 from train.commands.listing import List
+from train.commands.regression import Regression
+from train.commands.report import Report
 from train.commands.resume import Resume
+from train.commands.sweep import Sweep
 from train.commands.train import Train
 from train.run.stopping import Stopped
 from train.values import Pairs, checked, parse_pairs
@@ -24,10 +28,14 @@ COMMANDS: dict[str, Any] = {
     "train": Train,
     "resume": Resume,
     "eval": Eval,
+    "sweep": Sweep,
+    "report": Report,
+    "export": Export,
     "list": List,
     "inspect": Inspect,
     "check": Check,
     "bench": Bench,
+    "regression": Regression,
 }
 _SIGNALLED = 128
 
@@ -38,11 +46,11 @@ def main(argv: list[str] | None = None) -> int:
     if name in ("-h", "--help"):
         print("usage: entity-marl COMMAND [--help]\n")
         for name, command in COMMANDS.items():
-            print(f"  {name:<9}{command.__doc__.splitlines()[0]}")
+            print(f"  {name:<12}{command.__doc__.splitlines()[0]}")
         return 0
     try:
         parse(name, arguments).run()
-    except (EntityError, MissingDependencyError, WorkerError, FloatingPointError, OSError) as error:
+    except (EntityError, MissingDependencyError, WorkerError, FloatingPointError, MemoryError, OSError) as error:
         return _report(error, str(error), 1)
     except Stopped as stop:
         return _report(stop, str(stop), _SIGNALLED + stop.signal_number)

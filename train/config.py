@@ -7,9 +7,12 @@ from typing import Annotated, Any
 from pydantic import Field
 from tyro.conf import Positional
 
-from train.values import COUNT_FLAG, Pairs, checked
+from entity_envs.vector import MAX_WORLDS
+from train.values import COUNT_FLAG, Pairs, checked, with_underscores
 
-MAX_WORLDS = 65_536
+TABLES = {"env_arg", "algo_arg", "net_arg", "policy_arg"}
+MACHINE_SETTINGS = {"workers", "worker_timeout", "gif", "checkpoint_seconds", "device", "threads"}
+"""They say how a run is carried out, not what it learns."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class TrainConfig:
     """Steps of a world to train for. One step moves all its agents."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Seeds the worlds, the weights and exploration."""
+    label: str | None = None
+    """The method's name in reports."""
     env_arg: Pairs = field(default_factory=dict)
     """Options of the environment, such as N=6."""
     algo_arg: Pairs = field(default_factory=dict)
@@ -40,7 +45,7 @@ class TrainConfig:
     """A run whose weights this one starts from. Its environment may have another size."""
     worlds: Annotated[int | None, Field(ge=1, le=MAX_WORLDS), COUNT_FLAG] = None
     """Worlds stepped together."""
-    workers: Annotated[int | None, Field(ge=0)] = None
+    workers: Annotated[int | None, Field(ge=0, le=1024)] = None
     """Processes that share the worlds; with 0 they run in the main one."""
     worker_timeout: Annotated[float, Field(gt=0)] = 600
     """Seconds after which a silent worker counts as hung."""
@@ -63,8 +68,7 @@ class TrainConfig:
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "TrainConfig":
-        """Keys may be spelled as the flags are, with hyphens."""
-        return checked(cls, {key.replace("-", "_"): value for key, value in data.items()})
+        return checked(cls, with_underscores(data))
 
     def to_dict(self) -> dict[str, Any]:
         return {setting.name: getattr(self, setting.name) for setting in fields(TrainConfig)}

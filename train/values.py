@@ -67,6 +67,14 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise EntityError(f"{path} is not valid UTF-8 TOML: {error}") from error
 
 
+def with_underscores(table: Mapping[str, Any]) -> dict[str, Any]:
+    """Keys may be spelled as the flags are, with hyphens."""
+    return {
+        key.replace("-", "_"): with_underscores(value) if isinstance(value, dict) else value
+        for key, value in table.items()
+    }
+
+
 def for_toml(data: Mapping[str, Any]) -> dict[str, Any]:
     return _replace(dict(data), None, "none")
 

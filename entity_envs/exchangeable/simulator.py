@@ -1,6 +1,7 @@
 """A task as a batch of worlds."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,14 @@ class TaskSimulator(Simulator):
 
     def draw(self, state: Arrays) -> np.ndarray:
         return self.task.draw(state)
+
+    def snapshot(self) -> dict[str, Any]:
+        return deepcopy({"scene": self._scene, "rngs": [rng.bit_generator.state for rng in self._rngs]})
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        self._scene = deepcopy(snapshot["scene"])
+        for rng, state in zip(self._rngs, snapshot["rngs"], strict=True):
+            rng.bit_generator.state = state
 
     def _require_reset(self) -> None:
         if not self._rngs:

@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 from entity_envs.errors import EntityError
 from entity_envs.mpe.features import MAX_TREASURE_TYPES
 
+MAX_BODIES = 1000
+"""Of one kind. The cost of a step grows with the square of their number."""
+
 
 class Rule(NamedTuple):
     wording: str
@@ -33,15 +36,15 @@ def _optional(rule: Rule) -> Rule:
 
 _SWITCH = Rule("True or False", lambda v: isinstance(v, bool))
 _RULES = {
-    "N": _count(1),
-    "num_good": _count(1),
-    "num_adversaries": _count(1),
-    "num_obstacles": _count(0),
-    "num_food": _count(1),
-    "num_forests": _count(0),
-    "num_collectors": _count(1),
+    "N": _count(1, MAX_BODIES),
+    "num_good": _count(1, MAX_BODIES),
+    "num_adversaries": _count(1, MAX_BODIES),
+    "num_obstacles": _count(0, MAX_BODIES),
+    "num_food": _count(1, MAX_BODIES),
+    "num_forests": _count(0, MAX_BODIES),
+    "num_collectors": _count(1, MAX_BODIES),
     "num_deposits": _count(1, MAX_TREASURE_TYPES),
-    "num_treasures": _count(1),
+    "num_treasures": _count(1, MAX_BODIES),
     "max_cycles": _count(1),
     "local_ratio": Rule("a number from 0 to 1", lambda v: _is_number(v) and 0 <= v <= 1),
     "num_agent_neighbors": _optional(_count(1)),

@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 from entity_envs.errors import EntityError
 from entity_envs.registry import find_adapter, is_factory_id, make
+from entity_envs.spec import checked_count
 from entity_envs.vector.workers import WorkerWorlds
 from entity_envs.vector.worlds import Worlds
 from entity_envs.vector.wrapped import WrappedWorlds
 
 if TYPE_CHECKING:
     from entity_envs.vector.vec_env import EntityVecEnv
+
+MAX_WORLDS = 65_536
 
 
 def make_vec(
@@ -34,8 +37,8 @@ def make_vec(
 
     if not isinstance(env, str) and not callable(env):
         raise EntityError(f"make_vec takes an id or a function that makes an env, not a {type(env).__name__}.")
-    if n_worlds < 1 or n_workers < 0:
-        raise EntityError(f"n_worlds must be at least 1 and n_workers at least 0, not {n_worlds} and {n_workers}.")
+    checked_count("n_worlds", n_worlds, 1, MAX_WORLDS)
+    checked_count("n_workers", n_workers, 0)
     make_batch = partial(make_worlds, env, dict(env_kwargs or {}))
     worlds = WorkerWorlds(make_batch, n_worlds, n_workers, worker_timeout) if n_workers else make_batch(n_worlds)
     venv = EntityVecEnv(worlds)

@@ -64,13 +64,14 @@ def test_every_run_and_any_number_of_threads_give_the_same_bits():
     spec = battle_spec(40, 40)
     net, obs = make_network("hpn", spec), random_obs(spec, 1500, dtype=th.float32)
     hidden, queries, x = net.input_layer.hidden["enemies"], th.randn(1500, 1, 64), obs["enemies"].requires_grad_()
-    rows, upstream = rows_of(obs, "enemies"), th.randn(1500, 320)
+    upstream = th.randn(1500, 320)
 
     def results(threads):
         th.set_num_threads(threads)
+        rows = rows_of(obs, "enemies")
         outputs = (
-            pooled_outer(rows, hidden.weight, hidden.bias)[0],
-            row_scores(rows, queries, hidden.weight, hidden.bias),
+            pooled_outer(*rows, hidden.weight, hidden.bias)[0],
+            row_scores(rows.x, queries, hidden.weight, hidden.bias),
         )
         return outputs, th.autograd.grad(outputs, [x, *hidden.parameters()], [upstream, outputs[1].detach()])
 

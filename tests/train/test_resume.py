@@ -16,7 +16,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from train.cli import main
 from train.run.checkpoints import Checkpoints
 from train.run.folder import RunFolder
-from train.run.metrics import Recorder, read_metrics
+from train.run.metrics import read_metrics
+from train.run.recorder import Recorder
 
 QUICK = "--steps 240 --worlds 2 --workers 0 --eval-episodes 2 --no-gif"
 ON_POLICY = "--algo-arg n_steps=10 n_epochs=1"
@@ -64,7 +65,8 @@ def assert_same_run(run, other):
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
-    assert start(MAPPO, path := tmp_path_factory.mktemp("unbroken")) == 0
+    path = tmp_path_factory.mktemp("unbroken")
+    assert start(MAPPO, path) == 0
     return path
 
 

@@ -2,6 +2,7 @@ import json
 import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
@@ -23,6 +24,8 @@ class Eval(OnRun):
     """Chooses the episodes, none of which any run trains on (default: the run's seed)."""
     stochastic: bool = False
     """Sample actions in place of taking the best."""
+    video: Path | None = None
+    """Also record a few greedy episodes in this .gif or .mp4 file."""
     json: bool = False
     """Print JSON: episodes, mean_return, standard_error, mean_length, and win_rate where there is one."""
 
@@ -36,8 +39,15 @@ class Eval(OnRun):
         from policies import evaluate
         from train.run.restoring import trained_model
         from train.run.training import EVALUATION_SEED
+        from train.run.video import record_team, video_writer
 
         run, config = self.open()
+        seed = EVALUATION_SEED + (config.seed if self.seed is None else self.seed)
+        if self.video:
+            video_writer(self.video)
         with trained_model(run, replace(config, worlds=min(config.worlds or 1, self.episodes))) as (model, envs):
-            envs.seed(EVALUATION_SEED + (config.seed if self.seed is None else self.seed))
+            if self.video:
+                record_team(model, envs, config, seed, self.video)
+                print(f"Video: {self.video}")
+            envs.seed(seed)
             return evaluate(model, envs, self.episodes, deterministic=not self.stochastic)

@@ -1,13 +1,16 @@
 import textwrap
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
 from entity_envs import env_ids
+from train.tables import markdown_table
 
 
 @dataclass(frozen=True)
 class List:
-    """List the environments, learners and networks."""
+    """List the environments, learners and networks, and which go together."""
 
     def run(self) -> None:
         from policies.networks.registry import NETWORKS
@@ -28,3 +31,15 @@ class List:
             }
             held = ", ".join(claim for claim, holds in claims.items() if holds) or "order-sensitive"
             print(f"  {name:<16}{network.summary} ({held})")
+        print("\nWhat goes together (F: feed-forward, R: recurrent, with --net-arg recurrent=true or false)\n")
+        print(markdown_table([_pairs_of(name, algorithm, NETWORKS) for name, algorithm in ALGORITHMS.items()]))
+        print("\nINPUT+HEAD, such as attention+hpn, goes with the learners of its INPUT.")
+
+
+def _pairs_of(name: str, algorithm: Any, networks: Mapping[str, Any]) -> dict[str, str]:
+    forms = {"F": False, "R": True} if algorithm.recurrent else {"F": False}
+    cells = {
+        net: "".join(letter for letter, recurrent in forms.items() if network.supports(recurrent)) or "-"
+        for net, network in networks.items()
+    }
+    return {"--algo": name, "Box actions": "yes" if algorithm.box_actions else "no", **cells}

@@ -10,7 +10,7 @@ from entity_envs.vector.vec_env import entity_vec_env
 from policies.snapshots import restore_snapshot, take_snapshot
 from train.config import TrainConfig
 from train.run.checkpoints import Checkpoint, Checkpoints
-from train.run.metrics import Recorder
+from train.run.recorder import Recorder
 from train.run.stopping import Stopped, StopRequest
 
 _CHECKPOINTS_PER_RUN = 10

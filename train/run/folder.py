@@ -20,6 +20,7 @@ from train.run.files import PARTIAL, write_whole
 from train.values import for_toml, read_toml
 
 FORMAT = 1
+_LONGEST_NAME = 150
 _PACKAGES = {
     *("entity-marl", "torch", "numpy", "gymnasium", "pettingzoo", "stable-baselines3", "sb3-contrib"),
     *("mpe2", "numba", "jax", "jaxmarl", "smac", "smacv2", "gfootball"),
@@ -64,10 +65,11 @@ class RunFolder:
         return run
 
     def record(self) -> dict[str, Any]:
-        try:
-            return json.loads(self.record_file.read_bytes())
-        except ValueError as error:
-            raise EntityError(f"{self.record_file} is damaged: {error}") from error
+        return _read_json(self.record_file)
+
+    def evaluation(self) -> dict[str, Any] | None:
+        """The trained team's score, once there is one."""
+        return _read_json(self.evaluation_file) if self.evaluation_file.exists() else None
 
     def config(self) -> TrainConfig:
         return TrainConfig.from_dict(read_toml(self.config_file))
@@ -110,8 +112,20 @@ class RunFolder:
         write_whole(self.record_file, json.dumps(record, indent=2).encode())
 
 
+def safe_name(text: str) -> str:
+    """A name for a file or folder. A long one keeps its end."""
+    return re.sub(r"[^\w.+-]+", "-", text, flags=re.ASCII)[-_LONGEST_NAME:].strip("-.")
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise EntityError(f"{path} is damaged: {error}") from error
+
+
 def _new_default_folder(config: TrainConfig) -> Path:
-    name = re.sub(r"[^\w.+-]", "-", f"{config.env}-{config.algo}-{config.net}-seed{config.seed}")
+    name = safe_name(f"{config.env}-{config.algo}-{config.net}-seed{config.seed}")
     candidates = (Path("runs", name if number == 1 else f"{name}-{number}") for number in count(1))
     while True:
         with suppress(FileExistsError):  # Of two runs that start together, only one makes it.

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.utils import LinearSchedule, get_device
 
 from entity_envs import EntityError, EntityNormalize, make_vec
@@ -15,7 +16,11 @@ from train.config import TrainConfig, merged
 from train.values import typed_options
 
 _FRACTIONS = ("gamma", "gae_lambda", "td_lambda", "tau", "exploration_initial_eps", "exploration_final_eps")
-_MAY_BE_ZERO = (*_FRACTIONS, "ent_coef", "vf_coef", "learning_starts", "score_penalty")
+_MAY_BE_ZERO = {
+    *_FRACTIONS,
+    *("ent_coef", "vf_coef", "learning_starts", "permuted_copies", "priority_exponent"),
+    *("score_penalty", "sparsity_penalty", "head_penalty", "diversity_weight"),
+}
 
 
 def resolve(config: TrainConfig) -> TrainConfig:
@@ -43,6 +48,9 @@ def resolve(config: TrainConfig) -> TrainConfig:
     settings["algo_arg"] = typed_options(f"argument of {config.algo}:", settings["algo_arg"], algorithm.settings())
     _check_ranges(settings["algo_arg"])
     recurrent = bool(settings["net_arg"].get("recurrent"))
+    if recurrent and not algorithm.recurrent:
+        able = ", ".join(name for name, other in ALGORITHMS.items() if other.recurrent)
+        raise EntityError(f"{config.algo} can't train a recurrent network. These can: {able}.")
     options = network_options(config.net, recurrent)
     # A tuned option that this network lacks is dropped, but one that the user gave is an error.
     settings["net_arg"] = shared_options(config.net, settings["net_arg"]) | config.net_arg
@@ -63,14 +71,13 @@ def make_envs(config: TrainConfig, *, training: bool = True) -> EntityNormalize:
 
 def make_model(config: TrainConfig, envs: EntityNormalize) -> Any:
     th.set_num_threads(config.threads)
+    if isinstance(envs.action_space, spaces.Box) and not ALGORITHMS[config.algo].box_actions:
+        able = ", ".join(name for name, other in ALGORITHMS.items() if other.box_actions)
+        raise EntityError(f"{config.algo} needs Discrete actions. These take a Box: {able}.")
     algorithm, arguments = ALGORITHMS[config.algo], dict(config.algo_arg)
     if config.anneal:
         arguments["learning_rate"] = LinearSchedule(arguments["learning_rate"], 0, 1)
-    arguments["policy_kwargs"] = {
-        "network": config.net,
-        "network_kwargs": config.net_arg,
-        **config.policy_arg,
-    }
+    arguments["policy_kwargs"] = {"network": config.net, "network_kwargs": config.net_arg, **config.policy_arg}
     try:
         return algorithm.learner(
             algorithm.policy, envs, seed=config.seed, device=find_device(config.device), **arguments

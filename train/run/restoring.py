@@ -8,7 +8,7 @@ from typing import Any
 
 from entity_envs import EntityError, EntityNormalize, spec_of
 from entity_envs.registry import canonical_id, is_factory_id
-from policies.networks.registry import network_name, shared_options
+from policies.networks.registry import is_network_code, network_name, shared_options
 from policies.transfer import carry_over, check_same_features, is_resized, refuse_if_actor_left
 from train.config import TrainConfig, merged
 from train.run.checkpoints import Checkpoints
@@ -25,7 +25,7 @@ def config_on(run: RunFolder, env: str | None, env_arg: Mapping[str, Any], nets:
     if env is None and is_factory_id(config.env):
         raise EntityError(f"This run's environment is your own code. To import it, add: --env {config.env}")
     for name in (config.net, *config.policy_arg.values()):
-        if isinstance(name, str) and ":" in name and name not in nets:
+        if isinstance(name, str) and is_network_code(name) and name not in nets:
             raise EntityError(f"This run's network is your own code. To import it, add: --net {name}")
     env = canonical_id(env or config.env)
     kept = {key: value for key, value in config.env_arg.items() if env == config.env and key not in env_arg}

@@ -5,25 +5,26 @@ import shlex
 import sys
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from entity_envs import EntityNormalize, spec_of
-from entity_envs.registry import takes_option
 from policies import evaluate
 from policies.team.base import TeamAlgorithm
 from policies.transfer import check_same_features
 from train.config import TrainConfig
 from train.run.checkpointer import Checkpointer
 from train.run.checkpoints import Checkpoint, Checkpoints
+from train.run.curve import draw_curve
 from train.run.files import write_whole
 from train.run.folder import RunFolder, versions_of
 from train.run.learner import make_envs, make_model, resolve
-from train.run.metrics import Recorder, read_metrics
-from train.run.pictures import draw_curve, record_gif
+from train.run.metrics import read_metrics
+from train.run.recorder import Recorder
 from train.run.restoring import inherit, restore
 from train.run.stopping import STOP_SIGNALS, Stopped, stop_requests
+from train.run.video import NoPictures, record_team
 
 EVALUATION_SEED = 2**32
 """Added to a seed, it gives worlds that no run trains on."""
@@ -98,7 +99,11 @@ def _carry_out(
         print(score)
     print(f"Learning curve: {run.curve_file}")
     if config.gif:
-        print(f"GIF of the team: {_record_team(model, envs, run, config)}")
+        try:
+            record_team(model, envs, config, EVALUATION_SEED + config.seed, run.gif_file)
+            print(f"GIF of the team: {run.gif_file}")
+        except NoPictures as reason:
+            print(f"No GIF: {reason}")
     run.mark_finished()
     Checkpoints(run.checkpoint_folder).keep_latest(1)
 
@@ -130,17 +135,3 @@ def _learn(
                 checkpointer.save_final()
     if stop.signal_number:
         raise Stopped(stop.signal_number, "Stopped after training, before scoring.")
-
-
-def _record_team(model: Any, trained_on: EntityNormalize, run: RunFolder, config: TrainConfig) -> str:
-    """Where the GIF is, or why there is none."""
-    if not takes_option(config.env, "render_mode"):
-        return f"none, because {config.env} takes no render_mode"
-    rendering = replace(config, worlds=1, workers=0, env_arg=config.env_arg | {"render_mode": "rgb_array"})
-    with closing(make_envs(rendering, training=False)) as env:
-        if env.render_mode != "rgb_array":
-            return f"none, because {config.env} doesn't render to arrays"
-        env.set_statistics(trained_on.statistics())
-        env.seed(EVALUATION_SEED + config.seed)
-        record_gif(model, env, run.gif_file)
-    return str(run.gif_file)

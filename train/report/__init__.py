@@ -1,0 +1,1 @@
+"""Learning curves and final scores of many runs."""

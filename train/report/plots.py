@@ -1,0 +1,43 @@
+"""One task's learning curves as a picture."""
+
+import io
+from itertools import cycle, product
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, PercentFormatter
+
+from train.report.statistics import AXES, SCORES, Curve
+
+Curves = dict[tuple[str, str, str], Curve]
+"""By score, axis and method."""
+
+
+@matplotlib.rc_context({"text.parse_math": False})  # A $ in a user's name is no formula.
+def draw_curves(task: str, curves: Curves) -> bytes:
+    """A PNG with a row for each score, and a column for each axis."""
+    scores, methods = (list(dict.fromkeys(key[part] for key in curves)) for part in (0, 2))
+    styles = dict(zip(methods, cycle(product(["-", "--", ":", "-."], range(10))), strict=False))
+    legend_columns = 1 if max(map(len, methods)) > 60 else 2 if max(map(len, methods)) > 25 else 4
+    figure = Figure(figsize=(11, 0.7 + 3.2 * len(scores) + 0.22 * len(methods) / legend_columns), layout="constrained")
+    figure.suptitle(task, wrap=True)
+    panels = figure.subplots(len(scores), len(AXES), squeeze=False, sharey="row")
+    lines = {}
+    for (score, axis, method), curve in curves.items():
+        panel = panels[scores.index(score), list(AXES).index(axis)]
+        dashes, colour = styles[method]
+        marker = "o" if len(curve.x) == 1 else ""
+        [lines[method]] = panel.plot(curve.x, curve.median, linestyle=dashes, marker=marker, color=f"C{colour}")
+        panel.fill_between(curve.x, curve.lower, curve.upper, color=f"C{colour}", alpha=0.2, linewidth=0)
+        panel.set(xlabel=AXES[axis], ylabel=SCORES[score] if axis == "steps" else "")
+        panel.grid(True, alpha=0.3)
+        if axis == "steps":
+            panel.xaxis.set_major_formatter(EngFormatter())
+        if score == "win_rate":
+            panel.yaxis.set_major_formatter(PercentFormatter(1))
+    # The space keeps Matplotlib from hiding a name that starts with an underscore.
+    labels = [f" {method}" for method in lines]
+    figure.legend(lines.values(), labels, loc="outside lower center", ncols=legend_columns, frameon=False)
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=100)
+    return picture.getvalue()
