@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# pip compiles nothing here, so Python must be free to cache what it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint football
 

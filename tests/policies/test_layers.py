@@ -41,7 +41,8 @@ def test_parameter_counts_match_table_3(sizes, published):
     n_agents, n_enemies, own, ally, enemy = sizes
     spec = battle_spec(n_agents, n_enemies, ally, own, enemy)
     with_last_action = replace(spec, own=names(own + spec.n_actions))
-    updet = count("updet", spec, hidden_size=48, shared_embedding=True) - 49  # less our own attack head
+    # Less our attack head. And their agent's id takes up any padding of its own row, where ours is embedded apart.
+    updet = count("updet", spec, hidden_size=48, shared_embedding=True) - 49 - 48 * (max(sizes[2:]) - own)
     assert (count("mlp", with_last_action), count("big", with_last_action), count("hpn", spec), updet) == published
 
 

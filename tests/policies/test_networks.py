@@ -158,11 +158,11 @@ def test_a_critic_reads_the_state_in_any_order_if_the_network_suits_one(name, re
     spec, state_spec = battle_spec(), EntitySpec(["time"], {"units": Group(4, ["x", "y"])})
     options = {key: option.default for key, option in network_options(name, recurrent).items()}
     critic = AgentCritic(name, spec, state_spec, options | {"recurrent": recurrent, "hidden_size": 12}).double()
-    obs, state = random_obs(spec, 2, 3, 5), random_obs(state_spec, 2, 3)
-    values, _ = critic(obs, state, None, None)
-    reordered, _ = critic(shuffled(spec, obs)[0], shuffled(state_spec, state)[0], None, None)
+    obs, state, worlds = random_obs(spec, 2, 6), random_obs(state_spec, 2, 3), th.arange(6) // 2
+    values, _ = critic(obs, state, worlds, None, None)
+    reordered, _ = critic(shuffled(spec, obs)[0], shuffled(state_spec, state)[0], worlds, None, None)
     assert th.allclose(values, reordered) == KINDS[name].suits_critic
-    assert not th.allclose(values, critic(obs, random_obs(state_spec, 2, 3), None, None)[0])
+    assert not th.allclose(values, critic(obs, random_obs(state_spec, 2, 3), worlds, None, None)[0])
 
 
 @every_network

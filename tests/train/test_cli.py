@@ -6,12 +6,20 @@ import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
+import onnxruntime
 import pytest
+from imageio_ffmpeg import count_frames_and_secs
 from PIL import Image
 
+import policies
+from entity_envs import make_vec
 from train.cli import main, parse
+from train.run.checkpoints import Checkpoints
+from train.run.learner import resolve
 from train.run.metrics import read_metrics
+from train.run.training import EVALUATION_SEED
 
 TINY = ["--steps", "200", "--worlds", "2", "--eval-episodes", "4"]
 TASK = "tests.policies.tasks:pick_weakest"
@@ -33,7 +41,7 @@ def evaluate(capsys, *arguments):
 
 def test_a_run_folder_is_whole_and_counts_world_steps(run):
     config = tomllib.loads((run / "config.toml").read_text())
-    assert (config["algo_arg"]["clip_range"], config["net_arg"]["heads"]) == (0.2, 1)
+    assert (config["algo_arg"]["clip_range"], config["net_arg"]["heads"]) == (0.3, 1)
     assert {"torch", "mpe2", "adapter"} <= json.loads((run / "run.json").read_text())["versions"].keys()
     last = read_metrics(run / "metrics.csv")[-1]
     assert (last["steps"], last["episodes"]) == (200, 40)
@@ -108,6 +116,11 @@ def test_flags_override_a_file_saved_on_windows(tmp_path):
         ("train mpe/simple_spread --net-arg recurrent=true", "can't train a recurrent"),
         ("train mpe/simple_spread --env-arg continuous_actions=true --algo dqn", "Discrete"),
         ("train mpe/simple_spread --device gpu", "The device 'gpu'"),
+        ("train mpe/simple_spread --algo maddpg --policy-arg critic=gnn", "Did you mean"),
+        ("train mpe/simple_spread --algo cds --algo-arg gama=1", "Did you mean 'gamma'"),
+        ("train particles/simple_spread --algo qmix --algo-arg buffer_size=1e9", "The replay buffer needs"),
+        ("train mpe/simple_spread --worlds 1e9", "65536"),
+        ("train exchangeable/scavenger --env-arg foods=1_000_000_000", "at most 100,000"),
         ("train --config absent.toml", "absent.toml"),
         ("train --config unknown.toml", "Did you mean 'steps'"),
         ("train --config broken.toml", "line 2"),
@@ -148,3 +161,42 @@ def test_it_trains_with_workers_beside_a_users_own_train_py(tmp_path):
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": ""})
     assert result.returncode == 0, result.stderr
     assert "takes no render_mode" in result.stdout
+
+
+@pytest.mark.parametrize("name", ["-é team.gif", "-é team.MP4"])
+def test_eval_records_a_video(name, run, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert evaluate(capsys, run, "--episodes", 1, f"--video={name}")["episodes"] == 1
+    frames = Image.open(name).n_frames if name.endswith("gif") else count_frames_and_secs(tmp_path / name)[0]
+    assert 5 < frames <= 20
+    assert main(["eval", str(run), "--video", "team.avi"]) == 1
+    assert ".gif or .mp4" in capsys.readouterr().err
+
+
+def test_an_exported_run_scores_as_eval_does_at_another_size(run, tmp_path, capsys):
+    assert main(["export", str(run), "--out", str(tmp_path / "é.onnx")]) == 0
+    session = onnxruntime.InferenceSession(tmp_path / "é.onnx")
+    exported = SimpleNamespace(predict=lambda obs, *_, deterministic: (session.run(None, obs)[0], None))
+    worlds = make_vec("mpe/simple_spread", 2, EVALUATION_SEED, {"N": 5, "max_cycles": 5})
+    expected = evaluate(capsys, run, "--episodes", 4, "--env-arg", "N=5")["mean_return"]
+    assert policies.evaluate(exported, worlds, 4).mean_return == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("algo", "left"), [("set-qmix", "nothing"), ("qmix", "mixer.agent_weights")])
+def test_init_from_moves_to_another_size_and_names_what_it_could_not_carry(algo, left, tmp_path, capsys):
+    flags = ["train", "particles/simple_spread", *TINY, "--no-gif", "--algo", algo]
+    small, large = tmp_path / "small", tmp_path / "large"
+    assert main([*flags, "--seed", "1", "--net-arg", "heads=2", "--out", str(small)]) == 0
+    assert main([*flags, "--env-arg", "N=5", "--init-from", str(small), "--out", str(large)]) == 0
+    assert f"Not carried over: {left}" in capsys.readouterr().out
+    # Neither run is long enough for an update.
+    before, after = (Checkpoints(path / "checkpoints").latest()["policy"] for path in (small, large))
+    assert all(before[name].equal(after[name]) for name in before if name.startswith("actor."))
+
+
+def test_the_papers_preset_gives_way_to_flags():
+    config = resolve(
+        parse("train", ["smac/mmm2", "--algo", "qmix", "--preset", "paper", "--algo-arg", "td_lambda=0.3"])
+    )
+    assert (config.steps, config.algo_arg["batch_size"], config.algo_arg["td_lambda"]) == (10_050_000, 128, 0.3)
+    assert config.net_arg["agent_id"] and config.net_arg["recurrent"]

@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 import torch as th
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from tests.train.runs import assert_same_run
 from train.cli import main
 from train.run.checkpoints import Checkpoints
 from train.run.folder import RunFolder
@@ -47,20 +47,6 @@ def stopped(flags, out, signal_number=signal.SIGTERM):
         at_step(patch, 110, lambda: signal.raise_signal(signal_number))
         assert start(flags, out) == 128 + signal_number
     return out
-
-
-def rows_of(run):
-    rows = read_metrics(run / "metrics.csv")
-    return [{name: str(value) for name, value in row.items() if name != "seconds"} for row in rows]
-
-
-def assert_same_run(run, other):
-    weights = (Checkpoints(each / "checkpoints").latest()["policy"] for each in (run, other))
-    th.testing.assert_close(*weights, atol=0, rtol=0)
-    assert rows_of(run) == rows_of(other)
-    assert (run / "evaluation.json").read_text() == (other / "evaluation.json").read_text()
-    events = EventAccumulator(str(run / "tensorboard")).Reload().Scalars("episodes")
-    assert [event.step for event in events] == [row["steps"] for row in read_metrics(other / "metrics.csv")]
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ from typing import Any
 
 import supersuit
 import torch as th
-from mpe2 import simple_spread_v3
+from mpe2 import simple_spread_v4
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 
@@ -80,5 +80,5 @@ def compare_training(device: th.device, repeats: int) -> Iterator[Row]:
 
 
 def _supersuit_envs(n_worlds: int) -> Any:
-    team = supersuit.pettingzoo_env_to_vec_env_v1(simple_spread_v3.parallel_env(N=N_AGENTS))
+    team = supersuit.pettingzoo_env_to_vec_env_v1(simple_spread_v4.parallel_env(N=N_AGENTS))
     return supersuit.concat_vec_envs_v1(team, n_worlds, base_class="stable_baselines3")

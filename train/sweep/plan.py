@@ -51,7 +51,7 @@ def read_sweep(file: Path, out: Path) -> tuple[list[PlannedRun], SlurmSettings]:
         axes += _axes_of(_table("grid", shared.pop("grid", {})))
         if (count := math.prod(map(len, axes))) > MAX_RUNS:
             raise EntityError(f"This sweep has {count:,} runs, and the limit is {MAX_RUNS:,}. Split it.")
-        TrainConfig.from_dict(shared)
+        _check_values(shared)
     runs: dict[Path, PlannedRun] = {}
     for choices in product(*axes):
         with _blaming(f"{file}, the run with {merged(*choices) or 'these settings'}"):
@@ -96,8 +96,15 @@ def _entries(name: str, entries: Any) -> list[Settings]:
         raise EntityError(f"Write each {name} as a table under [[{name}]].")
     for number, entry in enumerate(entries, 1):
         with _blaming(f"{name} {number}"):
-            TrainConfig.from_dict(entry)
+            _check_values(entry)
     return list(map(with_underscores, entries))
+
+
+def _check_values(settings: Settings) -> None:
+    for key, value in settings.items():
+        if isinstance(value, list):
+            raise EntityError(f"{key} has a list of values. To sweep over them, move it under [grid].")
+    TrainConfig.from_dict(settings)
 
 
 def _axes_of(grid: Mapping[str, Any]) -> Iterator[list[Settings]]:

@@ -1,0 +1,65 @@
+"""Exported actors, run by onnxruntime beside the model itself."""
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch as th
+from stable_baselines3 import PPO
+
+import policies
+from entity_envs import EntityError, EntityNormalize, make_vec
+from policies.networks.registry import NETWORKS
+from tests.policies.skirmish import as_tensors, briefly_trained, skirmish
+
+
+def assert_plays_alike(path, model, env, steps=4):
+    """`env` may be normalised; the file gets its raw observations."""
+    session = onnxruntime.InferenceSession(path)
+    memory = [
+        np.zeros((env.num_envs, i.shape[1]), np.float32) for i in session.get_inputs() if i.name == "hidden_state"
+    ]
+    obs, state, starts = env.reset(), None, np.ones(env.num_envs, bool)
+    for _ in range(steps):
+        raw = env.get_original_obs() if isinstance(env, EntityNormalize) else obs
+        remembered = {"hidden_state": memory[0] * ~starts[:, None]} if memory else {}
+        actions, scores, *memory = session.run(None, raw | remembered)
+        if state is None and hasattr(model.policy, "actor"):
+            expected_scores, _ = model.policy.actor({key: value[None] for key, value in as_tensors(obs).items()})
+            np.testing.assert_allclose(scores, expected_scores[0].detach(), atol=1e-4)
+        expected, state = model.predict(obs, state, starts, deterministic=True)
+        np.testing.assert_allclose([actions], [expected], atol=1e-5)
+        np.testing.assert_allclose(memory, state or [], atol=1e-4)
+        obs, _, starts, _ = env.step(actions)
+
+
+@pytest.mark.parametrize("network", sorted(NETWORKS.keys() - {"big"}))
+def test_a_recurrent_actor_plays_alike_and_at_another_size_if_it_is_size_free(network, tmp_path):
+    model, env = briefly_trained(policies.VDN, network), skirmish()
+    policies.export_onnx(model, tmp_path / "actor.onnx")
+    if NETWORKS[network].size_free:
+        model.save(tmp_path / "model.zip")
+        env = skirmish(n_agents=2, n_enemies=9)
+        model = policies.load(tmp_path / "model.zip", env=env, device="cpu")
+    assert_plays_alike(tmp_path / "actor.onnx", model, env)
+    assert __file__.rpartition("/tests/")[0].encode() not in (tmp_path / "actor.onnx").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("learner", "continuous"),
+    [(PPO, True), (policies.MADDPG, True), (policies.MaskedDQN, False), (policies.CDS, False)],
+)
+def test_the_normaliser_and_the_bounds_of_a_box_are_built_in(learner, continuous, tmp_path):
+    env = EntityNormalize(make_vec("particles/simple_tag", 2, 0, {"continuous_actions": continuous, "radius": 1.0}))
+    model = learner(policies.EntityPolicy, env, device="cpu", seed=0)
+    env.reset()
+    env.training = False
+    with th.no_grad():
+        for parameter in model.policy.parameters():
+            parameter.normal_(std=0.1)
+    policies.export_onnx(model, tmp_path / "actor.onnx")
+    assert_plays_alike(tmp_path / "actor.onnx", model, env)
+
+
+def test_agents_that_choose_together_are_refused(tmp_path):
+    with pytest.raises(EntityError, match="choose together"):
+        policies.export_onnx(briefly_trained(policies.DCG), tmp_path / "actor.onnx")

@@ -1,0 +1,198 @@
+"""Sweeps, in real processes and on a real Slurm."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.train.runs import assert_same_run
+from train.cli import main
+from train.run.checkpoints import Checkpoints
+from train.run.folder import RunFolder
+from train.sweep.plan import read_sweep, try_out
+
+SWEEPS = Path(__file__).parents[2] / "sweeps"
+QUICK = """
+env = "particles/simple_spread"
+algo = "mappo"
+worlds = 2
+eval_episodes = 2
+gif = false
+checkpoint_seconds = 0
+algo_arg = { n_steps = 10, n_epochs = 1 }
+"""
+OWN_TASK = """
+import entity_envs
+
+def make(fails=False, render_mode=None):
+    env = entity_envs.make("exchangeable/scavenger")
+    if fails:
+        env.step = None
+    return env
+"""
+
+needs_slurm = pytest.mark.skipif("TEST_SLURM" not in os.environ, reason="run under scripts/with-slurm.sh")
+
+
+@pytest.fixture(autouse=True)
+def in_a_users_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("train.py").write_text("raise SystemExit('the script of the user was run')")
+
+
+def planned(text):
+    Path("my sweep.toml").write_text(text)
+    return read_sweep(Path("my sweep.toml"), Path("runs/my sweep"))[0]
+
+
+def start_sweep(*flags):
+    command = [sys.executable, "-P", "-m", "train", "sweep", "my sweep.toml", *flags]
+    return subprocess.Popen(command, start_new_session=True, stdout=subprocess.PIPE, text=True)
+
+
+def wait_for_checkpoint(path, process):
+    while not Checkpoints(path / "checkpoints").paths():
+        assert process.poll() is None
+        time.sleep(0.01)
+
+
+def test_runs_are_every_task_with_every_method_and_every_value_of_the_grid():
+    runs = planned("""
+        steps = 1e6
+        env-arg = { max-cycles = 5 }
+        grid = { seed = [0, 1], net_arg.hidden_size = [16, 32], algo = "QMIX" }
+        task = [{ env = "smac/mmm2", steps = 2_000 }, { env = "mpe/simple_spread", env_arg.N = 4 }]
+        method = [{ net = "mlp", label = "flat" }, { net = "hpn" }]
+    """)
+    configs = [run.config for run in runs]
+    assert len({run.path for run in runs}) == 16
+    assert {(c.steps, str(c.env_arg)) for c in configs} == {
+        (2000, "{'max_cycles': 5}"),
+        (1_000_000, "{'max_cycles': 5, 'N': 4}"),
+    }
+    assert {(c.label, c.net) for c in configs} == {("flat", "mlp"), (None, "hpn")}
+    assert runs[0].path.parent.name.startswith("smac-MMM2-qmix-mlp-")
+
+
+def test_a_runs_folder_depends_on_what_it_learns_and_on_nothing_else():
+    [run] = planned('env = "smac/MMM2"\nsteps = 1e6\nalgo_arg.n_steps = 100')
+    respelled = (
+        '\ufeffenv = "smac/mmm2"\r\nalgo-arg.n_steps = 1e2\r\nsteps = 1_000_000\r\ndevice = "cpu"\r\nlabel = "a"'
+    )
+    assert planned(respelled + '\r\ngrid = { net = ["HPN", "mlp"], seed = [0, 1] }')[0].path == run.path
+    assert planned('env = "smac/MMM2"\nsteps = 1e6\nalgo_arg.n_steps = 50')[0].path != run.path
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("grid.net = ['hpn', 'mpl']", "the run with {'net': 'mpl'}: Unknown network 'mpl'. Did you mean 'mlp'?"),
+        ("grid.seeds = [0, 1]", "Did you mean 'seed'?"),
+        ("seed = [0, 1]", "[grid]"),
+        ("grid.seed = []", "is empty"),
+        ("grid.seed = [1, 1]", "twice"),
+        ("grid.env_arg = [3]", "grid.env_arg must be a table"),
+        ("grid.env_arg.N = [3, 0]", "N must be"),
+        ("grid.env_arg.N = [3, 1_000_000]", "from 1 to 1000"),
+        ("grid.net_arg.recurrent = [true]\ngrid.algo_arg.chunk_length = [5, 7]", "must divide"),
+        (f"grid.seed = {list(range(101))}\ngrid.steps = {list(range(1, 101))}", "10,100 runs, and the limit is 10,000"),
+        ("[task]\nseed = 1", "[[task]]"),
+        ("[[method]]\n[[method]]\nenv_arg = 1", "method 2: Wrong value 1 for env_arg"),
+        ('slurm.partition = "a\\ntouch b"', "for partition"),
+        ("slurm.partiton = 'a'", "Did you mean 'partition'?"),
+        ("init_from = 'absent'", "not a run folder"),
+        ("grid.seed = [0, 1", "TOML"),
+    ],
+)
+def test_a_mistake_anywhere_stops_the_sweep_before_it_starts(text, message, capsys):
+    Path("sweep.toml").write_text(QUICK + text)
+    assert main(["sweep", "sweep.toml"]) == 1
+    [line] = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize("file", sorted(SWEEPS.rglob("*.toml")), ids=lambda file: file.stem)
+def test_a_shipped_sweep_is_valid(file):
+    runs, _ = read_sweep(file, Path("runs"))
+    assert runs
+    try_out(
+        [run for run in runs if run.config.env.startswith(("particles", "exchangeable")) and not run.config.init_from]
+    )
+
+
+def test_a_failing_run_stops_no_other_and_only_it_is_tried_again(capsys):
+    Path("own_task.py").write_text(OWN_TASK)
+    bad, good = planned(
+        QUICK.replace("particles/simple_spread", "own_task:make") + "steps = 40\ngrid.env_arg.fails = [true, false]"
+    )
+    assert main(["sweep", "my sweep.toml"]) == 1
+    output = capsys.readouterr()
+    assert (bad.finished, good.finished) == (False, True)
+    assert "1 of 2 runs failed" in output.err
+    [log] = [line.partition("FAILED. See ")[2] for line in output.out.splitlines() if "FAILED" in line]
+    assert "not callable" in Path(log).read_text()
+    assert main(["sweep", "my sweep.toml", "--dry-run"]) == 0
+    assert capsys.readouterr().out.splitlines()[1:] == [f"resume  {bad.path}"]
+
+
+def test_ctrl_c_checkpoints_and_the_same_command_goes_on():
+    first, second = planned(QUICK + "steps = 3000\ngrid.seed = [0, 1]")
+    with start_sweep("--cores", "1") as process:
+        wait_for_checkpoint(first.path, process)
+        family = psutil.Process(process.pid).children(recursive=True)
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait() == 130
+    assert not any(child.is_running() for child in family)
+    assert not first.finished and not second.started
+    assert main(["sweep", "my sweep.toml"]) == 0
+    assert main(["train", "--config", str(RunFolder(first.path).config_file), "--out", "unbroken"]) == 0
+    assert_same_run(first.path, Path("unbroken"))
+
+
+@pytest.mark.skipif("TEST_SLURM" in os.environ or bool(shutil.which("sbatch")), reason="Slurm is installed")
+def test_slurm_is_refused_where_there_is_none(capsys):
+    planned(QUICK)
+    assert main(["sweep", "my sweep.toml", "--slurm"]) == 1
+    assert "no sbatch" in capsys.readouterr().err
+
+
+@needs_slurm
+def test_a_partition_that_does_not_exist_is_named(capsys):
+    planned(QUICK + "slurm.partition = 'absent'")
+    assert main(["sweep", "my sweep.toml", "--slurm"]) == 1
+    [line] = capsys.readouterr().err.splitlines()
+    assert "invalid partition specified: absent" in line
+
+
+@needs_slurm
+def test_on_slurm_a_preempted_job_and_one_out_of_time_are_requeued_and_lose_nothing(capsys):
+    odd = "é run's $(touch ran) #1"
+    Path("my sweep.toml").write_text(QUICK + f'steps = 6000\ngrid.net = ["hpn", "mlp"]\nslurm.comment = "{odd}"')
+    runs, _ = read_sweep(Path("my sweep.toml"), Path(odd))
+    with start_sweep("--slurm", "--out", odd) as process:
+        submitted = [process.stdout.readline() for _ in range(2)][-1]
+        array = submitted.partition("from ")[2].partition("_")[0]
+        jobs = [f"{array}_0", f"{array}_1"]
+        wait_for_checkpoint(runs[0].path, process)
+        subprocess.run(["scontrol", "requeue", jobs[0]], check=True)
+        wait_for_checkpoint(runs[1].path, process)
+        subprocess.run(["scancel", "--signal=USR2", jobs[1]], check=True)
+        assert main(["sweep", "my sweep.toml", "--slurm", "--out", odd]) == 1
+        assert "jobs in the queue" in capsys.readouterr().err
+        while process.poll() is None:  # Slurm holds a requeued job back for two minutes.
+            subprocess.run(["scontrol", "update", f"JobId={array}", "StartTime=now"], capture_output=True)
+            time.sleep(1)
+    assert process.returncode == 0
+    for job, run in zip(jobs, runs, strict=True):
+        log = Path(odd, "logs", f"{job}_0_log.out").read_text()
+        assert "Stopped after" in log and "Resuming" in log
+        assert main(["train", "--config", str(RunFolder(run.path).config_file), "--out", job]) == 0
+        assert_same_run(run.path, Path(job))
+    assert not Path("ran").exists()
