@@ -1,4 +1,4 @@
-"""HPN's two per-entity operations, and the GRU: compiled loops on the CPU, and plain torch everywhere else.
+"""HPN's two per-entity operations, linear layers and the GRU: compiled loops on the CPU, and plain torch everywhere else.
 
 Throughout, u_j = relu(weight x_j + bias), and `x` [..., slots, width] is zero in hidden rows.
 """
@@ -10,8 +10,17 @@ from contextvars import ContextVar
 import torch as th
 from torch.nn import functional as F
 
-from policies.kernels.fused import PooledOuter, RowScores
+from policies.kernels.chunks import array_of
+from policies.kernels.dense import Dense
+from policies.kernels.fused import HyperSum, RowScores
 from policies.kernels.lanes import LANES
+from policies.kernels.loops import hidden_rows_are_zero
+
+# Below the first, the call costs more than it saves. Above the second, the weights outgrow the cache.
+_DENSE_LEAST_SAMPLES, _DENSE_MOST_WEIGHTS = 512, 65_536
+
+Layer = tuple[th.Tensor, th.Tensor]
+"""A weight and a bias."""
 
 _plain = ContextVar("plain_torch", default=False)
 
@@ -26,31 +35,71 @@ def plain_torch() -> Iterator[None]:
         _plain.reset(token)
 
 
-def pooled_outer(x: th.Tensor, mask: th.Tensor, weight: th.Tensor, bias: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-    """sum_j x_j (outer) u_j as [..., width * hyper], and sum_j x_j as [..., width]."""
-    if not compiled_loops_take(x, weight, len(weight)):
-        return (x.mT @ F.linear(x, weight, bias).relu()).flatten(-2), x.sum(-2)
-    outer, sums = PooledOuter.apply(x.reshape(-1, *x.shape[-2:]), mask.reshape(-1, x.shape[-2]), weight, bias)
-    return outer.view(*x.shape[:-2], -1), sums.view(*x.shape[:-2], -1)
+def add_hyper_sum(z: th.Tensor, x: th.Tensor, mask: th.Tensor, hidden: Layer, generator: Layer) -> th.Tensor:
+    """z [..., size] + (sum_j x_j (outer) u_j) : generator's weight + (sum_j x_j) . its bias.
+
+    :param generator: [size, width * hyper] and [size, width]
+    """
+    weight, bias = hidden
+    if compiled_loops_take(x, weight, len(weight), z.shape[-1]) and _rows_fit(x, mask, z.shape[:-1]):
+        return HyperSum.apply(z, x, mask, *hidden, *generator)
+    outer = x.mT @ F.linear(x, weight, bias).relu()
+    return z + F.linear(outer.flatten(-2), generator[0]) + F.linear(x.sum(-2), generator[1])
 
 
-def row_scores(x: th.Tensor, queries: th.Tensor, weight: th.Tensor, bias: th.Tensor) -> th.Tensor:
+def row_scores(x: th.Tensor, mask: th.Tensor, queries: th.Tensor, hidden: Layer) -> th.Tensor:
     """u_j . query for every row and each of `queries` [..., actions, hyper]: [..., slots, actions]."""
-    if not compiled_loops_take(x, weight, len(weight)) or queries.shape[:-2] != x.shape[:-2]:
-        return F.linear(x, weight, bias).relu() @ queries.mT
-    scores = RowScores.apply(x.reshape(-1, *x.shape[-2:]), queries.reshape(-1, *queries.shape[-2:]), weight, bias)
-    return scores.view(*x.shape[:-1], -1)
+    weight, bias = hidden
+    if compiled_loops_take(x, weight, len(weight)) and _rows_fit(x, mask, queries.shape[:-2]):
+        return RowScores.apply(x, mask, queries, weight, bias)
+    return F.linear(x, weight, bias).relu() @ queries.mT
 
 
-def compiled_loops_take(x: th.Tensor, weight: th.Tensor, lanes: int) -> bool:
-    """Whether a layer with `weight` [n, width] can run on x [..., width] in loops over `lanes` units."""
+def linear(x: th.Tensor, weight: th.Tensor, bias: th.Tensor | None, relu: bool = False) -> th.Tensor:
+    """`F.linear`, and then a ReLU if asked."""
+    if (
+        bias is not None
+        and compiled_loops_take(x, weight, len(weight))
+        and x.numel() >= _DENSE_LEAST_SAMPLES * x.shape[-1]
+        and weight.numel() <= _DENSE_MOST_WEIGHTS
+    ):
+        return Dense.apply(x, weight, bias, relu)
+    y = F.linear(x, weight, bias)
+    return y.relu() if relu else y
+
+
+def zero_hidden_rows(x: th.Tensor, mask: th.Tensor) -> th.Tensor:
+    """x [..., slots, width] with zeros where the boolean mask [..., slots] is false. Most need no copy for that."""
+    if (
+        _loops_may_read(x)
+        and not x.requires_grad
+        and mask.shape == x.shape[:-1]
+        and hidden_rows_are_zero(array_of(x).reshape(-1, x.shape[-1]), array_of(mask).ravel())
+    ):
+        return x
+    return th.where(mask.unsqueeze(-1), x, 0)  # Not a product: a hidden row may hold NaN.
+
+
+def compiled_loops_take(x: th.Tensor, weight: th.Tensor, *sizes: int) -> bool:
+    """Whether a layer with `weight` [n, width] can run on x [..., width] in loops over these numbers of units."""
     # The loops check no bounds, so shapes that don't fit go to torch, which raises.
+    return (
+        _loops_may_read(x)
+        and weight.dtype == th.float32
+        and x.shape[-1] == weight.shape[1]
+        and all(size % LANES == 0 for size in sizes)
+    )
+
+
+def _rows_fit(x: th.Tensor, mask: th.Tensor, samples: th.Size) -> bool:
+    return x.shape[:-2] == samples and x.shape[:-1] == mask.shape
+
+
+def _loops_may_read(x: th.Tensor) -> bool:
     return (
         not th.compiler.is_compiling()
         and x.is_cpu
-        and x.dtype == weight.dtype == th.float32
+        and x.dtype == th.float32
         and x.numel() > 0
-        and x.shape[-1] == weight.shape[1]
-        and lanes % LANES == 0
         and not (_plain.get() or th.jit.is_tracing() or th.is_autocast_enabled("cpu"))
     )

@@ -1,7 +1,5 @@
-"""The compiled loops as differentiable torch functions. Backward recomputes u_j in place of storing it."""
+"""HPN's compiled loops as differentiable torch functions. They keep only their inputs for backward."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -9,84 +7,107 @@ import torch as th
 from torch.autograd.function import once_differentiable
 
 from policies.kernels import loops
+from policies.kernels.chunks import Gradients, array_of, blank, in_chunks, room
 
-# Fixed, so that gradients are summed in the same order for any number of threads.
-_ROWS_PER_CHUNK = 16_384
+_ROWS_PER_CHUNK = 32_768
+_ROWS_LIKE_A_PRODUCT = 16
+"""A sample's product with the generator takes about as long as this many of its rows."""
+_TILE = 32
 
 
-class PooledOuter(th.autograd.Function):
-    """x [samples, slots, width], mask, W, b -> sum_j x_j (outer) u_j, and sum_j x_j."""
+class HyperSum(th.autograd.Function):
+    """z [..., size] + sum_j x_j W(x_j), for x [..., slots, width]."""
 
     @staticmethod
-    def forward(ctx: Any, x: th.Tensor, mask: th.Tensor, weight: th.Tensor, bias: th.Tensor) -> Any:
-        ctx.save_for_backward(x, mask, weight, bias)
-        outer, sums = x.new_empty(len(x), x.shape[2], len(bias)), x.new_empty(len(x), x.shape[2])
-        arrays = (_array(x), _array(mask), _layer(weight, bias), outer.numpy(), sums.numpy())
-        _in_chunks(x, lambda start, stop: loops.pool(start, stop, *arrays))
-        return outer, sums
+    def forward(ctx: Any, z: th.Tensor, x: th.Tensor, mask: th.Tensor, *parameters: th.Tensor) -> th.Tensor:
+        """The parameters are the hidden layer's weight and bias, then the generator's."""
+        ctx.save_for_backward(x, mask, *parameters)
+        weight, bias, outer_weight, sum_weight = parameters
+        result = z.clone(memory_format=th.contiguous_format)
+        rows, visible, layer = _rows(x), _flags(mask), _layer(weight, bias)
+        generator, out = _layer(outer_weight, sum_weight), result.numpy().reshape(len(rows), -1)
+
+        def run_chunk(start: int, stop: int) -> None:
+            loops.hyper_sum(start, stop, *_room_for(rows, layer), _tile(layer), rows, visible, layer, generator, out)
+
+        in_chunks(len(rows), _chunk_size(rows), run_chunk)
+        return result
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, d_outer: th.Tensor, d_sums: th.Tensor) -> Any:
-        x, mask, weight, bias = ctx.saved_tensors
-        layer = _layer(weight, bias)
-        d_x, d_weight, d_bias = _backward(
-            ctx, loops.pool_backward, x, layer, _array(x), _array(mask), layer, _array(d_outer)
-        )
-        return None if d_x is None else d_x + d_sums.unsqueeze(1), None, d_weight, d_bias
+    def backward(ctx: Any, d_z: th.Tensor) -> Any:
+        x, mask, weight, bias, outer_weight, sum_weight = ctx.saved_tensors
+        rows, layer, (size, n_outer) = _rows(x), _layer(weight, bias), outer_weight.shape
+        d_x = (d_z @ sum_weight).unsqueeze(-2).expand_as(x).contiguous() if ctx.needs_input_grad[1] else None
+        given = (rows, _flags(mask), layer, array_of(outer_weight), array_of(d_z).reshape(-1, size), _rows_or_none(d_x))
+
+        def run_chunk(start: int, stop: int) -> Gradients:
+            gradients = blank(*layer.shape), blank(n_outer + rows.shape[2], size)
+            loops.hyper_sum_backward(start, stop, *_room_for(rows, layer), _tile(layer), *gradients, *given)
+            return gradients
+
+        d_layer, d_generator = in_chunks(len(rows), _chunk_size(rows), run_chunk)
+        return d_z, d_x, None, d_layer[:-1].T, d_layer[-1], d_generator[:n_outer].T, d_generator[n_outer:].T
 
 
 class RowScores(th.autograd.Function):
-    """x [samples, slots, width], queries [samples, actions, hyper], W, b -> [samples, slots, actions]."""
+    """x [..., slots, width], mask, queries [..., actions, hyper], W, b -> [..., slots, actions]."""
 
     @staticmethod
-    def forward(ctx: Any, x: th.Tensor, queries: th.Tensor, weight: th.Tensor, bias: th.Tensor) -> Any:
+    def forward(
+        ctx: Any, x: th.Tensor, mask: th.Tensor, queries: th.Tensor, weight: th.Tensor, bias: th.Tensor
+    ) -> th.Tensor:
         ctx.save_for_backward(x, queries, weight, bias)
-        scores = x.new_zeros(*x.shape[:2], queries.shape[1])
-        arrays = (_array(x), _layer(weight, bias), _array(queries), scores.numpy())
-        _in_chunks(x, lambda start, stop: loops.score(start, stop, *arrays))
+        rows, scores = _rows(x), x.new_zeros(*x.shape[:-1], queries.shape[-2])
+        given = (rows, _flags(mask), _layer(weight, bias), _rows(queries), _rows(scores))
+        in_chunks(len(rows), _chunk_size(rows), lambda start, stop: loops.score(start, stop, *given))
         return scores
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_scores: th.Tensor) -> Any:
         x, queries, weight, bias = ctx.saved_tensors
-        layer, d_queries = _layer(weight, bias), queries.new_zeros(queries.shape)
-        arrays = (_array(x), layer, _array(queries), _array(d_scores), d_queries.numpy())
-        d_x, d_weight, d_bias = _backward(ctx, loops.score_backward, x, layer, *arrays)
-        return d_x, d_queries, d_weight, d_bias
+        rows, layer, d_queries = _rows(x), _layer(weight, bias), queries.new_empty(queries.shape)
+        d_x = x.new_zeros(x.shape) if ctx.needs_input_grad[0] else None
+        given = (rows, layer, _rows(queries), _rows(d_scores), _rows(d_queries), _rows_or_none(d_x))
+
+        def run_chunk(start: int, stop: int) -> Gradients:
+            d_layer = blank(*layer.shape)
+            loops.score_backward(start, stop, *_room_for(rows, layer), d_layer, *given)
+            return (d_layer,)
+
+        [d_layer] = in_chunks(len(rows), _chunk_size(rows), run_chunk)
+        return d_x, None, d_queries, d_layer[:-1].T, d_layer[-1]
 
 
-def _backward(
-    ctx: Any, loop: Callable[..., None], x: th.Tensor, layer: np.ndarray, *arrays: np.ndarray
-) -> tuple[th.Tensor | None, th.Tensor, th.Tensor]:
-    """The gradients of x (if it needs one), W and b."""
-    d_x = x.new_zeros(x.shape if ctx.needs_input_grad[0] else (0, 0, 0))
-
-    def run_chunk(start: int, stop: int) -> np.ndarray:
-        d_layer = x.new_zeros(layer.shape).numpy()
-        loop(start, stop, d_layer, d_x.numpy(), *arrays)
-        return d_layer
-
-    d_layer = th.from_numpy(np.sum(_in_chunks(x, run_chunk), axis=0))
-    return d_x if ctx.needs_input_grad[0] else None, d_layer[:-1].T, d_layer[-1]
+def _rows(tensor: th.Tensor) -> np.ndarray:
+    """With the leading axes as one: [samples, slots, n]."""
+    return array_of(tensor).reshape(-1, *tensor.shape[-2:])
 
 
-def _in_chunks(x: th.Tensor, run_chunk: Callable[[int, int], Any]) -> list[Any]:
-    """Share the samples among as many threads as torch may use."""
-    size = max(_ROWS_PER_CHUNK // x.shape[1], 1)
-    starts = range(0, len(x), size)
-    stops = [*starts[1:], len(x)]
-    if (threads := min(th.get_num_threads(), len(starts))) == 1:
-        return list(map(run_chunk, starts, stops))
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(run_chunk, starts, stops))
+def _rows_or_none(d_x: th.Tensor | None) -> np.ndarray:
+    return np.empty((0, 0, 0), np.float32) if d_x is None else _rows(d_x)
 
 
-def _array(tensor: th.Tensor) -> np.ndarray:
-    return tensor.detach().contiguous().numpy()
+def _flags(mask: th.Tensor) -> np.ndarray:
+    return array_of(mask).reshape(-1, mask.shape[-1])
 
 
-def _layer(weight: th.Tensor, bias: th.Tensor) -> np.ndarray:
-    # Allocated by torch, which aligns it for SIMD loads.
-    return th.cat([weight.T, bias.unsqueeze(0)]).detach().contiguous().numpy()
+def _layer(weight: th.Tensor, more: th.Tensor) -> np.ndarray:
+    """The columns of `weight` [n, width] as rows, and then those of `more`, [n] or [n, columns]."""
+    columns = [part.detach().numpy().reshape(len(weight), -1).T for part in (weight, more)]
+    return np.concatenate(columns, out=room(sum(map(len, columns)), len(weight)))
+
+
+def _room_for(rows: np.ndarray, layer: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return np.empty(rows.shape[1], np.uintp), room(2, rows.shape[1], layer.shape[1])
+
+
+def _tile(layer: np.ndarray) -> np.ndarray:
+    """Its rows start on a cache line, and not all on the same few of the cache's sets."""
+    width, hyper = layer.shape[0] - 1, layer.shape[1]
+    return room(_TILE, width * hyper + 16 * (width // 16 + 1))
+
+
+def _chunk_size(rows: np.ndarray) -> int:
+    return max(_ROWS_PER_CHUNK // (rows.shape[1] + _ROWS_LIKE_A_PRODUCT), 1)

@@ -1,10 +1,11 @@
-"""HPN's per-entity work as compiled loops, in which u_j = relu(W x_j + b) never leaves the registers.
+"""HPN's per-entity work as compiled loops, in which u_j = relu(W x_j + b) never leaves the cache.
 
 Each loop handles samples [start, stop) of contiguous float32 arrays:
 
 - `x` [samples, slots, width] and the boolean `mask` [samples, slots]
 - `layer` [width + 1, hyper]: W transposed, then b. `hyper` is a multiple of `LANES`.
-- `d_name`, the gradient of `name`. `d_layer` and `d_x` are added to; an empty `d_x` is skipped.
+- `d_name`, the gradient of `name`, which is added to. An empty `d_x` is skipped.
+- room to work in: `picked` [slots] for a sample's rows, and `units` [2, slots, hyper] for their u_j and its gradient
 """
 
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from policies.kernels.lanes import LANES, add_to, inlined, load, loop, store, total, where_positive, zeros
+from policies.kernels.products import add_product
 
 
 @inlined
@@ -19,123 +21,196 @@ def _hidden(x: np.ndarray, sample: int, slot: int, layer: np.ndarray, block: int
     width, hyper = x.shape[2], layer.shape[1]
     u = load(layer, width * hyper + block)
     for feature in range(width):
-        u += x[sample, slot, feature] * load(layer, feature * hyper + block)
+        u += x[np.uintp(sample), np.uintp(slot), feature] * load(layer, feature * hyper + block)
     return where_positive(u, u)
+
+
+@inlined
+def _pick(flags: np.ndarray, picked: np.ndarray) -> int:
+    """List the slots whose flag isn't 0, and count them."""
+    count = 0
+    for slot in range(len(flags)):
+        picked[count] = slot
+        count += flags[slot] != 0
+    return count
+
+
+@inlined
+def _weighted_sum(x: np.ndarray, sample: int, feature: int, rows: np.ndarray, units: np.ndarray, at: int) -> Any:
+    """sum_j x_j[feature] units[j], over the picked rows."""
+    result, hyper = zeros(), units.shape[2]
+    for index in range(len(rows)):
+        result += x[np.uintp(sample), rows[index], np.uintp(feature)] * load(units, at + index * hyper)
+    return result
+
+
+@inlined
+def _pool(x: np.ndarray, sample: int, rows: np.ndarray, units: np.ndarray, pooled: np.ndarray) -> None:
+    """pooled = sum_j x_j (outer) u_j as [width * hyper], then sum_j x_j as [width]."""
+    width, hyper = x.shape[2], units.shape[2]
+    for feature in range(width):
+        for block in range(0, hyper, LANES):
+            store(pooled, feature * hyper + block, _weighted_sum(x, sample, feature, rows, units, block))
+        feature_sum = np.float32(0)
+        for slot in rows:
+            feature_sum += x[np.uintp(sample), slot, feature]
+        pooled[width * hyper + feature] = feature_sum
 
 
 @inlined
 def _hidden_backward(
     x: np.ndarray,
     sample: int,
-    slot: int,
+    rows: np.ndarray,
+    units: np.ndarray,
     layer: np.ndarray,
-    block: int,
-    d_sum: Any,
     d_layer: np.ndarray,
     d_x: np.ndarray,
 ) -> None:
-    """`d_sum` is the gradient of W x_j + b."""
+    """From the gradient of W x_j + b, which is in units[1]."""
     width, hyper = x.shape[2], layer.shape[1]
-    add_to(d_layer, width * hyper + block, d_sum)
-    for feature in range(width):
-        add_to(d_layer, feature * hyper + block, x[sample, slot, feature] * d_sum)
-    if d_x.size:
+    for block in range(0, hyper, LANES):
+        at, d_bias = units.size // 2 + block, zeros()
+        for index in range(len(rows)):
+            d_bias += load(units, at + index * hyper)
+        add_to(d_layer, width * hyper + block, d_bias)
         for feature in range(width):
-            d_x[sample, slot, feature] += total(load(layer, feature * hyper + block) * d_sum)
+            add_to(d_layer, feature * hyper + block, _weighted_sum(x, sample, feature, rows, units, at))
+            if d_x.size:
+                weights = load(layer, feature * hyper + block)
+                for index in range(len(rows)):
+                    d_x[sample, rows[index], feature] += total(weights * load(units, at + index * hyper))
 
 
 @loop
-def pool(
+def hyper_sum(
     start: int,
     stop: int,
+    picked: np.ndarray,
+    units: np.ndarray,
+    tile: np.ndarray,
     x: np.ndarray,
     mask: np.ndarray,
     layer: np.ndarray,
-    outer: np.ndarray,
-    sums: np.ndarray,
+    generator: np.ndarray,
+    z: np.ndarray,
 ) -> None:
-    """outer [samples, width, hyper] = sum_j x_j (outer) u_j, and sums [samples, width] = sum_j x_j."""
-    width, hyper = x.shape[2], layer.shape[1]
-    for sample in range(start, stop):
-        for feature in range(width):
-            sums[sample, feature] = 0
-            for block in range(0, hyper, LANES):
-                store(outer, (sample * width + feature) * hyper + block, zeros())
-        for slot in range(x.shape[1]):
-            if not mask[sample, slot]:
-                continue
-            for feature in range(width):
-                sums[sample, feature] += x[sample, slot, feature]
-            for block in range(0, hyper, LANES):
-                u = _hidden(x, sample, slot, layer, block)
-                for feature in range(width):
-                    add_to(outer, (sample * width + feature) * hyper + block, x[sample, slot, feature] * u)
+    """z [samples, size] += pooled @ generator, for the `tile` of samples that are pooled at a time."""
+    hyper = layer.shape[1]
+    for first in range(start, stop, len(tile)):
+        count = min(len(tile), stop - first)
+        for sample in range(first, first + count):
+            rows = picked[: _pick(mask[sample], picked)]
+            for index in range(len(rows)):
+                for block in range(0, hyper, LANES):
+                    store(units, index * hyper + block, _hidden(x, sample, rows[index], layer, block))
+            _pool(x, sample, rows, units, tile[sample - first])
+        add_product(z[first:], tile[:count, : len(generator)], generator)
 
 
 @loop
-def pool_backward(
+def hyper_sum_backward(
     start: int,
     stop: int,
+    picked: np.ndarray,
+    units: np.ndarray,
+    tile: np.ndarray,
     d_layer: np.ndarray,
-    d_x: np.ndarray,
+    d_generator: np.ndarray,
     x: np.ndarray,
     mask: np.ndarray,
     layer: np.ndarray,
-    d_outer: np.ndarray,
+    outer_weight: np.ndarray,
+    d_z: np.ndarray,
+    d_x: np.ndarray,
 ) -> None:
+    """`outer_weight` [size, width * hyper] is the generator's first rows, transposed.
+
+    A row of `tile` first holds the gradient of what was pooled, and then that itself, computed again.
+    """
     width, hyper = x.shape[2], layer.shape[1]
-    for sample in range(start, stop):
-        for slot in range(x.shape[1]):
-            if not mask[sample, slot]:
-                continue
-            for block in range(0, hyper, LANES):
-                u, d_u = _hidden(x, sample, slot, layer, block), zeros()
-                for feature in range(width):
-                    upstream = load(d_outer, (sample * width + feature) * hyper + block)
-                    d_u += x[sample, slot, feature] * upstream
+    for first in range(start, stop, len(tile)):
+        count = min(len(tile), stop - first)
+        for at in range(0, tile.size, LANES):
+            store(tile, at, zeros())
+        add_product(tile, d_z[first : first + count], outer_weight)
+        for sample in range(first, first + count):
+            rows, pooled = picked[: _pick(mask[sample], picked)], tile[sample - first]
+            for index in range(len(rows)):
+                slot = rows[index]
+                for block in range(0, hyper, LANES):
+                    u, d_u = _hidden(x, sample, slot, layer, block), zeros()
+                    for feature in range(width):
+                        d_u += x[np.uintp(sample), slot, feature] * load(pooled, feature * hyper + block)
+                    store(units, index * hyper + block, u)
+                    store(units, units.size // 2 + index * hyper + block, where_positive(u, d_u))
                     if d_x.size:
-                        d_x[sample, slot, feature] += total(upstream * u)
-                _hidden_backward(x, sample, slot, layer, block, where_positive(u, d_u), d_layer, d_x)
+                        for feature in range(width):
+                            d_x[sample, slot, feature] += total(u * load(pooled, feature * hyper + block))
+            _hidden_backward(x, sample, rows, units, layer, d_layer, d_x)
+            _pool(x, sample, rows, units, pooled)
+        add_product(d_generator, tile[:count, : len(d_generator)].T, d_z[first:])
 
 
 @loop
-def score(start: int, stop: int, x: np.ndarray, layer: np.ndarray, queries: np.ndarray, scores: np.ndarray) -> None:
+def score(
+    start: int, stop: int, x: np.ndarray, mask: np.ndarray, layer: np.ndarray, queries: np.ndarray, scores: np.ndarray
+) -> None:
     """scores [samples, slots, actions] += u_j . queries [samples, actions, hyper].
 
-    Hidden rows are scored too, as the zeros that they hold: an action may be aimed at one.
+    An action may be aimed at a hidden row, so those share the score of a row of zeros.
     """
     n_actions, hyper = queries.shape[1], layer.shape[1]
     for sample in range(start, stop):
-        for slot in range(x.shape[1]):
+        for action in range(n_actions):
             for block in range(0, hyper, LANES):
-                u = _hidden(x, sample, slot, layer, block)
-                for action in range(n_actions):
-                    query = load(queries, (sample * n_actions + action) * hyper + block)
-                    scores[sample, slot, action] += total(u * query)
+                query = load(queries, (sample * n_actions + action) * hyper + block)
+                bias = load(layer, x.shape[2] * hyper + block)
+                if_hidden = total(where_positive(bias, bias) * query)
+                for slot in range(x.shape[1]):
+                    scores[np.uintp(sample), slot, action] += (
+                        total(_hidden(x, sample, slot, layer, block) * query) if mask[sample, slot] else if_hidden
+                    )
 
 
 @loop
 def score_backward(
     start: int,
     stop: int,
+    picked: np.ndarray,
+    units: np.ndarray,
     d_layer: np.ndarray,
-    d_x: np.ndarray,
     x: np.ndarray,
     layer: np.ndarray,
     queries: np.ndarray,
     d_scores: np.ndarray,
     d_queries: np.ndarray,
+    d_x: np.ndarray,
 ) -> None:
+    """Scores without a gradient are skipped: every illegal action's, and in Q-learning all but the one taken."""
     n_actions, hyper = queries.shape[1], layer.shape[1]
     for sample in range(start, stop):
-        for slot in range(x.shape[1]):
-            for action in range(n_actions):
-                upstream = d_scores[sample, slot, action]
-                if upstream == 0:  # True of every illegal action, and in Q-learning of all but the one taken.
-                    continue
-                for block in range(0, hyper, LANES):
-                    offset = (sample * n_actions + action) * hyper + block
-                    u = _hidden(x, sample, slot, layer, block)
-                    add_to(d_queries, offset, upstream * u)
-                    d_u = upstream * load(queries, offset)
-                    _hidden_backward(x, sample, slot, layer, block, where_positive(u, d_u), d_layer, d_x)
+        for action in range(n_actions):
+            rows = picked[: _pick(d_scores[sample, :, action], picked)]
+            for block in range(0, hyper, LANES):
+                at = (sample * n_actions + action) * hyper + block
+                query, d_query = load(queries, at), zeros()
+                for index in range(len(rows)):
+                    upstream = d_scores[np.uintp(sample), rows[index], action]
+                    u = _hidden(x, sample, rows[index], layer, block)
+                    d_query += upstream * u
+                    store(units, units.size // 2 + index * hyper + block, where_positive(u, upstream * query))
+                store(d_queries, at, d_query)
+            if len(rows):
+                _hidden_backward(x, sample, rows, units, layer, d_layer, d_x)
+
+
+@loop
+def hidden_rows_are_zero(x: np.ndarray, mask: np.ndarray) -> bool:
+    """x [rows, width] and mask [rows]"""
+    for row in range(len(mask)):
+        if not mask[row]:
+            for value in x[row]:
+                if value != 0:
+                    return False
+    return True

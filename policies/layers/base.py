@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from entity_envs.spec import EntitySpec, Invariant
+from policies.kernels import linear
 
 VALUE = Invariant("value")
 """A critic's only action."""
@@ -68,7 +69,10 @@ class Affine(nn.Module):
         self.bias = nn.Parameter(th.empty(n_out).uniform_(-bound, bound)) if bias else None
 
     def forward(self, x: th.Tensor) -> th.Tensor:
-        return F.linear(x, self.weight, self.bias)
+        return linear(x, self.weight, self.bias)
+
+    def with_relu(self, x: th.Tensor) -> th.Tensor:
+        return linear(x, self.weight, self.bias, relu=True)
 
     @th.no_grad()
     def scale_output(self, gain: float) -> None:

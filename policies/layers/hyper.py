@@ -12,8 +12,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from entity_envs.spec import EntitySpec, Pooled, Targeted
-from policies.kernels import pooled_outer, row_scores
-from policies.layers.base import Affine, ByName, Head, InputLayer, Rows
+from policies.kernels import add_hyper_sum, linear, row_scores
+from policies.layers.base import Affine, ByName, Head, InputLayer, Rows, widths_of
 
 
 class Generator(Affine):
@@ -35,9 +35,8 @@ class Generator(Affine):
         if head_logits is None:
             return self.weight.view(n_rows, n_weights), self.bias.view(n_rows, n_columns)
         shares = head_logits.softmax(0)
-        return (self.weight.view(heads, n_rows, n_weights) * shares).sum(0), (self.bias.view(self.shape) * shares).sum(
-            0
-        )
+        weights, biases = self.weight.view(heads, n_rows, n_weights), self.bias.view(self.shape)
+        return (weights * shares).sum(0), (biases * shares).sum(0)
 
 
 class HyperInput(InputLayer):
@@ -49,7 +48,7 @@ class HyperInput(InputLayer):
 
     def __init__(self, spec: EntitySpec, size: int, hyper_size: int = 64, heads: int = 1) -> None:
         super().__init__()
-        widths = {name: spec.groups[name].width for name in sorted(spec.groups)}
+        widths = widths_of(spec)
         self.own = Affine(len(spec.own), size)
         self.hidden = ByName({name: Affine(width, hyper_size) for name, width in widths.items()})
         self.generators = ByName({name: Generator(hyper_size, heads, size, d) for name, d in widths.items()})
@@ -59,9 +58,7 @@ class HyperInput(InputLayer):
         z = self.own(own)
         for name, rows in groups.items():
             hidden = self.hidden[name]
-            outer, sums = pooled_outer(rows.x, rows.mask, hidden.weight, hidden.bias)
-            weight, bias = self.generators[name].merged(self.head_logits)
-            z = z + F.linear(outer, weight) + F.linear(sums, bias)
+            z = add_hyper_sum(z, *rows, (hidden.weight, hidden.bias), self.generators[name].merged(self.head_logits))
         return z
 
 
@@ -90,9 +87,9 @@ class HyperHead(Head):
 
     def forward(self, features: th.Tensor, rows: Rows) -> th.Tensor:
         weight, bias = self.generator.merged(self.head_logits)
-        with_one = F.pad(features, (0, 1), value=1)
-        queries = (with_one @ weight).unflatten(-1, (bias.shape[1], -1))
-        return row_scores(rows.x, queries, self.hidden.weight, self.hidden.bias) + (with_one @ bias).unsqueeze(-2)
+        queries = linear(features, weight[:-1].T, weight[-1]).unflatten(-1, (bias.shape[1], -1))
+        offsets = F.linear(features, bias[:-1].T, bias[-1]).unsqueeze(-2)
+        return row_scores(*rows, queries, (self.hidden.weight, self.hidden.bias)) + offsets
 
     def scale_output(self, gain: float) -> None:
         self.generator.scale_output(gain)

@@ -28,7 +28,7 @@ class DeepSetInput(InputLayer):
     def forward(self, own: th.Tensor, groups: Mapping[str, Rows]) -> th.Tensor:
         z = self.own(own)
         for name, (x, mask) in groups.items():
-            embedded = x if self.hidden is None else self.hidden[name](x).relu() * mask.unsqueeze(-1)
+            embedded = x if self.hidden is None else self.hidden[name].with_relu(x) * mask.unsqueeze(-1)
             z = z + self.outputs[name](embedded.sum(-2))
         return z
 
@@ -50,7 +50,7 @@ class AttentionInput(InputLayer):
     def forward(self, own: th.Tensor, groups: Mapping[str, Rows]) -> th.Tensor:
         z = self.own(own)
         for name, (x, mask) in groups.items():
-            for_f, for_g = self.hidden[name](x).relu().chunk(2, -1)
+            for_f, for_g = self.hidden[name].with_relu(x).chunk(2, -1)
             logits = self.logits[name](for_f).squeeze(-1)
             # Not minus infinity, whose softmax is NaN when every row is hidden.
             weights = logits.masked_fill(~mask, th.finfo(logits.dtype).min).softmax(-1) * mask

@@ -1,5 +1,7 @@
 """Module B: what lies between the input layer and the heads."""
 
+from typing import Any
+
 import torch as th
 from torch import nn
 
@@ -45,17 +47,19 @@ class FeedForward(Backbone):
 
     def __init__(self, size: int, n_layers: int = 1, layer_norm: bool = False) -> None:
         super().__init__()
-        self.layers = nn.Sequential(nn.LayerNorm(size) if layer_norm else nn.Identity(), nn.ReLU())
-        for _ in range(n_layers):
-            self.layers.extend([Affine(size, size), nn.ReLU()])
+        self.norm = nn.LayerNorm(size) if layer_norm else nn.Identity()
+        self.layers: Any = nn.ModuleList(Affine(size, size) for _ in range(n_layers))
 
     def forward(
         self, z: th.Tensor, hidden: th.Tensor | None, episode_start: th.Tensor | None
     ) -> tuple[th.Tensor, th.Tensor | None]:
-        return self.layers(z), hidden
+        return self.packed(z, []), hidden
 
     def packed(self, z: th.Tensor, batch_sizes: list[int]) -> th.Tensor:
-        return self.layers(z)
+        z = self.norm(z).relu()
+        for layer in self.layers:
+            z = layer.with_relu(z)
+        return z
 
 
 class Gru(Backbone):

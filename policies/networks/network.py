@@ -7,6 +7,7 @@ from torch import nn
 
 from entity_envs.errors import EntityError
 from entity_envs.spec import EntitySpec, Invariant, Pooled, Targeted, mask_key
+from policies.kernels import zero_hidden_rows
 from policies.layers.base import Affine, ByName, Head, InputLayer, Noisy, Rows, masked_max
 from policies.networks.backbones import Backbone
 
@@ -118,5 +119,4 @@ def read_entities(spec: EntitySpec, obs: Tensors) -> tuple[th.Tensor, dict[str, 
 
 def rows_of(obs: Tensors, group: str) -> Rows:
     mask = obs[mask_key(group)] != 0
-    # Not a product: a hidden row may hold NaN.
-    return Rows(th.where(mask.unsqueeze(-1), obs[group], 0), mask)
+    return Rows(zero_hidden_rows(obs[group], mask), mask)

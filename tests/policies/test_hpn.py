@@ -9,7 +9,7 @@ from entity_envs import Invariant, Pooled
 from policies import make_network
 from tests.policies.samples import battle_spec, quick, random_obs, specs
 
-SIZE = 8
+SIZE = 64
 
 
 def average_heads(layer, per_head):

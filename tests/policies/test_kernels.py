@@ -6,10 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from policies import make_network
-from policies.kernels import plain_torch, pooled_outer, row_scores
+from policies.kernels import linear, plain_torch
 from policies.networks.backbones import Gru
 from policies.networks.network import rows_of
 from tests.policies.samples import battle_spec, quick, random_obs
+from train.bench import literal
 
 
 def assert_same_with_plain_torch(function, inputs):
@@ -60,20 +61,44 @@ def test_a_hidden_state_of_the_wrong_size_is_refused():
         Gru(64)(th.zeros(2, 3, 64), th.zeros(2, 64), None)
 
 
+@quick
+@given(n_in=st.sampled_from([1, 5, 64, 70]), n_out=st.sampled_from([64, 128]), relu=st.booleans())
+def test_a_linear_layer_matches_torchs(n_in, n_out, relu):
+    th.manual_seed(0)
+    shapes = [(3, 1401, n_in), (n_out, n_in), (n_out,)]
+    inputs = [(th.randint(-8, 9, shape) / 8).requires_grad_() for shape in shapes]  # Exact, so ReLUs switch alike.
+    upstream = th.randint(-8, 9, (3, 1401, n_out)) / 8
+    compiled = linear(*inputs, relu)
+    with plain_torch():
+        plain = linear(*inputs, relu)
+    assert compiled.grad_fn.name() == "DenseBackward"
+    th.testing.assert_close(*((y, th.autograd.grad(y, inputs, upstream)) for y in (compiled, plain)), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("hidden_value", [0, th.nan, 7])
+def test_hpn_matches_plain_torch_over_many_tiles_whatever_hidden_rows_hold(hidden_value):
+    spec = battle_spec(3, 40, width=17)
+    net, obs = make_network("hpn", spec), random_obs(spec, 601, dtype=th.float32)
+    obs["enemies"][obs["enemies_mask"] == 0] = hidden_value
+    assert_same_with_plain_torch(lambda: net(obs)[0] / 100, list(net.parameters()))
+
+
 def test_every_run_and_any_number_of_threads_give_the_same_bits():
     spec = battle_spec(40, 40)
-    net, obs = make_network("hpn", spec), random_obs(spec, 1500, dtype=th.float32)
-    hidden, queries, x = net.input_layer.hidden["enemies"], th.randn(1500, 1, 64), obs["enemies"].requires_grad_()
-    upstream = th.randn(1500, 320)
+    net, obs = make_network("hpn", spec), random_obs(spec, 4200, dtype=th.float32)
+    features, upstream = th.randn(4200, 64), th.randn(4200, 104)
+    layer, head = net.input_layer, net.heads["attack"]
 
     def results(threads):
         th.set_num_threads(threads)
-        rows = rows_of(obs, "enemies")
-        outputs = (
-            pooled_outer(*rows, hidden.weight, hidden.bias)[0],
-            row_scores(rows.x, queries, hidden.weight, hidden.bias),
-        )
-        return outputs, th.autograd.grad(outputs, [x, *hidden.parameters()], [upstream, outputs[1].detach()])
+        outputs = th.cat([net.embed(obs), head(features, rows_of(obs, "enemies")).squeeze(-1)], -1)
+        return outputs, th.autograd.grad(outputs, [*layer.parameters(), head.generator.weight], upstream)
 
     for threads in (1, 2, 3):
         th.testing.assert_close(results(threads), results(1), atol=0, rtol=0)
+
+
+def test_the_benchmarks_literal_agent_is_the_same_function():
+    spec = literal.battle_spec(5, 6, 5)
+    net, obs = make_network("hpn", spec, recurrent=True), random_obs(spec, 4, 3, visible=1, dtype=th.float32)
+    th.testing.assert_close(literal.LiteralAgent(net)(obs), net(obs)[0], atol=1e-4, rtol=1e-4)

@@ -1,5 +1,6 @@
 """Time and memory of a piece of torch code."""
 
+import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from itertools import accumulate
@@ -13,6 +14,8 @@ Row = dict[str, Any]
 """A line of a table, by the columns' titles."""
 
 MEGABYTE = 1e6
+
+os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Torch's profiler would announce every start and stop.
 
 
 def clock(device: th.device) -> float:

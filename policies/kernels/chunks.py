@@ -1,0 +1,44 @@
+"""Handing tensors to compiled loops, and sharing their samples among threads."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch as th
+
+Gradients = tuple[np.ndarray, ...]
+
+
+def array_of(tensor: th.Tensor) -> np.ndarray:
+    return tensor.detach().contiguous().numpy()
+
+
+def room(*shape: int) -> np.ndarray:
+    """Uninitialised float32, from torch, which aligns it for SIMD loads."""
+    return th.empty(shape, dtype=th.float32, device="cpu").numpy()
+
+
+def blank(*shape: int) -> np.ndarray:
+    return th.zeros(shape, dtype=th.float32, device="cpu").numpy()
+
+
+def in_chunks(n_samples: int, size: int, run_chunk: Callable[[int, int], Any]) -> list[th.Tensor]:
+    """Run samples [start, stop) on as many threads as torch may use, and add up any arrays that the chunks return.
+
+    The chunks and the order of that sum don't depend on the threads, and so neither does the result.
+    """
+    starts = range(0, n_samples, size)
+    stops = [*starts[1:], n_samples]
+    if (threads := min(th.get_num_threads(), len(starts))) == 1:
+        return _summed(map(run_chunk, starts, stops))
+    with ThreadPoolExecutor(threads) as pool:
+        return _summed(pool.map(run_chunk, starts, stops))
+
+
+def _summed(results: Iterator[Gradients | None]) -> list[th.Tensor]:
+    totals = next(results) or ()
+    for parts in results:
+        for running, part in zip(totals, parts or (), strict=True):
+            running += part
+    return list(map(th.from_numpy, totals))
