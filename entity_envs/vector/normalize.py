@@ -10,6 +10,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
 from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays, spec_of, stack, take
 from entity_envs.spec import EntitySpec, mask_key
+from entity_envs.vector.moments import standardized, visible_moments
 
 _STATE = "state/"
 _RETURNS = "returns/"
@@ -116,14 +117,13 @@ class EntityNormalize(VecNormalize):
     def _update(self, arrays: Arrays, prefix: str) -> None:
         for key, stats, visible in self._parts(arrays, prefix):
             if self.training and visible.any():
-                stats.update(arrays[key][visible].astype(np.float64))
+                stats.update_from_moments(*visible_moments(*_as_rows(arrays[key], visible, stats)))
 
     def _normalize(self, arrays: Arrays, prefix: str) -> Arrays:
         normalized = dict(arrays)
         for key, stats, visible in self._parts(arrays, prefix):
-            scale = (1 / np.sqrt(stats.var + self.epsilon)).astype(np.float32)
-            centred = np.where(visible[..., None], arrays[key] - stats.mean.astype(np.float32), np.float32(0))
-            normalized[key] = (centred * scale).clip(-self.clip_obs, self.clip_obs)
+            rows, scale = _as_rows(arrays[key], visible, stats), 1 / np.sqrt(stats.var + self.epsilon)
+            normalized[key] = standardized(*rows, stats.mean, scale, float(self.clip_obs)).reshape(arrays[key].shape)
         return normalized
 
     def _parts(self, arrays: Arrays, prefix: str) -> Iterator[tuple[str, RunningMeanStd, np.ndarray]]:
@@ -134,6 +134,12 @@ class EntityNormalize(VecNormalize):
         for key in arrays:
             if stats := self.obs_rms.get(prefix + key):
                 yield key, stats, alive if key == "own" else (arrays[mask_key(key)] != 0) & alive[..., None]
+
+
+def _as_rows(array: np.ndarray, visible: np.ndarray, stats: RunningMeanStd) -> tuple[np.ndarray, np.ndarray]:
+    """The compiled passes check no bounds, but `reshape` does."""
+    rows = np.require(array, np.float32, ["C", "W"]).reshape(visible.size, len(stats.mean))
+    return rows, np.array(visible).ravel()
 
 
 def _statistics_for(venv: VecEnv) -> dict[str, RunningMeanStd]:

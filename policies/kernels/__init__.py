@@ -8,16 +8,18 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 import torch as th
+from torch import nn
 from torch.nn import functional as F
 
-from policies.kernels.chunks import array_of
+from policies.kernels.chunks import array_of, samples_of
 from policies.kernels.dense import Dense
 from policies.kernels.fused import HyperSum, RowScores
 from policies.kernels.lanes import LANES
 from policies.kernels.loops import hidden_rows_are_zero
+from policies.kernels.norm import NormRelu
 
-# Below the first, the call costs more than it saves. Above the second, the weights outgrow the cache.
-_DENSE_LEAST_SAMPLES, _DENSE_MOST_WEIGHTS = 512, 65_536
+_LEAST_SAMPLES = 512  # With fewer, calling the loops of a plain layer costs more than they save.
+_MOST_WEIGHTS = 65_536  # More would outgrow the cache.
 
 Layer = tuple[th.Tensor, th.Tensor]
 """A weight and a bias."""
@@ -60,12 +62,19 @@ def linear(x: th.Tensor, weight: th.Tensor, bias: th.Tensor | None, relu: bool =
     if (
         bias is not None
         and compiled_loops_take(x, weight, len(weight))
-        and x.numel() >= _DENSE_LEAST_SAMPLES * x.shape[-1]
-        and weight.numel() <= _DENSE_MOST_WEIGHTS
+        and x.numel() >= _LEAST_SAMPLES * x.shape[-1]
+        and weight.numel() <= _MOST_WEIGHTS
     ):
         return Dense.apply(x, weight, bias, relu)
     y = F.linear(x, weight, bias)
     return y.relu() if relu else y
+
+
+def norm_relu(x: th.Tensor, norm: nn.LayerNorm | None) -> th.Tensor:
+    """A ReLU, after the normalisation if there is one."""
+    if norm and compiled_loops_take(x, norm.weight[None], x.shape[-1]) and x.numel() >= _LEAST_SAMPLES * x.shape[-1]:
+        return NormRelu.apply(x, norm.weight, norm.bias, norm.eps)
+    return (norm(x) if norm else x).relu()
 
 
 def zero_hidden_rows(x: th.Tensor, mask: th.Tensor) -> th.Tensor:
@@ -74,7 +83,7 @@ def zero_hidden_rows(x: th.Tensor, mask: th.Tensor) -> th.Tensor:
         _loops_may_read(x)
         and not x.requires_grad
         and mask.shape == x.shape[:-1]
-        and hidden_rows_are_zero(array_of(x).reshape(-1, x.shape[-1]), array_of(mask).ravel())
+        and hidden_rows_are_zero(samples_of(x), array_of(mask).ravel())
     ):
         return x
     return th.where(mask.unsqueeze(-1), x, 0)  # Not a product: a hidden row may hold NaN.

@@ -14,6 +14,11 @@ def array_of(tensor: th.Tensor) -> np.ndarray:
     return tensor.detach().contiguous().numpy()
 
 
+def samples_of(tensor: th.Tensor) -> np.ndarray:
+    """With the leading axes as one: [samples, n]."""
+    return array_of(tensor).reshape(-1, tensor.shape[-1])
+
+
 def room(*shape: int) -> np.ndarray:
     """Uninitialised float32, from torch, which aligns it for SIMD loads."""
     return th.empty(shape, dtype=th.float32, device="cpu").numpy()

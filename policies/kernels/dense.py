@@ -6,7 +6,7 @@ import numpy as np
 import torch as th
 from torch.autograd.function import once_differentiable
 
-from policies.kernels.chunks import Gradients, array_of, blank, in_chunks, room
+from policies.kernels.chunks import Gradients, array_of, blank, in_chunks, room, samples_of
 from policies.kernels.lanes import LANES, add_to, load, loop, store, where_positive, zeros
 from policies.kernels.products import add_product
 
@@ -20,7 +20,7 @@ class Dense(th.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: th.Tensor, weight: th.Tensor, bias: th.Tensor, relu: bool) -> th.Tensor:
         y = x.new_empty(*x.shape[:-1], len(weight))
-        given = (_samples(x), array_of(weight.T), array_of(bias), relu, _samples(y))
+        given = (samples_of(x), array_of(weight.T), array_of(bias), relu, samples_of(y))
         in_chunks(len(given[0]), _SAMPLES_PER_CHUNK, lambda start, stop: _forward(start, stop, *given))
         ctx.save_for_backward(x, weight, y if relu else None)
         return y
@@ -35,7 +35,7 @@ class Dense(th.autograd.Function):
         padding = -n_in % LANES
         d_x = x.new_empty(*x.shape[:-1], n_in + padding) if ctx.needs_input_grad[0] else None
         wide_weight = array_of(th.nn.functional.pad(weight, (0, padding)) if padding and d_x is not None else weight)
-        given = (_samples(x), wide_weight, *(nothing if t is None else _samples(t) for t in (y, d_y, d_x)))
+        given = (samples_of(x), wide_weight, *(nothing if t is None else samples_of(t) for t in (y, d_y, d_x)))
 
         def run_chunk(start: int, stop: int) -> Gradients:
             d_layer = blank(n_in + 1, n_out)
@@ -44,10 +44,6 @@ class Dense(th.autograd.Function):
 
         [d_layer] = in_chunks(len(given[0]), _SAMPLES_PER_CHUNK, run_chunk)
         return None if d_x is None else d_x[..., :n_in], d_layer[:-1].T, d_layer[-1], None
-
-
-def _samples(tensor: th.Tensor) -> np.ndarray:
-    return array_of(tensor).reshape(-1, tensor.shape[-1])
 
 
 @loop

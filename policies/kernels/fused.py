@@ -7,7 +7,7 @@ import torch as th
 from torch.autograd.function import once_differentiable
 
 from policies.kernels import loops
-from policies.kernels.chunks import Gradients, array_of, blank, in_chunks, room
+from policies.kernels.chunks import Gradients, array_of, blank, in_chunks, room, samples_of
 
 _ROWS_PER_CHUNK = 32_768
 _ROWS_LIKE_A_PRODUCT = 16
@@ -23,12 +23,11 @@ class HyperSum(th.autograd.Function):
         """The parameters are the hidden layer's weight and bias, then the generator's."""
         ctx.save_for_backward(x, mask, *parameters)
         weight, bias, outer_weight, sum_weight = parameters
-        result = z.clone(memory_format=th.contiguous_format)
-        rows, visible, layer = _rows(x), _flags(mask), _layer(weight, bias)
-        generator, out = _layer(outer_weight, sum_weight), result.numpy().reshape(len(rows), -1)
+        rows, layer, result = _rows(x), _layer(weight, bias), z.new_empty(z.shape)
+        given = (rows, samples_of(mask), layer, _layer(outer_weight, sum_weight), samples_of(z), samples_of(result))
 
         def run_chunk(start: int, stop: int) -> None:
-            loops.hyper_sum(start, stop, *_room_for(rows, layer), _tile(layer), rows, visible, layer, generator, out)
+            loops.hyper_sum(start, stop, *_room_for(rows, layer), _tile(layer), *given)
 
         in_chunks(len(rows), _chunk_size(rows), run_chunk)
         return result
@@ -39,7 +38,7 @@ class HyperSum(th.autograd.Function):
         x, mask, weight, bias, outer_weight, sum_weight = ctx.saved_tensors
         rows, layer, (size, n_outer) = _rows(x), _layer(weight, bias), outer_weight.shape
         d_x = (d_z @ sum_weight).unsqueeze(-2).expand_as(x).contiguous() if ctx.needs_input_grad[1] else None
-        given = (rows, _flags(mask), layer, array_of(outer_weight), array_of(d_z).reshape(-1, size), _rows_or_none(d_x))
+        given = (rows, samples_of(mask), layer, array_of(outer_weight), samples_of(d_z), _rows_or_none(d_x))
 
         def run_chunk(start: int, stop: int) -> Gradients:
             gradients = blank(*layer.shape), blank(n_outer + rows.shape[2], size)
@@ -59,7 +58,7 @@ class RowScores(th.autograd.Function):
     ) -> th.Tensor:
         ctx.save_for_backward(x, queries, weight, bias)
         rows, scores = _rows(x), x.new_zeros(*x.shape[:-1], queries.shape[-2])
-        given = (rows, _flags(mask), _layer(weight, bias), _rows(queries), _rows(scores))
+        given = (rows, samples_of(mask), _layer(weight, bias), _rows(queries), _rows(scores))
         in_chunks(len(rows), _chunk_size(rows), lambda start, stop: loops.score(start, stop, *given))
         return scores
 
@@ -87,10 +86,6 @@ def _rows(tensor: th.Tensor) -> np.ndarray:
 
 def _rows_or_none(d_x: th.Tensor | None) -> np.ndarray:
     return np.empty((0, 0, 0), np.float32) if d_x is None else _rows(d_x)
-
-
-def _flags(mask: th.Tensor) -> np.ndarray:
-    return array_of(mask).reshape(-1, mask.shape[-1])
 
 
 def _layer(weight: th.Tensor, more: th.Tensor) -> np.ndarray:

@@ -14,7 +14,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 LANES = 64
 
-loop = njit(cache=True, nogil=True, _nrt=False)
+loop = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
 """Compiles a loop once, into a cache on disk."""
 inlined = njit(inline="always", _nrt=False)
 

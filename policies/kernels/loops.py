@@ -94,8 +94,9 @@ def hyper_sum(
     layer: np.ndarray,
     generator: np.ndarray,
     z: np.ndarray,
+    result: np.ndarray,
 ) -> None:
-    """z [samples, size] += pooled @ generator, for the `tile` of samples that are pooled at a time."""
+    """result [samples, size] = z + pooled @ generator, for the `tile` of samples that are pooled at a time."""
     hyper = layer.shape[1]
     for first in range(start, stop, len(tile)):
         count = min(len(tile), stop - first)
@@ -105,7 +106,9 @@ def hyper_sum(
                 for block in range(0, hyper, LANES):
                     store(units, index * hyper + block, _hidden(x, sample, rows[index], layer, block))
             _pool(x, sample, rows, units, tile[sample - first])
-        add_product(z[first:], tile[:count, : len(generator)], generator)
+        for at in range(first * z.shape[1], (first + count) * z.shape[1], LANES):
+            store(result, at, load(z, at))
+        add_product(result[first:], tile[:count, : len(generator)], generator)
 
 
 @loop

@@ -5,7 +5,7 @@ from typing import Any
 import torch as th
 from torch import nn
 
-from policies.kernels import compiled_loops_take
+from policies.kernels import compiled_loops_take, norm_relu
 from policies.kernels.gru import GruSequence
 from policies.layers.base import Affine
 
@@ -47,7 +47,7 @@ class FeedForward(Backbone):
 
     def __init__(self, size: int, n_layers: int = 1, layer_norm: bool = False) -> None:
         super().__init__()
-        self.norm = nn.LayerNorm(size) if layer_norm else nn.Identity()
+        self.norm = nn.LayerNorm(size) if layer_norm else None
         self.layers: Any = nn.ModuleList(Affine(size, size) for _ in range(n_layers))
 
     def forward(
@@ -56,7 +56,7 @@ class FeedForward(Backbone):
         return self.packed(z, []), hidden
 
     def packed(self, z: th.Tensor, batch_sizes: list[int]) -> th.Tensor:
-        z = self.norm(z).relu()
+        z = norm_relu(z, self.norm)
         for layer in self.layers:
             z = layer.with_relu(z)
         return z
@@ -68,7 +68,7 @@ class Gru(Backbone):
     def __init__(self, size: int, layer_norm: bool = False) -> None:
         super().__init__()
         self.state_size = size
-        self.norm = nn.LayerNorm(size) if layer_norm else nn.Identity()
+        self.norm = nn.LayerNorm(size) if layer_norm else None
         self.cell = nn.GRUCell(size, size)
 
     def forward(
@@ -86,7 +86,7 @@ class Gru(Backbone):
         return self._compiled(z, batch_sizes, None, None)
 
     def step(self, z: th.Tensor, hidden: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        hidden = self.cell(self.norm(z).relu(), hidden)
+        hidden = self.cell(norm_relu(z, self.norm), hidden)
         return hidden, hidden
 
     def _compiled(
@@ -98,4 +98,4 @@ class Gru(Backbone):
         starts = z.new_zeros(len(z), dtype=th.bool) if starts is None else starts.contiguous()
         cell = self.cell
         parameters = (cell.weight_ih, cell.weight_hh, cell.bias_ih, cell.bias_hh)
-        return GruSequence.apply(self.norm(z).relu(), hidden, starts, batch_sizes, *parameters)
+        return GruSequence.apply(norm_relu(z, self.norm), hidden, starts, batch_sizes, *parameters)

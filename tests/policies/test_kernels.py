@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from policies import make_network
-from policies.kernels import linear, plain_torch
+from policies.kernels import linear, norm_relu, plain_torch
 from policies.networks.backbones import Gru
 from policies.networks.network import rows_of
 from tests.policies.samples import battle_spec, quick, random_obs
@@ -73,6 +73,14 @@ def test_a_linear_layer_matches_torchs(n_in, n_out, relu):
         plain = linear(*inputs, relu)
     assert compiled.grad_fn.name() == "DenseBackward"
     th.testing.assert_close(*((y, th.autograd.grad(y, inputs, upstream)) for y in (compiled, plain)), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("size", [64, 192])
+def test_layer_normalisation_matches_torchs(size):
+    norm, x = th.nn.LayerNorm(size), (3 + 5 * th.randn(2, 300, size)).requires_grad_()
+    for parameter in norm.parameters():
+        th.nn.init.normal_(parameter)
+    assert_same_with_plain_torch(lambda: norm_relu(x, norm), [x, *norm.parameters()])
 
 
 @pytest.mark.parametrize("hidden_value", [0, th.nan, 7])

@@ -1,0 +1,32 @@
+"""The normaliser's passes over rows [n, width], of which only the `visible` [n] count. NumPy is slow on short rows."""
+
+import numpy as np
+from numba import njit
+
+
+@njit(cache=True)
+def visible_moments(rows: np.ndarray, visible: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+    """Each feature's mean and variance, and the number of rows."""
+    counted = np.flatnonzero(visible)
+    mean, variance = np.zeros(rows.shape[1]), np.zeros(rows.shape[1])
+    for feature in range(rows.shape[1] if len(counted) else 0):
+        # About one of the values, so that a large mean doesn't swamp the variance.
+        origin, total, squares = np.float64(rows[counted[0], feature]), 0.0, 0.0
+        for row in counted:
+            total += rows[row, feature] - origin
+            squares += (rows[row, feature] - origin) ** 2
+        mean[feature] = origin + total / len(counted)
+        variance[feature] = max(squares / len(counted) - (total / len(counted)) ** 2, 0.0)
+    return mean, variance, len(counted)
+
+
+@njit(cache=True)
+def standardized(rows: np.ndarray, visible: np.ndarray, mean: np.ndarray, scale: np.ndarray, limit: float) -> np.ndarray:
+    """(rows - mean) * scale within plus or minus `limit`, and zeros in the other rows. NaN stays NaN."""
+    result = np.zeros(rows.shape, np.float32)
+    for row in range(len(rows)):
+        if visible[row]:
+            for feature in range(rows.shape[1]):
+                value = (rows[row, feature] - mean[feature]) * scale[feature]
+                result[row, feature] = limit if value > limit else -limit if value < -limit else value
+    return result
