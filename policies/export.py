@@ -89,7 +89,7 @@ def export_onnx(model: Any, path: str | Path, normalizer: EntityNormalize | None
         with warnings.catch_warnings(action="ignore"):
             program = th.onnx.export(
                 actor,
-                tuple(inputs.values()),
+                kwargs=inputs,
                 input_names=[*obs, *[HIDDEN] * recurrent],
                 output_names=OUTPUTS[: 2 + recurrent],
                 dynamic_shapes=axes,

@@ -80,7 +80,7 @@ class Convoy(Task):
         _spawn(scene)
 
         rewards = _ARRIVAL_REWARD * arrived.sum(1) + _LOSS_REWARD * lost.sum(1) + _BLOCK_REWARD * blocked.sum(1)
-        terminated = ~travelling.any(1)
+        terminated = travelling.sum(1) == 0
         return Outcome(rewards, terminated, np.zeros_like(terminated), won=scene["losses"] == 0)
 
 

@@ -44,7 +44,7 @@ class Scavenger(Task):
         return scene
 
     def _play(self, scene: Scene) -> Outcome:
-        touched = {name: (abs(scene[name] - scene["agent"][:, None]) <= REACH).any(1) for name in self.slots}
+        touched = {name: abs(scene[name] - scene["agent"][:, None]).min(1) <= REACH for name in self.slots}
         fed, poisoned = touched["foods"], touched.get("poisons", False)
         rewards = np.where(fed, _FOOD_REWARD, np.where(poisoned, _POISON_REWARD, _STEP_REWARD))
         terminated = fed | poisoned

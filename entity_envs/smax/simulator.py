@@ -79,7 +79,7 @@ class SmaxSimulator(Simulator):
         return [np.array(leaf) for leaf in jax.tree.leaves(self.batch)]
 
     def restore(self, snapshot: Sequence[np.ndarray]) -> None:
-        self._batch = jax.device_put(jax.tree.structure(self.batch).unflatten(map(np.array, snapshot)))
+        self._batch = jax.device_put(jax.tree.unflatten(jax.tree.structure(self.batch), map(np.array, snapshot)))
 
     def draw(self, state: Arrays) -> np.ndarray:
         radius = _DRAWN_RADIUS / self.battle.game.map_width

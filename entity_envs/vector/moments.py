@@ -21,7 +21,9 @@ def visible_moments(rows: np.ndarray, visible: np.ndarray) -> tuple[np.ndarray, 
 
 
 @njit(cache=True)
-def standardized(rows: np.ndarray, visible: np.ndarray, mean: np.ndarray, scale: np.ndarray, limit: float) -> np.ndarray:
+def standardized(
+    rows: np.ndarray, visible: np.ndarray, mean: np.ndarray, scale: np.ndarray, limit: float
+) -> np.ndarray:
     """(rows - mean) * scale within plus or minus `limit`, and zeros in the other rows. NaN stays NaN."""
     result = np.zeros(rows.shape, np.float32)
     for row in range(len(rows)):

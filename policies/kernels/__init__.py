@@ -1,4 +1,4 @@
-"""HPN's two per-entity operations, linear layers and the GRU: compiled loops on the CPU, and plain torch everywhere else.
+"""HPN's per-entity operations, linear layers and the GRU: compiled loops on the CPU, and plain torch elsewhere.
 
 Throughout, u_j = relu(weight x_j + bias), and `x` [..., slots, width] is zero in hidden rows.
 """

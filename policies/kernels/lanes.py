@@ -8,11 +8,16 @@ import math
 import operator
 from typing import Any
 
+import numba
 from llvmlite import ir
-from numba import njit, types
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba import types
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 LANES = 64
+
+# Numba's stubs lack `_nrt`, and make an intrinsic's callers pass the typing context.
+njit: Any = numba.njit
+intrinsic: Any = numba.extending.intrinsic
 
 loop = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
 """Compiles a loop once, into a cache on disk."""

@@ -1,6 +1,7 @@
 """The paper's four modules, put together."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch as th
 from torch import nn
@@ -23,6 +24,7 @@ class EntityNetwork(nn.Module):
     :param heads: a head for each targeted or pooled action group, by its name
     :param size: width of the features that the invariant head reads
     :param n_agent_ids: if not 0, an embedding of `agent_id` is added to the input layer's output
+    :param bfloat16: the input layer and the entity heads compute in bfloat16
     """
 
     def __init__(
@@ -33,10 +35,12 @@ class EntityNetwork(nn.Module):
         heads: Mapping[str, Head],
         size: int,
         n_agent_ids: int,
+        bfloat16: bool = False,
     ) -> None:
         super().__init__()
         self.spec = spec
         self.size = size
+        self.in_bfloat16 = bfloat16
         self.input_layer = input_layer
         self.agent_ids = nn.Embedding(n_agent_ids, size) if n_agent_ids else None
         self.backbone = backbone
@@ -75,7 +79,7 @@ class EntityNetwork(nn.Module):
 
     def embed(self, obs: Tensors) -> th.Tensor:
         """The input layer, on all time steps at once."""
-        z = self.input_layer(*read_entities(self.spec, obs))
+        z = self._on_entities(self.input_layer, *read_entities(self.spec, obs))
         if self.agent_ids is not None:
             z = self._add_agent_id(z, self.agent_ids(obs["agent_id"].squeeze(-1).long()))
         return z
@@ -89,7 +93,7 @@ class EntityNetwork(nn.Module):
                 scores.append(head(features[..., : self.size]))
                 continue
             rows = rows_of(obs, action.group)
-            per_row = head(self._features_for(action, features, obs), rows)
+            per_row = self._on_entities(head, self._features_for(action, features, obs), rows)
             scores.append(masked_max(per_row, rows.mask) if isinstance(action, Pooled) else per_row.flatten(-2))
         return th.cat(scores, -1)
 
@@ -103,6 +107,13 @@ class EntityNetwork(nn.Module):
         for module in self.modules():
             if isinstance(module, Noisy):
                 module.exploring = exploring
+
+    def _on_entities(self, layer: nn.Module, x: th.Tensor, rows: Any) -> th.Tensor:
+        """Only the work that grows with the entities loses precision. Weights and memory keep theirs."""
+        if not self.in_bfloat16:
+            return layer(x, rows)
+        with th.autocast(x.device.type, th.bfloat16):
+            return layer(x, rows).to(x.dtype)
 
     def _add_agent_id(self, z: th.Tensor, embedding: th.Tensor) -> th.Tensor:
         return z + embedding

@@ -76,8 +76,8 @@ def make_network(name: str, spec: EntitySpec, recurrent: bool = False, **options
 
     :param recurrent: a backbone with memory, in place of a feed-forward one
     :param options: `hidden_size`, the width of the backbone; `agent_id`, which adds an embedding of the
-        agent's index and so ties the network to `spec.n_agents`; and those of the input layer, backbone
-        and head, such as `heads` or `layer_norm`
+        agent's index and so ties the network to `spec.n_agents`; `bfloat16`; and those of the input layer,
+        backbone and head, such as `heads` or `layer_norm`
     """
     _check_options(name, recurrent, options)
     options = {**network_type(name).defaults, **options}
@@ -115,6 +115,7 @@ def _assemble(
     options: Mapping[str, Any],
     hidden_size: int = 64,
     agent_id: bool = False,
+    bfloat16: bool = False,
 ) -> EntityNetwork:
     if agent_id and not spec.n_agents:
         raise EntityError("agent_id needs a multi-agent spec: this one has no n_agents.")
@@ -125,7 +126,8 @@ def _assemble(
     aimed = [action for action in spec.actions if not isinstance(action, Invariant)]
     heads = {action.name: _build(kind.head, options, spec, action, hidden_size, input_layer) for action in aimed}
     n_agent_ids = (spec.n_agents or 0) if agent_id else 0
-    return (TokenNetwork if on_tokens else EntityNetwork)(spec, input_layer, backbone, heads, hidden_size, n_agent_ids)
+    network_class = TokenNetwork if on_tokens else EntityNetwork
+    return network_class(spec, input_layer, backbone, heads, hidden_size, n_agent_ids, bfloat16)
 
 
 def _build(part: Callable[..., Any], options: Mapping[str, Any], *arguments: Any) -> Any:

@@ -6,6 +6,7 @@ import numpy as np
 import torch as th
 
 from entity_envs.spec import EntitySpec, Targeted, mask_key
+from policies.devices import to_device
 from policies.networks.network import Tensors
 from policies.team.replay import EpisodeBatch, StepBatch
 from policies.team.state import flat_names
@@ -22,7 +23,7 @@ class Permutation:
         self, spec: EntitySpec, state_spec: EntitySpec | None, rng: np.random.Generator, device: th.device
     ) -> None:
         def draw(count: int) -> th.Tensor:
-            return th.as_tensor(rng.permutation(count), device=device)
+            return to_device(rng.permutation(count), device)
 
         self.spec, self.state_spec = spec, state_spec or EntitySpec()
         self.agents = draw(spec.n_agents or 1)

@@ -181,6 +181,7 @@ class TeamAlgorithm(BaseAlgorithm):
         assert self.env is not None
         actions, n_agents = self.policy.for_env(chosen), self.policy.n_agents
         new_obs, rewards, dones, infos = self.env.step(actions)
+        assert isinstance(new_obs, dict)
         self._last_obs, self._last_episode_starts = new_obs, dones
         self.num_timesteps += self.n_envs
         inner = entity_vec_env(self.env).last_step

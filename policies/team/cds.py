@@ -8,6 +8,7 @@ from stable_baselines3.common.type_aliases import Schedule
 
 from entity_envs.errors import EntityError
 from entity_envs.spec import checked_count
+from policies.devices import to_device
 from policies.team.agent_heads import NetworkWithAgentHeads, of_own_head
 from policies.team.diversity import Predictors, Transitions, action_diversity, observation_diversity
 from policies.team.mixers import Mixer
@@ -124,7 +125,7 @@ class CDS(QMIX):
         with th.no_grad():
             steps = self.policy.transitions(batch, self.policy.actor.packed_features(batch.obs, batch.batch_sizes))
         for _ in range(self.predictor_epochs):
-            order = th.as_tensor(self._rng.permutation(len(steps.entries)), device=self.device)
+            order = to_device(self._rng.permutation(len(steps.entries)), self.device)
             for start in range(0, len(order), _PREDICTOR_MINIBATCH):
                 chosen = order[start : start + _PREDICTOR_MINIBATCH]
                 errors = self.policy.predictors(Transitions(*(part[chosen] for part in steps)))

@@ -131,7 +131,7 @@ class MAPPO(TeamAlgorithm):
             return th.stack([getattr(step, name) for step in self._rollout])
 
         values, ended = over_time("values"), over_time("ended").unsqueeze(-1)
-        starts = th.as_tensor(self._last_episode_starts, device=self.device)
+        starts = self._rollout[-1].ended.repeat_interleave(self.policy.n_agents)
         following = th.cat([values[1:], self._values(self._view, self._hidden[1], starts)[0][None]])
         returns = lambda_returns(
             over_time("reward").unsqueeze(-1),

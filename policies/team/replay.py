@@ -11,6 +11,7 @@ import torch as th
 
 from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays
+from policies.devices import to_device
 
 OBS, STATE = "obs/", "state/"
 """Prefixes of a row's keys. The others are "actions", "reward" and "terminated"."""
@@ -154,10 +155,10 @@ class EpisodeReplay:
         return EpisodeBatch(
             obs=self._gather(by_agent, ring_rows[row] * n_agents + agent, OBS),
             batch_sizes=np.bincount(time).tolist(),
-            positions=th.as_tensor(row * n_agents + agent, device=self.device),
+            positions=to_device(row * n_agents + agent, self.device),
             state=self._gather(self.ring, ring_rows, STATE),
-            rows=th.as_tensor((starts + times) * is_step, device=self.device),
-            is_step=th.as_tensor(is_step, device=self.device),
+            rows=to_device((starts + times) * is_step, self.device),
+            is_step=to_device(is_step, self.device),
             **self._outcomes(ring_rows),
         )
 
@@ -190,14 +191,13 @@ class EpisodeReplay:
         return self._gather({key: self.ring[key] for key in ("actions", "reward", "terminated")}, rows, "")
 
     def _gather(self, source: Mapping[str, th.Tensor], rows: np.ndarray, prefix: str) -> dict[str, th.Tensor]:
-        index = th.as_tensor(rows, device=self._home)
-        return {
-            key.removeprefix(prefix): tensor.index_select(0, index).to(
-                self.device, th.float32 if tensor.is_floating_point() else None
-            )
+        index = to_device(rows, self._home)
+        gathered = {
+            key.removeprefix(prefix): to_device(tensor.index_select(0, index), self.device)
             for key, tensor in source.items()
             if key.startswith(prefix)
         }
+        return {key: tensor.float() if tensor.is_floating_point() else tensor for key, tensor in gathered.items()}
 
 
 def _refuse_overflow(key: str, episode: Arrays) -> None:

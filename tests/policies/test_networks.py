@@ -123,13 +123,15 @@ def test_packed_sequences_equal_padded_ones(name, recurrent):
 
 @every_network
 @either_backbone
-def test_every_weight_learns_under_autocast(name, recurrent):
-    th.manual_seed(0)
-    net = make_network(name, battle_spec(), recurrent, hidden_size=16, agent_id=True)
+@pytest.mark.parametrize("whole", [False, True], ids=["the option", "autocast"])
+def test_every_weight_learns_in_bfloat16(name, recurrent, whole):
+    net = make_network(name, battle_spec(), recurrent, hidden_size=16, agent_id=True, bfloat16=not whole)
     obs = random_obs(battle_spec(), 2, 8, dtype=th.float32)
-    with th.autocast("cpu", th.bfloat16):
+    with th.autocast("cpu", th.bfloat16, enabled=whole):
         scores, _ = net(obs, net(obs)[1])
+    net.in_bfloat16 = False
     exact, _ = net(obs, net(obs)[1])
+    assert not th.equal(scores.float(), exact) and (whole or scores.dtype == th.float32)
     # Not the largest difference: rounding may change which matrix a row of DPN selects.
     assert (scores - exact).abs().median() < 0.02
     scores.float().square().sum().backward()

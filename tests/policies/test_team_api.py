@@ -117,9 +117,3 @@ def test_what_the_dead_did_has_no_part_in_the_loss(continuous, length):
         batch.per_agent[key][dead] = -50
     assert dead.any() == (length > 1), "a single step of a dead agent isn't even computed"
     th.testing.assert_close(model._losses(batch), before)
-
-
-@pytest.mark.skipif(not th.cuda.is_available(), reason="needs a CUDA GPU")
-@every_learner
-def test_it_trains_on_the_gpu(learner):
-    assert quick_model(learner, spread()).learn(240).policy.device.type == "cuda"

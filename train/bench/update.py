@@ -39,7 +39,7 @@ class NoiseBattles(Worlds):
 
     def step(self, actions: np.ndarray) -> WorldsStep:
         self._steps_left -= 1
-        ended = (self._steps_left <= 0).all(1)
+        ended = self._steps_left.max(1) <= 0
         final = [take(arrays, ended) if ended.any() else None for arrays in (self._observe(), self.state())]
         rewards = self._rng.random((self.n_worlds, 1), np.float32).repeat(5, 1)
         return WorldsStep(self._restart(ended), rewards, ended, np.zeros_like(ended), final[0], final[1])

@@ -1,6 +1,7 @@
 """One task's learning curves as a picture."""
 
 import io
+import textwrap
 from itertools import cycle, product
 
 import matplotlib
@@ -20,7 +21,7 @@ def draw_curves(task: str, curves: Curves) -> bytes:
     styles = dict(zip(methods, cycle(product(["-", "--", ":", "-."], range(10))), strict=False))
     legend_columns = 1 if max(map(len, methods)) > 60 else 2 if max(map(len, methods)) > 25 else 4
     figure = Figure(figsize=(11, 0.7 + 3.2 * len(scores) + 0.22 * len(methods) / legend_columns), layout="constrained")
-    figure.suptitle(task, wrap=True)
+    figure.suptitle(textwrap.fill(task, 110))  # Matplotlib's own wrapping would read formulas.
     panels = figure.subplots(len(scores), len(AXES), squeeze=False, sharey="row")
     lines = {}
     for (score, axis, method), curve in curves.items():

@@ -32,7 +32,7 @@ Methods = dict[str, list[Run]]
 
 def find_runs(folders: Iterable[Path]) -> list[Run]:
     """All runs in or under the folders."""
-    runs = {}
+    runs: dict[Path, Run] = {}
     for folder in folders:
         if not (found := sorted(record.parent for record in folder.rglob(RunFolder(folder).record_file.name))):
             raise EntityError(f"There is no run in or under {folder}.")

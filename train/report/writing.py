@@ -22,7 +22,8 @@ PAGE = "report.html"
 def write_report(tasks: Mapping[str, Methods], out: Path) -> list[dict[str, Any]]:
     """Returns the final scores, a row for each method of each task."""
     out.mkdir(parents=True, exist_ok=True)
-    sections, scores, points, names = [], [], [], set()
+    sections, scores, names = [], [], set()
+    points: list[dict[str, Any]] = []
     for task, methods in tasks.items():
         curves = {
             (score, axis, method): curve

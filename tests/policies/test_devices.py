@@ -1,0 +1,79 @@
+"""Updates on other devices. Torch's meta device holds no data, so it refuses a CPU tensor and any wait for a value."""
+
+from copy import deepcopy
+
+import pytest
+import torch as th
+from torch.utils._pytree import tree_map_only
+
+from entity_envs import make_vec
+from policies import CASEC, CDS, DCG, IPPO, IQL, MADDPG, MAPPO, QMIX, QPLEX, VDN, SetQMIX, make_network
+from policies.networks.registry import NETWORKS
+from tests.policies.samples import battle_spec, random_obs
+from tests.policies.skirmish import Skirmish
+
+every_learner = pytest.mark.parametrize(
+    "learner", [IPPO, MAPPO, IQL, VDN, QMIX, SetQMIX, QPLEX, DCG, CASEC, CDS, MADDPG]
+)
+needs_cuda = pytest.mark.skipif(not th.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+def briefly_trained(learner, device="cpu"):
+    settings = {"buffer_size": 50, "batch_size": 4, "train_freq": 2, "permuted_copies": 1}
+    if issubclass(learner, MAPPO):
+        settings = {"n_steps": 6, "n_epochs": 1, "n_minibatches": 2}
+    settings |= {MADDPG: {"learning_starts": 4}, CDS: {"predictor_interval": 1, "predictor_epochs": 1}}.get(learner, {})
+    env = make_vec(Skirmish, 2, seed=0)
+    return learner("EntityPolicy", env, seed=0, device=device, **settings).learn(24 * env.n_agents)
+
+
+def figures_of_an_update(model, device):
+    """Moves the model and its data there. Only logging, which comes after an update, may wait for the device."""
+    model.device = th.device(device)
+    model.policy.to(device)
+    model.policy.optimizer = th.optim.SGD(model.policy.parameters(), 1e-3, foreach=False)
+    if not isinstance(model, MAPPO):
+        replay = model.replay_buffer
+        replay.device = model.device
+        return model._update(replay)
+    logged = []
+    model._record = logged.extend
+    model._rollout, model._hidden = tree_map_only(th.Tensor, lambda t: t.to(device), (model._rollout, model._hidden))
+    model.train()
+    return logged[0]
+
+
+@every_learner
+def test_an_update_stays_on_its_device_and_never_waits_for_it(learner, monkeypatch):
+    model = briefly_trained(learner)
+    clip = th.nn.utils.clip_grad_norm_
+    monkeypatch.setattr(th.nn.utils, "clip_grad_norm_", lambda weights, norm, foreach: clip(weights, norm))
+    figures = figures_of_an_update(model, "meta")
+    assert figures and all(figure.is_meta for figure in figures.values())
+
+
+@needs_cuda
+@every_learner
+def test_it_trains_on_the_gpu(learner):
+    model = briefly_trained(learner, "auto")
+    assert model.policy.device.type == "cuda" and model._n_updates > 0
+
+
+@needs_cuda
+@pytest.mark.parametrize("learner", [MAPPO, QMIX, SetQMIX, QPLEX, DCG, CDS])  # MADDPG's noise differs by device.
+def test_an_update_on_the_gpu_has_the_losses_of_one_on_the_cpu(learner):
+    on_cpu, on_gpu = (figures_of_an_update(briefly_trained(learner), device) for device in ("cpu", "cuda"))
+    th.testing.assert_close(on_gpu, on_cpu, check_device=False, atol=1e-3, rtol=1e-3)
+
+
+@needs_cuda
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_network_on_the_gpu_has_the_scores_and_gradients_of_the_cpu(name):
+    net, obs = make_network(name, battle_spec(), recurrent=True), random_obs(battle_spec(), 4, 8, dtype=th.float32)
+
+    def results(device):
+        moved = deepcopy(net).to(device)
+        scores, _ = moved({key: value.to(device) for key, value in obs.items()})
+        return scores, th.autograd.grad(scores.square().mean(), list(moved.parameters()))
+
+    th.testing.assert_close(results("cuda"), results("cpu"), check_device=False, atol=1e-3, rtol=1e-3)
