@@ -78,13 +78,17 @@ _PPO_ON_PARTICLES = {"net_arg": {"layer_norm": True, "n_layers": 2}} | _config(
 _PPO_TUNED = {
     "mpe": _PPO_ON_PARTICLES | {"workers": 2},
     "particles": _PPO_ON_PARTICLES,
+    "exchangeable": {"net_arg": {"n_layers": 2}}
+    | _config(500_000, 128, learning_rate=3e-3, n_steps=32, batch_size=512, gamma=0.95, gae_lambda=0.9, ent_coef=0.0),
     "smax": _config(600_000, 64, learning_rate=2e-3, n_steps=32, batch_size=1280, n_epochs=3, gae_lambda=0.9),
 }
 
 _MAPPO = _STOCK_ON_POLICY | {"normalize_reward": False} | _config(200_000, 16)
 _MAPPO_TUNED = {
     "mpe": _config(200_000, 16, **_ON_PARTICLES),
-    "particles": _config(640_000, 64, **_ON_PARTICLES, n_minibatches=8, n_epochs=5) | {"net_arg": {"n_layers": 2}},
+    "particles": _config(
+        2_560_000, 256, **_ON_PARTICLES | {"learning_rate": 4e-3}, n_steps=25, n_minibatches=8, n_epochs=2
+    ),
     "smax": _config(600_000, 64, learning_rate=2e-3, n_steps=30, n_minibatches=8, n_epochs=3, gae_lambda=0.9),
 }
 

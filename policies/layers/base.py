@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch as th
@@ -96,8 +97,10 @@ class ByName(nn.Module):
         return "of_" + name.replace("%", "%25").replace(".", "%2E")
 
 
-def mlp(n_in: int, n_hidden: int, n_out: int) -> nn.Sequential:
-    return nn.Sequential(Affine(n_in, n_hidden), nn.ReLU(), Affine(n_hidden, n_out))
+def mlp(*sizes: int) -> nn.Sequential:
+    """Linear layers from each size to the next, with ReLUs between them."""
+    layers = [layer for n_in, n_out in pairwise(sizes) for layer in (Affine(n_in, n_out), nn.ReLU())]
+    return nn.Sequential(*layers[:-1])
 
 
 def widths_of(spec: EntitySpec) -> dict[str, int]:

@@ -103,21 +103,26 @@ class DuplexMixer(Mixer):
     """QPLEX (Wang et al., 2021): each agent's advantage gets a positive weight that sees the joint action.
 
     :param heads: terms summed in that weight
+    :param gate_layers: linear layers in each of a term's three factors
     """
 
     size_free = False
 
-    def __init__(self, spec: EntitySpec, state_spec: EntitySpec, hyper_size: int = 64, heads: int = 4) -> None:
+    def __init__(
+        self, spec: EntitySpec, state_spec: EntitySpec, hyper_size: int = 64, heads: int = 4, gate_layers: int = 2
+    ) -> None:
         super().__init__(spec, state_spec)
         self.state_spec, self.n_actions = state_spec, spec.n_actions
         width, n_agents = len(flat_names(state_spec)), spec.n_agents or 1
         self.scale = mlp(width, hyper_size, n_agents)
         self.shift = mlp(width, hyper_size, n_agents)
-        self.keys = nn.ModuleList(mlp(width, hyper_size, 1) for _ in range(heads))
-        self.agent_gates = nn.ModuleList(mlp(width, hyper_size, n_agents) for _ in range(heads))
-        self.action_gates = nn.ModuleList(
-            mlp(width + n_agents * spec.n_actions, hyper_size, n_agents) for _ in range(heads)
-        )
+
+        def for_each_head(n_in: int, n_out: int) -> nn.ModuleList:
+            return nn.ModuleList(mlp(n_in, *[hyper_size] * (gate_layers - 1), n_out) for _ in range(heads))
+
+        self.keys = for_each_head(width, 1)
+        self.agent_gates = for_each_head(width, n_agents)
+        self.action_gates = for_each_head(width + n_agents * spec.n_actions, n_agents)
 
     def forward(self, choices: Choices, state: Tensors) -> th.Tensor:
         flat = flatten(self.state_spec, state)
