@@ -1,10 +1,12 @@
 """A sweep's runs as Slurm job arrays."""
 
 import hashlib
+import io
 import shutil
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import redirect_stderr
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -72,8 +74,10 @@ def submit(runs: Sequence["PlannedRun"], logs: Path, settings: SlurmSettings) ->
     executor.update_parameters(**parameters)
     jobs: list[Any] = []
     try:
-        for start in range(0, len(runs), _LONGEST_ARRAY):
-            jobs += executor.submit_array([Job(r.config, r.path, {}) for r in runs[start : start + _LONGEST_ARRAY]])
+        with redirect_stderr(io.StringIO()):  # submitit prints the complaint that it also raises.
+            for start in range(0, len(runs), _LONGEST_ARRAY):
+                array = runs[start : start + _LONGEST_ARRAY]
+                jobs += executor.submit_array([Job(run.config, run.path, {}) for run in array])
     except FailedJobError as error:
         raise EntityError(f"Slurm refused the sweep, with {len(jobs)} jobs queued: {_one_line(error)}") from error
     return dict(zip(jobs, runs, strict=True))

@@ -1,0 +1,48 @@
+"""Runs that a release wrote open in every later one. Add to released/, and never rewrite what is there."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from train.cli import main
+from train.run.folder import FORMAT
+from train.run.metrics import read_metrics
+
+RELEASED = Path(__file__).with_name("released")
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+def runs(request, tmp_path):
+    return shutil.copytree(RELEASED / f"format-{request.param}", tmp_path / "runs")
+
+
+def test_a_finished_run_scores_as_it_did(runs, capsys):
+    recorded = json.loads((runs / "finished" / "evaluation.json").read_text())
+    assert main(["eval", str(runs / "finished"), "--episodes", str(recorded["episodes"]), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["mean_return"] == pytest.approx(recorded["mean_return"], abs=1e-4)
+
+
+def test_a_stopped_run_goes_on_from_its_checkpoint(runs, capsys):
+    before = read_metrics(runs / "stopped" / "metrics.csv")
+    assert main(["resume", str(runs / "stopped")]) == 0
+    assert capsys.readouterr().out.startswith("Resuming")
+    after = read_metrics(runs / "stopped" / "metrics.csv")
+    assert after[: len(before)] == before
+    assert [row["steps"] for row in after] == list(range(2, 61, 2))
+
+
+def test_both_are_reported(runs, capsys):
+    assert main(["report", str(runs)]) == 0
+    table = capsys.readouterr().out
+    assert "ppo hpn" in table
+    assert "qmix hpn" in table
+
+
+@pytest.mark.parametrize("command", ["eval", "resume", "report", "export"])
+def test_a_newer_format_is_refused_by_name(command, runs, capsys):
+    record = runs / "stopped" / "run.json"
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": FORMAT + 1}))
+    assert main([command, str(runs / "stopped")]) == 1
+    assert f"has run format {FORMAT + 1}, but this release reads {FORMAT}" in capsys.readouterr().err
