@@ -19,6 +19,7 @@ from entity_envs.spec import EntitySpec
 from entity_envs.vector.vec_env import EntityVecEnv, entity_vec_env
 from entity_envs.vector.wrapped import WrappedWorlds
 from policies.devices import to_device
+from policies.networks.registry import shared_options
 from policies.sb3.actor_critic import EntityPolicy
 from policies.sb3.base import resolve_spec
 from policies.team.policy import TeamPolicy
@@ -81,7 +82,9 @@ class TeamAlgorithm(BaseAlgorithm):
         self._rng = np.random.default_rng(self.seed)
         self._connect_state()
         arguments = self._policy_arguments() | self.policy_kwargs
-        arguments["network_kwargs"] = self.network_defaults | dict(arguments.get("network_kwargs") or {})
+        given = dict(arguments.get("network_kwargs") or {})
+        suitable = shared_options(arguments.get("network", "hpn"), self.network_defaults | given)
+        arguments["network_kwargs"] = suitable | given
         policy_class: Any = self.policy_class
         self.policy = policy_class(
             self.observation_space, self.action_space, self.lr_schedule, self.state_spec, **arguments

@@ -38,6 +38,8 @@ def parts_of(policy):
 @pytest.mark.parametrize(("algo", "net", "recurrent"), PAIRS)
 def test_a_few_updates_change_every_part(algo, net, recurrent):
     brief = {name: value for name, value in BRIEF.items() if name in ALGORITHMS[algo].settings()}
+    if algo == "dqn":
+        del brief["n_steps"]  # There it means n-step returns.
     net_arg = {"recurrent": recurrent, "hidden_size": 16}
     config = resolve(TrainConfig(SKIRMISH, algo, net, worlds=2, algo_arg=brief, net_arg=net_arg, device="cpu"))
     with closing(make_envs(config)) as envs:
