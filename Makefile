@@ -3,7 +3,7 @@ BIN := .venv/bin
 # pip compiles nothing here, so Python must be free to cache what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint football
+.PHONY: demo test lint docs football
 
 demo: .venv/installed
 	$(BIN)/entity-marl train mpe/simple_spread
@@ -15,6 +15,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/installed-dev
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs build/docs
 
 football: .venv/installed
 	scripts/install-football.sh $(BIN)/python

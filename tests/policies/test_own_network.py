@@ -1,4 +1,4 @@
-"""A user's network, as docs/networks.md shows it."""
+"""A user's network, as its tutorial shows it."""
 
 import re
 import sys
@@ -17,7 +17,7 @@ from tests.policies.samples import battle_spec, random_obs, shuffled
 
 @pytest.fixture
 def my_nets(tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[2] / "docs" / "networks.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "tutorials" / "own-network.md").read_text()
     (tmp_path / "my_nets.py").write_text(re.search(r"# my_nets.py\n(.*?)```", manual, re.DOTALL)[1])
     monkeypatch.syspath_prepend(tmp_path)
     yield

@@ -1,0 +1,46 @@
+"""The README's example and each tutorial run as they are written, but for fewer steps."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+TUTORIALS = sorted((ROOT / "docs" / "tutorials").glob("*.md"))
+BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+FILE_NAME = re.compile(r"# (\w+\.\w+)\n")
+BUDGET = re.compile(r"(learn\(|--steps |^steps = )[\d_e.]+", re.MULTILINE)
+
+
+def shortened(page):
+    page = re.sub(r"episodes([ =])\d+", r"episodes\g<1>2", BUDGET.sub(r"\g<1>100", page))
+    return page.replace("seed = [0, 1, 2]", "seed = [0]")
+
+
+def follow(page, folder):
+    """Save the blocks that start with a file's name, run the commands, and then the Python as one script."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    script = ""
+    for language, code in BLOCK.findall(page):
+        if name := FILE_NAME.match(code):
+            (folder / name[1]).write_text(code)
+        elif language == "python":
+            script += code
+        else:
+            subprocess.run(["bash", "-ec", code], cwd=folder, env=os.environ | {"PATH": path}, check=True)
+    subprocess.run([sys.executable, "-c", script], cwd=folder, check=True)
+
+
+@pytest.mark.parametrize("tutorial", TUTORIALS, ids=lambda path: path.stem)
+def test_a_tutorial_ends_with_a_scored_run(tutorial, tmp_path):
+    follow(shortened(tutorial.read_text("utf-8")), tmp_path)
+    assert list(tmp_path.glob("runs/**/evaluation.json"))
+
+
+def test_the_readmes_first_example_plays_at_another_size(tmp_path, capfd):
+    example = next(block for block in BLOCK.finditer((ROOT / "README.md").read_text("utf-8")) if block[1] == "python")
+    follow(shortened(example[0]), tmp_path)
+    assert "over 2 episodes" in capfd.readouterr().out
