@@ -359,7 +359,7 @@ def test_renders_after_another_environment_closes(name):
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("simple_spread", {"N": 0}, "N must be a whole number of at least 1, not 0"),
+        ("simple_spread", {"N": 0}, "N must be a whole number from 1 to 1000, not 0"),
         ("simple_spread", {"N": "x"}, "N must be a whole number"),
         ("simple_spread", {"N": True}, "N must be a whole number"),
         ("simple_spread", {"raduis": 1}, "Did you mean 'radius'"),

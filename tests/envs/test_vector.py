@@ -147,7 +147,7 @@ def test_misuse_is_refused():
         make_vec(lambda: wrap(game, toy_spec(), LAYOUT), 2)
     with pytest.raises(EntityError, match="an id or a function"):
         make_vec(squad())
-    with pytest.raises(EntityError, match="n_worlds must be at least 1"):
+    with pytest.raises(EntityError, match="n_worlds must be a whole number of at least 1"):
         make_vec(squad, 0)
     with pytest.raises(EntityError, match="no entity state"):
         make_vec(solo).state()

@@ -8,6 +8,7 @@ from torch.overrides import TorchFunctionMode
 import policies
 from entity_envs import EntityError
 from policies import MADDPG, QMIX, VDN
+from policies.kernels import plain_torch
 from policies.layers.base import Noisy
 from policies.team.casec import CASEC
 from policies.team.cds import CDS
@@ -59,7 +60,7 @@ class NoWaiting(TorchFunctionMode):
 @pytest.mark.parametrize("learner", [QMIX, MADDPG, DCG, CASEC, CDS])
 def test_an_update_never_reads_a_tensor_on_the_host(learner):
     model = briefly_trained(learner, "mlp", permuted_copies=1, **OFTEN.get(learner, {}))
-    with NoWaiting():
+    with plain_torch(), NoWaiting():  # The path that a GPU takes.
         figures = model._update(model.replay_buffer)
     assert all(figure.isfinite() for figure in figures.values())
 
