@@ -37,11 +37,13 @@ def _pick(flags: np.ndarray, picked: np.ndarray) -> int:
 
 @inlined
 def _weighted_sum(x: np.ndarray, sample: int, feature: int, rows: np.ndarray, units: np.ndarray, at: int) -> Any:
-    """sum_j x_j[feature] units[j], over the picked rows."""
-    result, hyper = zeros(), units.shape[2]
+    """sum_j x_j[feature] units[j] over the picked rows, and sum_j x_j[feature], which costs no time beside it."""
+    result, feature_sum, hyper = zeros(), np.float32(0), units.shape[2]
     for index in range(len(rows)):
-        result += x[np.uintp(sample), rows[index], np.uintp(feature)] * load(units, at + index * hyper)
-    return result
+        value = x[np.uintp(sample), rows[index], np.uintp(feature)]
+        result += value * load(units, at + index * hyper)
+        feature_sum += value
+    return result, feature_sum
 
 
 @inlined
@@ -50,11 +52,8 @@ def _pool(x: np.ndarray, sample: int, rows: np.ndarray, units: np.ndarray, poole
     width, hyper = x.shape[2], units.shape[2]
     for feature in range(width):
         for block in range(0, hyper, LANES):
-            store(pooled, feature * hyper + block, _weighted_sum(x, sample, feature, rows, units, block))
-        feature_sum = np.float32(0)
-        for slot in rows:
-            feature_sum += x[np.uintp(sample), slot, feature]
-        pooled[width * hyper + feature] = feature_sum
+            outer, pooled[width * hyper + feature] = _weighted_sum(x, sample, feature, rows, units, block)
+            store(pooled, feature * hyper + block, outer)
 
 
 @inlined
@@ -75,7 +74,7 @@ def _hidden_backward(
             d_bias += load(units, at + index * hyper)
         add_to(d_layer, width * hyper + block, d_bias)
         for feature in range(width):
-            add_to(d_layer, feature * hyper + block, _weighted_sum(x, sample, feature, rows, units, at))
+            add_to(d_layer, feature * hyper + block, _weighted_sum(x, sample, feature, rows, units, at)[0])
             if d_x.size:
                 weights = load(layer, feature * hyper + block)
                 for index in range(len(rows)):
