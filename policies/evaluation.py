@@ -61,7 +61,8 @@ def evaluate(model: Any, env: VecEnv, episodes: int = 100, deterministic: bool =
 
 def _play(model: Any, env: VecEnv, episodes: int, deterministic: bool) -> list[Episode]:
     batch = entity_vec_env(env)
-    to_play = (episodes + np.arange(batch.n_worlds)) // batch.n_worlds
+    # The first worlds take the remainder, so that worlds beyond the number of episodes change nothing.
+    to_play = np.bincount(np.arange(episodes) % batch.n_worlds, minlength=batch.n_worlds)
     played = []
     obs, hidden, starts = env.reset(), None, np.ones(env.num_envs, bool)
     while to_play.any():

@@ -11,6 +11,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 import policies
 from entity_envs import EntityError, make_vec, spec_of
+from entity_envs.particles.baselines import StandStill
 from tests.policies.tasks import pick_weakest, sacrifice, salary
 
 LEARNERS = {
@@ -144,6 +145,11 @@ def test_evaluation_plays_exactly_n_episodes_without_favouring_short_ones():
     score = policies.evaluate(make_model(env, batch_size=32), env, episodes=10)
     assert (score.episodes, score.mean_return, score.win_rate) == (10, 5.0, None)
     assert "mean over agents" in str(score)
+
+
+def test_worlds_beyond_the_number_of_episodes_leave_a_score_unchanged():
+    few, many = (make_vec("particles/simple_spread", n_worlds, seed=0) for n_worlds in (3, 8))
+    assert policies.evaluate(StandStill(), few, episodes=3) == policies.evaluate(StandStill(), many, episodes=3)
 
 
 def test_a_space_that_lost_its_spec_works_with_the_spec_given():
