@@ -93,7 +93,7 @@ _MAPPO_TUNED = {
 }
 
 _Q = _OFF_POLICY | _config(200_000, 8)
-_Q_TUNED = {"smax": _config(800_000, 64)}
+_Q_TUNED = {"smax": _config(800_000, 64, gradient_steps=2)}
 _Q_PRESETS = {"paper": _config(10_050_000, 8, **policies.PAPER_SETTINGS) | {"net_arg": {"agent_id": True}}}
 
 
