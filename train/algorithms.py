@@ -71,24 +71,25 @@ _OFF_POLICY = {"normalize_obs": False, "normalize_reward": False, "anneal": Fals
 _PPO = _STOCK_ON_POLICY | _config(
     100_000, 16, learning_rate=1e-3, n_steps=64, batch_size=256, n_epochs=4, ent_coef=0.01
 )
+# Where a row is little more than an offset, the paper's HPN and DPN attend to the farthest entities.
+_OFFSET_ROWS = {"squash_rows": True, "row_bias": True}
 _ON_PARTICLES = {"learning_rate": 3e-3, "gamma": 0.9, "gae_lambda": 0.8}
-_PPO_ON_PARTICLES = {"net_arg": {"layer_norm": True, "n_layers": 2}} | _config(
+_PPO_ON_PARTICLES = {"net_arg": _OFFSET_ROWS | {"n_layers": 2}} | _config(
     128_000, 64, **_ON_PARTICLES, n_steps=25, batch_size=1600, n_epochs=8, clip_range=0.3
 )
 _PPO_TUNED = {
     "mpe": _PPO_ON_PARTICLES | {"workers": 2},
     "particles": _PPO_ON_PARTICLES,
-    "exchangeable": {"net_arg": {"n_layers": 2}}
+    "exchangeable": {"net_arg": _OFFSET_ROWS | {"n_layers": 2}}
     | _config(500_000, 128, learning_rate=3e-3, n_steps=32, batch_size=512, gamma=0.95, gae_lambda=0.9, ent_coef=0.0),
     "smax": _config(600_000, 64, learning_rate=2e-3, n_steps=32, batch_size=1280, n_epochs=3, gae_lambda=0.9),
 }
 
 _MAPPO = _STOCK_ON_POLICY | {"normalize_reward": False} | _config(200_000, 16)
 _MAPPO_TUNED = {
-    "mpe": _config(200_000, 16, **_ON_PARTICLES | {"learning_rate": 2e-3}),
-    "particles": _config(
-        2_560_000, 256, **_ON_PARTICLES | {"learning_rate": 4e-3}, n_steps=25, n_minibatches=8, n_epochs=2
-    ),
+    "mpe": {"net_arg": _OFFSET_ROWS} | _config(200_000, 16, **_ON_PARTICLES | {"learning_rate": 2e-3}),
+    "particles": {"net_arg": _OFFSET_ROWS}
+    | _config(1_280_000, 256, **_ON_PARTICLES | {"learning_rate": 4e-3}, n_steps=25, n_minibatches=8, n_epochs=2),
     "smax": _config(600_000, 64, learning_rate=2e-3, n_steps=30, n_minibatches=8, n_epochs=3, gae_lambda=0.9),
 }
 

@@ -22,6 +22,13 @@ class Rows(NamedTuple):
     x: th.Tensor
     mask: th.Tensor
 
+    def squashed(self) -> "Rows":
+        return Rows(self.x.tanh(), self.mask)
+
+    def with_constant(self) -> "Rows":
+        """With one more feature, which is 1 in every visible row."""
+        return Rows(th.cat([self.x, self.mask.unsqueeze(-1).to(self.x.dtype)], -1), self.mask)
+
 
 class InputLayer(nn.Module):
     """Module A. Built as `Layer(spec, size, **options)`."""

@@ -44,21 +44,36 @@ class HyperInput(InputLayer):
 
     :param hyper_size: width of the hypernetworks' hidden layer
     :param heads: matrices generated for each entity, whose results are averaged with learned weights
+    :param squash_rows: use tanh(x_j). x_j W(x_j) grows as the square of x_j, so far entities drown near ones.
+    :param row_bias: also generate a bias for each entity. Without one, a row of zeros adds nothing.
     """
 
-    def __init__(self, spec: EntitySpec, size: int, hyper_size: int = 64, heads: int = 1) -> None:
+    def __init__(
+        self,
+        spec: EntitySpec,
+        size: int,
+        hyper_size: int = 64,
+        heads: int = 1,
+        squash_rows: bool = False,
+        row_bias: bool = False,
+    ) -> None:
         super().__init__()
         widths = widths_of(spec)
+        self.squash_rows, self.row_bias = squash_rows, row_bias
         self.own = Affine(len(spec.own), size)
         self.hidden = ByName({name: Affine(width, hyper_size) for name, width in widths.items()})
-        self.generators = ByName({name: Generator(hyper_size, heads, size, d) for name, d in widths.items()})
+        self.generators = ByName({name: Generator(hyper_size, heads, size, d + row_bias) for name, d in widths.items()})
         self.head_logits = nn.Parameter(th.zeros(heads, size, 1)) if heads > 1 else None
 
     def forward(self, own: th.Tensor, groups: Mapping[str, Rows]) -> th.Tensor:
         z = self.own(own)
         for name, rows in groups.items():
-            hidden = self.hidden[name]
-            z = add_hyper_sum(z, *rows, (hidden.weight, hidden.bias), self.generators[name].merged(self.head_logits))
+            weight, bias = self.hidden[name].weight, self.hidden[name].bias
+            if self.squash_rows:
+                rows = rows.squashed()
+            if self.row_bias:
+                rows, weight = rows.with_constant(), F.pad(weight, (0, 1))
+            z = add_hyper_sum(z, *rows, (weight, bias), self.generators[name].merged(self.head_logits))
         return z
 
 

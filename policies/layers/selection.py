@@ -38,6 +38,8 @@ class SelectionInput(InputLayer):
     :param selector_size: width of the selectors' hidden layer
     :param temperature: of the softmax that gives the choice its gradient
     :param noise: scale of the Gumbel noise on the selectors' logits while the network explores
+    :param squash_rows: use tanh(x_j), as in `HyperInput`
+    :param row_bias: each matrix of the bank has a bias
     """
 
     def __init__(
@@ -48,19 +50,24 @@ class SelectionInput(InputLayer):
         selector_size: int = 64,
         temperature: float = 0.5,
         noise: float = 0.1,
+        squash_rows: bool = False,
+        row_bias: bool = False,
     ) -> None:
         super().__init__()
         widths = widths_of(spec)
+        self.squash_rows, self.row_bias = squash_rows, row_bias
         self.own = Affine(len(spec.own), size)
         self.selectors = ByName(
             {name: Selector(width, bank_size, selector_size, temperature, noise) for name, width in widths.items()}
         )
-        self.banks = ByName({name: Affine(bank_size * width, size, bias=False) for name, width in widths.items()})
+        self.banks = ByName({n: Affine(bank_size * (d + row_bias), size, bias=False) for n, d in widths.items()})
 
     def forward(self, own: th.Tensor, groups: Mapping[str, Rows]) -> th.Tensor:
         z = self.own(own)
         for name, rows in groups.items():
-            totals = self.selectors[name](rows.x).mT @ rows.x
+            if self.squash_rows:
+                rows = rows.squashed()
+            totals = self.selectors[name](rows.x).mT @ (rows.with_constant() if self.row_bias else rows).x
             z = z + self.banks[name](totals.flatten(-2))
         return z
 

@@ -22,8 +22,12 @@ def literal_scores(net, obs, heads):
     rows = {name: obs[name] * obs[f"{name}_mask"].unsqueeze(-1) for name in spec.groups}
     z = layer.own(obs["own"])
     for name, x in rows.items():
-        matrices = layer.generators[name](layer.hidden[name](x).relu()).unflatten(-1, (heads, SIZE, x.shape[-1]))
+        x = x.tanh() if layer.squash_rows else x
+        generated = layer.generators[name](layer.hidden[name](x).relu()).unflatten(-1, (heads, SIZE, -1))
+        matrices, biases = generated[..., : x.shape[-1]], generated[..., x.shape[-1] :]
+        assert biases.shape[-1] == layer.row_bias
         z = z + average_heads(layer, th.einsum("...jd,...jkhd->...kh", x, matrices))
+        z = z + average_heads(layer, th.einsum("...j,...jkhb->...kh", obs[f"{name}_mask"].to(x.dtype), biases))
     h, _ = net.backbone(z, None, None)
     scores = []
     for action in spec.actions:
@@ -47,10 +51,18 @@ def literal_scores(net, obs, heads):
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(th.float64, 1e-10), (th.float32, 2e-4)])
 @quick
-@given(spec=specs(), heads=st.integers(1, 3), recurrent=st.booleans(), hyper_size=st.sampled_from([64, 128, 6]))
-def test_outputs_and_gradients_match_the_literal_equations(dtype, tolerance, spec, heads, recurrent, hyper_size):
+@given(
+    spec=specs(),
+    heads=st.integers(1, 3),
+    recurrent=st.booleans(),
+    options=st.fixed_dictionaries(
+        {"hyper_size": st.sampled_from([64, 128, 6])},
+        optional={"squash_rows": st.booleans(), "row_bias": st.booleans()},
+    ),
+)
+def test_outputs_and_gradients_match_the_literal_equations(dtype, tolerance, spec, heads, recurrent, options):
     th.manual_seed(0)
-    net = make_network("hpn", spec, recurrent, hidden_size=SIZE, hyper_size=hyper_size, heads=heads).to(dtype)
+    net = make_network("hpn", spec, recurrent, hidden_size=SIZE, heads=heads, **options).to(dtype)
     for name, parameter in net.named_parameters():
         if name.endswith("logits"):
             th.nn.init.normal_(parameter)

@@ -108,6 +108,17 @@ def one_sample(name, **options):
     return layer, layer(own, groups), own, {name: x[mask] for name, (x, mask) in groups.items()}
 
 
+def test_dpn_can_squash_each_row_and_select_a_bias_with_its_matrix():
+    layer, z, own, rows = one_sample("dpn", squash_rows=True, row_bias=True)
+    expected = layer.own(own)
+    for name, visible in rows.items():
+        bank = layer.banks[name].weight.view(SIZE, 8, -1)
+        for x in visible.tanh():
+            chosen = bank[:, layer.selectors[name].logits(x).argmax()]
+            expected = expected + chosen[:, :-1] @ x + chosen[:, -1]
+    th.testing.assert_close(z, expected)
+
+
 def test_deep_set_sums_an_embedding_of_each_row():
     layer, z, own, rows = one_sample("deepset")
     embedded = [layer.outputs[name](layer.hidden[name](x).relu()) for name in rows for x in rows[name]]

@@ -33,6 +33,13 @@ def test_a_stopped_run_goes_on_from_its_checkpoint(runs, capsys):
     assert [row["steps"] for row in after] == list(range(2, 61, 2))
 
 
+def test_a_new_run_starts_from_all_of_a_finished_ones_weights(runs, capsys):
+    flags = ["--steps", "1", "--worlds", "1", "--algo-arg", "batch_size=25", "--eval-episodes", "0", "--no-gif"]
+    new = ["--init-from", str(runs / "finished"), "--out", str(runs / "new")]
+    assert main(["train", "particles/simple_spread", *flags, *new]) == 0
+    assert "Not carried over: nothing." in capsys.readouterr().out
+
+
 def test_both_are_reported(runs, capsys):
     assert main(["report", str(runs)]) == 0
     table = capsys.readouterr().out

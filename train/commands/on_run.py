@@ -32,5 +32,5 @@ class OnRun:
         from train.run.restoring import config_on
 
         run = RunFolder.open(self.dir)
-        config = resolve(config_on(run, self.env, self.env_arg, self.net))
+        config = resolve(config_on(run, self.env, self.env_arg, self.net), recorded=True)
         return run, replace(config, device=self.device or config.device)

@@ -23,8 +23,11 @@ _MAY_BE_ZERO = {
 }
 
 
-def resolve(config: TrainConfig) -> TrainConfig:
-    """Check every name and setting, and fill in all that were left out."""
+def resolve(config: TrainConfig, *, recorded: bool = False) -> TrainConfig:
+    """Check every name and setting, and fill in all that were left out.
+
+    :param recorded: it is a run's own. An option that it lacks is newer than the run, so no tuned value applies.
+    """
     if not config.env:
         raise EntityError("Name an environment, as in: entity-marl train mpe/simple_spread")
     config = replace(
@@ -41,7 +44,8 @@ def resolve(config: TrainConfig) -> TrainConfig:
         else {}
     )
     network = {"net_arg": getattr(algorithm.learner, "network_defaults", {})}
-    settings = merged({"workers": 0}, network, algorithm.defaults, tuned, preset, config.to_dict())
+    defaults = merged({"workers": 0}, network, algorithm.defaults, tuned, preset)
+    settings = config.to_dict() if recorded else merged(defaults, config.to_dict())
     settings["policy_arg"] = typed_options(
         f"policy argument of {config.algo}:", settings["policy_arg"], algorithm.policy_settings()
     )

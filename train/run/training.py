@@ -55,7 +55,7 @@ def resume(run: RunFolder, config: TrainConfig, stop_on: Sequence[int] = STOP_SI
             print(f"{run.path} has already finished.")
             return
         checkpoint = Checkpoints(run.checkpoint_folder).latest(set_aside_damaged=True)
-        config = resolve(config)
+        config = resolve(config, recorded=True)
         recorded = run.record()["versions"]
         if changed := [name for name, version in versions_of(config).items() if recorded.get(name, version) != version]:
             print(f"entity-marl: this run began with other versions of: {', '.join(changed)}.", file=sys.stderr)
