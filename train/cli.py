@@ -1,6 +1,7 @@
 """The `entity-marl` command."""
 
 import argparse
+import os
 import signal
 import sys
 from dataclasses import fields
@@ -50,6 +51,10 @@ def main(argv: list[str] | None = None) -> int:
         return 0
     try:
         parse(name, arguments).run()
+        sys.stdout.flush()
+    except BrokenPipeError:  # A reader such as `head` has had enough. Python would flush again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _SIGNALLED + signal.SIGPIPE
     except (EntityError, MissingDependencyError, WorkerError, FloatingPointError, MemoryError, OSError) as error:
         return _report(error, str(error), 1)
     except Stopped as stop:

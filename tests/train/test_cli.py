@@ -200,3 +200,12 @@ def test_the_papers_preset_gives_way_to_flags():
     )
     assert (config.steps, config.algo_arg["batch_size"], config.algo_arg["td_lambda"]) == (10_050_000, 128, 0.3)
     assert config.net_arg["agent_id"] and config.net_arg["recurrent"]
+
+
+def test_a_reader_that_stops_early_gets_no_message():
+    read_end, write_end = os.pipe()
+    os.close(read_end)
+    command = [Path(sys.executable).with_name("entity-marl"), "inspect", "particles/simple_spread"]
+    result = subprocess.run(command, stdout=write_end, stderr=subprocess.PIPE, check=False)
+    os.close(write_end)
+    assert (result.returncode, result.stderr) == (141, b"")
