@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Any
 
 import supersuit
@@ -16,6 +17,7 @@ from train.config import TrainConfig
 from train.run.learner import make_envs, make_model, resolve
 
 N_AGENTS = 6
+_HPN_FORMS = {"HPN as in the paper": {"squash_rows": False, "row_bias": False}, "HPN with its defaults": {}}
 
 
 class Stopwatch(BaseCallback):
@@ -55,16 +57,19 @@ class Stopwatch(BaseCallback):
 
 
 def compare_training(device: th.device, repeats: int) -> Iterator[Row]:
-    """Both have the worlds, rollout length, minibatches and epochs of `train --algo mappo`, and take turns."""
-    config = TrainConfig("particles/simple_spread", "mappo", env_arg={"N": N_AGENTS}, device=str(device))
-    config = resolve(TrainConfig.from_dict(config.to_dict() | {"threads": th.get_num_threads()}))
-    with closing(make_envs(config)) as envs, closing(_supersuit_envs(envs.num_envs // N_AGENTS)) as usual_envs:
-        ours = make_model(config, envs)
-        rollout = ours.n_steps * envs.num_envs
+    """All have the worlds, rollout length, minibatches and epochs of `train --algo mappo`, and take turns."""
+    with ExitStack() as open_envs:
+        models: dict[str, Any] = {}
+        for name, net_arg in _HPN_FORMS.items():
+            config = TrainConfig("particles/simple_spread", "mappo", env_arg={"N": N_AGENTS}, net_arg=net_arg)
+            config = resolve(replace(config, device=str(device), threads=th.get_num_threads()))
+            envs = open_envs.enter_context(closing(make_envs(config)))
+            ours = models[f"particles, MAPPO, {name}"] = make_model(config, envs)
+            rollout = ours.n_steps * envs.num_envs
+            ours.learn(rollout)  # Compiles.
+        usual_envs = open_envs.enter_context(closing(_supersuit_envs(envs.num_envs // N_AGENTS)))
         settings = {"n_steps": ours.n_steps, "batch_size": rollout // ours.n_minibatches, "n_epochs": ours.n_epochs}
-        usual = PPO("MlpPolicy", usual_envs, device=device, **settings)
-        ours.learn(rollout)  # Compiles.
-        models = {"SuperSuit, mpe2, SB3's PPO, MLP": usual, "particles, MAPPO, HPN": ours}
+        models = {"SuperSuit, mpe2, SB3's PPO, MLP": PPO("MlpPolicy", usual_envs, device=device, **settings)} | models
         watches = {name: Stopwatch(model) for name, model in models.items()}
         for _ in range(repeats):
             for name, model in models.items():
