@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageDraw
 
+from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays
 from entity_envs.spec import EntitySpec, mask_key
 
@@ -29,6 +30,11 @@ class Marks:
     position: tuple[str, str] = ("x", "y")
     health: str | None = None
     colour: str | None = None
+
+
+def check_render_mode(render_mode: object) -> None:
+    if render_mode not in (None, "rgb_array"):
+        raise EntityError(f"render_mode must be 'rgb_array' or None, not {render_mode!r}.")
 
 
 def draw_state(

@@ -25,6 +25,10 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> EntityError:
     return EntityError(f"Unknown {kind} {name!r}. Choose from: {choices}.")
 
 
+def no_state() -> EntityError:
+    return EntityError("This environment has no entity state: give wrap a state_spec and to_state.")
+
+
 def match_name(kind: str, name: str, known: Iterable[str]) -> str:
     """Return the spelling in `known` of `name`, whatever its case."""
     by_lower_case = {choice.lower(): choice for choice in known}

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from entity_envs.drawing import Marks, draw_state
+from entity_envs.drawing import Marks, check_render_mode, draw_state
 from entity_envs.errors import EntityError
 from entity_envs.exchangeable.plane import COMPASS, MOVES, capped, to_pairs, to_points
 from entity_envs.spaces import Arrays, EntitySpace
@@ -48,8 +48,7 @@ class Task(ABC):
 
     def __post_init__(self) -> None:
         check_switch("continuous_actions", self.continuous_actions)
-        if self.render_mode not in (None, "rgb_array"):
-            raise EntityError(f"render_mode must be 'rgb_array' or None, not {self.render_mode!r}.")
+        check_render_mode(self.render_mode)
 
     @property
     @abstractmethod

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.utils import EzPickle
 
+from entity_envs.drawing import check_render_mode
 from entity_envs.errors import EntityError, match_name
 from entity_envs.grf import rules
 from entity_envs.grf.actions import GAME_ACTIONS, IDLE
@@ -55,8 +56,7 @@ class Football(TeamEnv, EzPickle):
         default_steps = rules.PAPER_MAX_STEPS if self._paper else math.inf
         self._max_steps = default_steps if max_steps is None else checked_count("max_steps", max_steps, 1)
         self._checkpoint_reward = _checked_reward(checkpoint_reward)
-        if render_mode not in (None, "rgb_array"):
-            raise EntityError(f"render_mode must be 'rgb_array' or None, not {render_mode!r}.")
+        check_render_mode(render_mode)
 
         self._engine = Engine(name, paper=self._paper, n_agents=n_agents)
         self._observer = Observer(self._engine.n_agents, self._engine.n_left, self._engine.n_right)

@@ -11,6 +11,8 @@ from entity_envs.mpe.scenarios import Role, Scenario
 from entity_envs.spec import EntitySpec, Invariant
 
 MOVES = ("none", "left", "right", "down", "up")
+DIRECTIONS = np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]], np.float64)
+"""Of the five moves."""
 
 
 class TeamActions:

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-_DIRECTIONS = np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]], np.float32)
+from entity_envs.mpe.actions import DIRECTIONS
+
 _COAST = 0.3
 """A body is taken to travel on by this many seconds of its velocity."""
 _REACH = 0.12
@@ -32,7 +33,7 @@ def flee(
     :param half_width: of the square arena
     :return: [..., prey]; 0 none, 1 left, 2 right, 3 down, 4 up
     """
-    spots = (position + _COAST * velocity)[..., None, :] + _REACH * _DIRECTIONS
+    spots = (position + _COAST * velocity)[..., None, :] + _REACH * DIRECTIONS
     to_predators = _distances(spots, predator_position + _COAST * predator_velocity)
     into_obstacles = np.maximum(_OBSTACLE_CLEARANCE - _distances(spots, obstacle_position), 0)
     past_edge = np.maximum(np.abs(spots) - _EDGE * half_width, 0)
@@ -56,7 +57,7 @@ def flee_in_game(env: Any, agent: str, observation: Any) -> Any:
         np.array([predator.p_vel for predator in predators]),
         np.reshape([obstacle.state.p_pos for obstacle in world.landmarks], (-1, 2)),
     )
-    return np.eye(len(_DIRECTIONS), dtype=np.float32)[move] if env.continuous_actions else move
+    return np.eye(len(DIRECTIONS), dtype=np.float32)[move] if env.continuous_actions else move
 
 
 def _distances(spots: np.ndarray, bodies: np.ndarray) -> np.ndarray:

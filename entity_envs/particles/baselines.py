@@ -7,7 +7,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from entity_envs.errors import EntityError
-from entity_envs.particles.physics import DIRECTIONS, TIME_STEP, VELOCITY_KEPT
+from entity_envs.mpe.actions import DIRECTIONS
+from entity_envs.particles.physics import TIME_STEP, VELOCITY_KEPT
 from entity_envs.particles.tasks import COVER_THRUST
 from entity_envs.spaces import Arrays
 

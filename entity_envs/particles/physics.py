@@ -7,8 +7,6 @@ from numba import njit
 
 TIME_STEP = 0.1
 VELOCITY_KEPT = 0.75
-DIRECTIONS = np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]], np.float64)
-"""Of the five moves."""
 
 _STIFFNESS = 100.0
 _SOFTNESS = 0.001

@@ -9,8 +9,9 @@ from gymnasium import spaces
 
 from entity_envs.drawing import Marks, draw_state
 from entity_envs.errors import EntityError
+from entity_envs.mpe.actions import DIRECTIONS
 from entity_envs.particles.games import Game
-from entity_envs.particles.physics import DIRECTIONS, advance
+from entity_envs.particles.physics import advance
 from entity_envs.spaces import Arrays, EntitySpace
 from entity_envs.spec import mask_key
 from entity_envs.vector.simulated import Simulator

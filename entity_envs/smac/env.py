@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from entity_envs.drawing import Marks, draw_state
+from entity_envs.drawing import Marks, check_render_mode, draw_state
 from entity_envs.errors import EntityError, unknown_name
 from entity_envs.smac.actions import NO_OP
 from entity_envs.smac.battles import Battles
@@ -28,8 +28,7 @@ def from_smac(env: Any, *, render_mode: str | None = None, restore_rows: bool = 
         raise EntityError(
             f"from_smac takes a StarCraft2Env of SMAC or a StarCraftCapabilityEnvWrapper of SMACv2, not {env!r}."
         )
-    if render_mode not in (None, "rgb_array"):
-        raise unknown_name("render_mode", str(render_mode), ["rgb_array"])
+    check_render_mode(render_mode)
     return SmacEnv(Battles(env, restore_rows=restore_rows), render_mode)
 
 

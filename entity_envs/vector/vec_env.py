@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
 
-from entity_envs.errors import EntityError
+from entity_envs.errors import EntityError, no_state
 from entity_envs.spaces import Arrays, take
 from entity_envs.vector.worlds import Worlds, WorldsStep
 
@@ -90,7 +90,7 @@ class EntityVecEnv(VecEnv):
     def state(self) -> Arrays:
         """The global state: [worlds, ...]."""
         if self.state_space is None:
-            raise EntityError("This environment has no entity state: give wrap a state_spec and to_state.")
+            raise no_state()
         return self.worlds.state()
 
     def snapshot(self) -> dict[str, Any] | None:

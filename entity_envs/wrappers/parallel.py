@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from pettingzoo import ParallelEnv
 
-from entity_envs.errors import EntityError
+from entity_envs.errors import EntityError, no_state
 from entity_envs.spaces import Arrays, stack
 from entity_envs.spec import EntitySpec
 from entity_envs.team_env import TeamEnv, TeamStep
@@ -106,7 +106,7 @@ class EntityParallelEnv(TeamEnv):
 
     def state(self) -> Arrays:
         if self._read_state is None:
-            raise EntityError("This environment has no entity state: give wrap a state_spec and to_state.")
+            raise no_state()
         return self._read_state(self.env.env if isinstance(self.env, OneTeam) else self.env)
 
     def render(self) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 
-from entity_envs.errors import EntityError
+from entity_envs.errors import no_state
 from entity_envs.spaces import Arrays
 from entity_envs.spec import EntitySpec
 from entity_envs.wrappers.translator import StateReader, ToAction, ToEntities, Translator
@@ -60,5 +60,5 @@ class EntityEnv(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def state(self) -> Arrays:
         if self._read_state is None:
-            raise EntityError("This environment has no entity state: give wrap a state_spec and to_state.")
+            raise no_state()
         return self._read_state(self.env)

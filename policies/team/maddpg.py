@@ -47,9 +47,8 @@ class MADDPGPolicy(TeamPolicy):
 
     def choose(self, scores: th.Tensor, obs: Tensors, deterministic: bool) -> th.Tensor:
         if self.discrete:
-            return mask_scores(scores if deterministic else scores + _gumbel_like(scores), obs["action_mask"]).argmax(
-                -1
-            )
+            noisy = scores if deterministic else scores + _gumbel_like(scores)
+            return mask_scores(noisy, obs["action_mask"]).argmax(-1)
         return scores.tanh() if deterministic else (scores.tanh() + self.noise * th.randn_like(scores)).clamp(-1, 1)
 
     def differentiable_actions(self, scores: th.Tensor, obs: Tensors) -> th.Tensor:

@@ -13,7 +13,8 @@ from entity_envs.spaces import Arrays, EntitySpace, take
 from entity_envs.spec import checked_count
 from policies.team.augmentation import Permutation
 from policies.team.base import TeamAlgorithm, View, merge_axes
-from policies.team.replay import OBS, STATE, EpisodeReplay, EpisodeStaging
+from policies.team.replay import OBS, STATE, EpisodeReplay
+from policies.team.staging import EpisodeStaging
 
 
 class OffPolicyTeamAlgorithm(TeamAlgorithm):

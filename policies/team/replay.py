@@ -204,28 +204,3 @@ def _refuse_overflow(key: str, episode: Arrays) -> None:
     too_large = np.abs(episode[key]) > np.finfo(np.float16).max
     if too_large.any() and (too_large.any(-1) * episode.get(f"{key}_mask", 1)).any():
         raise EntityError(f"{key!r} holds a value beyond 65,504, which half_precision can't store. Normalise it.")
-
-
-class EpisodeStaging:
-    """Each world's episode so far, as arrays [worlds, room, ...] that grow as needed."""
-
-    def __init__(self, example: Arrays, n_worlds: int, max_rows: int) -> None:
-        self.arrays = {key: np.zeros((n_worlds, 1, *row.shape), row.dtype) for key, row in example.items()}
-        self.lengths = np.zeros(n_worlds, int)
-        self._max_rows = max_rows
-
-    def append(self, worlds: np.ndarray, rows: Arrays) -> None:
-        if self.lengths.max() == self._max_rows:
-            raise EntityError(
-                f"An episode has filled all {self._max_rows} rows of the replay. Raise steps_per_episode."
-            )
-        if self.lengths.max() == self.arrays["reward"].shape[1]:
-            self.arrays = {key: np.concatenate([array, array], 1) for key, array in self.arrays.items()}
-        for key, array in self.arrays.items():
-            array[worlds, self.lengths[worlds]] = rows.get(key, 0)
-        self.lengths[worlds] += 1
-
-    def pop(self, world: int) -> Arrays:
-        episode = {key: array[world, : self.lengths[world]] for key, array in self.arrays.items()}
-        self.lengths[world] = 0
-        return episode
