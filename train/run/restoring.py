@@ -8,12 +8,12 @@ from typing import Any
 
 from entity_envs import EntityError, EntityNormalize, spec_of
 from entity_envs.registry import canonical_id, is_factory_id
-from policies.networks.registry import is_network_code, network_name, network_options, shared_options
+from policies.networks.registry import is_network_code, network_name, shared_options
 from policies.transfer import carry_over, check_same_features, is_resized, refuse_if_actor_left
 from train.config import TrainConfig, merged
 from train.run.checkpoints import Checkpoints
 from train.run.folder import RunFolder
-from train.run.learner import make_envs, make_model
+from train.run.learner import make_envs, make_model, resolve
 
 
 def config_on(run: RunFolder, env: str | None, env_arg: Mapping[str, Any], nets: Sequence[str] = ()) -> TrainConfig:
@@ -40,9 +40,7 @@ def inherit(config: TrainConfig) -> TrainConfig:
     earlier = RunFolder.open(Path(config.init_from or "")).config()
     if network_name(config.net) != earlier.net:
         raise EntityError(f"{config.init_from} trained the network {earlier.net!r}. Add: --net {earlier.net}")
-    # An option that is newer than the earlier run keeps the network's default, whatever is tuned now.
-    options = network_options(earlier.net, earlier.net_arg["recurrent"])
-    net_arg = {name: option.default for name, option in options.items()} | earlier.net_arg
+    net_arg = resolve(earlier, recorded=True).net_arg
     if config.net_arg.get("recurrent", net_arg["recurrent"]) != net_arg["recurrent"]:
         net_arg = shared_options(earlier.net, net_arg | config.net_arg)
     return TrainConfig.from_dict(merged({"net_arg": net_arg, "normalize_obs": earlier.normalize_obs}, config.to_dict()))
