@@ -17,15 +17,15 @@ def average_heads(layer, per_head):
     return (per_head * (1 if layer.head_logits is None else layer.head_logits.squeeze(-1).softmax(0))).sum(-2)
 
 
-def literal_scores(net, obs, heads):
+def literal_scores(net, obs, heads, options):
     spec, layer = net.spec, net.input_layer
     rows = {name: obs[name] * obs[f"{name}_mask"].unsqueeze(-1) for name in spec.groups}
     z = layer.own(obs["own"])
     for name, x in rows.items():
-        x = x.tanh() if layer.squash_rows else x
+        x = x.tanh() if options.get("squash_rows") else x
         generated = layer.generators[name](layer.hidden[name](x).relu()).unflatten(-1, (heads, SIZE, -1))
         matrices, biases = generated[..., : x.shape[-1]], generated[..., x.shape[-1] :]
-        assert biases.shape[-1] == layer.row_bias
+        assert biases.shape[-1] == options.get("row_bias", False)
         z = z + average_heads(layer, th.einsum("...jd,...jkhd->...kh", x, matrices))
         z = z + average_heads(layer, th.einsum("...j,...jkhb->...kh", obs[f"{name}_mask"].to(x.dtype), biases))
     h, _ = net.backbone(z, None, None)
@@ -68,7 +68,7 @@ def test_outputs_and_gradients_match_the_literal_equations(dtype, tolerance, spe
             th.nn.init.normal_(parameter)
     obs = random_obs(spec, 3, 4, dtype=dtype)
     inputs = [*net.parameters(), *(obs[key].requires_grad_() for key in ["own", *spec.groups])]
-    ours, literal = net(obs)[0], literal_scores(net, obs, heads)
+    ours, literal = net(obs)[0], literal_scores(net, obs, heads, options)
     th.testing.assert_close(ours, literal, atol=tolerance, rtol=tolerance)
     upstream = th.randn_like(ours)
     gradients = [th.autograd.grad(scores, inputs, upstream, materialize_grads=True) for scores in (ours, literal)]
