@@ -73,6 +73,8 @@ _PPO = _STOCK_ON_POLICY | _config(
 )
 # Where a row is little more than an offset, the paper's HPN and DPN attend to the farthest entities.
 _OFFSET_ROWS = {"squash_rows": True, "row_bias": True}
+# Where rows are wide, their sum starts out drowning the own features.
+_WIDE_ROWS = {"initial_gain": 0.1}
 _ON_PARTICLES = {"learning_rate": 3e-3, "gamma": 0.9, "gae_lambda": 0.8}
 _PPO_ON_PARTICLES = {"net_arg": _OFFSET_ROWS | {"n_layers": 2}} | _config(
     128_000, 64, **_ON_PARTICLES, n_steps=25, batch_size=1600, n_epochs=8, clip_range=0.3
@@ -90,13 +92,15 @@ _MAPPO_TUNED = {
     "mpe": {"net_arg": _OFFSET_ROWS} | _config(200_000, 16, **_ON_PARTICLES | {"learning_rate": 2e-3}),
     "particles": {"net_arg": _OFFSET_ROWS}
     | _config(1_280_000, 256, **_ON_PARTICLES | {"learning_rate": 4e-3}, n_steps=25, n_minibatches=8, n_epochs=2),
-    "smax": _config(600_000, 64, learning_rate=2e-3, n_steps=30, n_minibatches=8, n_epochs=3, gae_lambda=0.9),
+    "smax": {"net_arg": _WIDE_ROWS, "policy_arg": {"critic_network": "deepset"}}
+    | _config(300_000, 64, learning_rate=2e-3, n_steps=30, n_minibatches=8, n_epochs=3, gae_lambda=0.9),
 }
 
 _Q = _OFF_POLICY | _config(200_000, 8)
-_Q_TUNED = {"smax": _config(800_000, 64, gradient_steps=2)}
-_Q_PRESETS = {"paper": _config(10_050_000, 8, **policies.PAPER_SETTINGS) | {"net_arg": {"agent_id": True}}}
-
+_Q_TUNED = {"smax": {"net_arg": _WIDE_ROWS} | _config(800_000, 64, gradient_steps=2)}
+_Q_PRESETS = {
+    "paper": {"net_arg": {"agent_id": True, "initial_gain": 1.0}} | _config(10_050_000, 8, **policies.PAPER_SETTINGS)
+}
 
 _MADDPG = _OFF_POLICY | _config(200_000, 16)
 _DQN = _OFF_POLICY | _config(

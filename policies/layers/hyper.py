@@ -46,6 +46,7 @@ class HyperInput(InputLayer):
     :param heads: matrices generated for each entity, whose results are averaged with learned weights
     :param squash_rows: use tanh(x_j). x_j W(x_j) grows as the square of x_j, so far entities drown near ones.
     :param row_bias: also generate a bias for each entity. Without one, a row of zeros adds nothing.
+    :param initial_gain: scales the first matrices. At 1, the sum over wide rows starts out drowning the own features.
     """
 
     def __init__(
@@ -56,6 +57,7 @@ class HyperInput(InputLayer):
         heads: int = 1,
         squash_rows: bool = False,
         row_bias: bool = False,
+        initial_gain: float = 1.0,
     ) -> None:
         super().__init__()
         widths = widths_of(spec)
@@ -63,6 +65,8 @@ class HyperInput(InputLayer):
         self.own = Affine(len(spec.own), size)
         self.hidden = ByName({name: Affine(width, hyper_size) for name, width in widths.items()})
         self.generators = ByName({name: Generator(hyper_size, heads, size, d + row_bias) for name, d in widths.items()})
+        for name in widths:
+            self.generators[name].scale_output(initial_gain)
         self.head_logits = nn.Parameter(th.zeros(heads, size, 1)) if heads > 1 else None
 
     def forward(self, own: th.Tensor, groups: Mapping[str, Rows]) -> th.Tensor:

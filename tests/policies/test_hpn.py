@@ -75,6 +75,18 @@ def test_outputs_and_gradients_match_the_literal_equations(dtype, tolerance, spe
     th.testing.assert_close(*gradients, atol=tolerance, rtol=tolerance)
 
 
+def test_the_initial_gain_scales_what_the_entities_add_and_not_the_own_features():
+    spec = battle_spec(5, 6)
+    obs = random_obs(spec, 2, 3, dtype=th.float32)
+    added = {}
+    for gain in (1.0, 0.1):
+        th.manual_seed(0)
+        net = make_network("hpn", spec, row_bias=True, initial_gain=gain)
+        added[gain] = net.embed(obs) - net.input_layer.own(obs["own"])
+    assert added[1.0].abs().max() > 0.1
+    th.testing.assert_close(added[0.1], 0.1 * added[1.0])
+
+
 @pytest.mark.parametrize(
     ("spec", "heads", "expected"),
     [

@@ -202,6 +202,13 @@ def test_the_papers_preset_gives_way_to_flags():
     assert config.net_arg["agent_id"] and config.net_arg["recurrent"]
 
 
+def test_the_papers_preset_undoes_our_tuning_of_hpn():
+    tuned, paper = (
+        resolve(parse("train", ["smax/3m", "--algo", "qmix", *flags])) for flags in ([], ["--preset", "paper"])
+    )
+    assert (tuned.net_arg["initial_gain"], paper.net_arg["initial_gain"]) == (0.1, 1)
+
+
 def test_a_reader_that_stops_early_gets_no_message():
     read_end, write_end = os.pipe()
     os.close(read_end)
