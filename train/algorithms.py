@@ -73,7 +73,7 @@ _PPO = _STOCK_ON_POLICY | _config(
 )
 # Where a row is little more than an offset, the paper's HPN and DPN attend to the farthest entities.
 _OFFSET_ROWS = {"squash_rows": True, "row_bias": True}
-# Where rows are wide, their sum starts out drowning the own features.
+# Where rows are wide, their sum starts out far larger than the own features' term.
 _WIDE_ROWS = {"initial_gain": 0.1}
 _ON_PARTICLES = {"learning_rate": 3e-3, "gamma": 0.9, "gae_lambda": 0.8}
 _PPO_ON_PARTICLES = {"net_arg": _OFFSET_ROWS | {"n_layers": 2}} | _config(
