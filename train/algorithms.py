@@ -103,6 +103,8 @@ _Q_PRESETS = {
 }
 
 _MADDPG = _OFF_POLICY | _config(200_000, 16)
+_MADDPG_TUNED = {"particles": {"net_arg": _OFFSET_ROWS, "algo_arg": {"learning_rate": 6e-3}}}
+
 _DQN = _OFF_POLICY | _config(
     100_000, 8, learning_rate=5e-4, buffer_size=200_000, batch_size=256, train_freq=1, exploration_fraction=0.3
 )
@@ -129,5 +131,7 @@ ALGORITHMS = {
     "dcg": _q_variant(policies.DCG, "pairwise payoffs; the team chooses together"),
     "casec": _q_variant(policies.CASEC, "DCG that chooses on a sparse graph"),
     "cds": _q_variant(policies.CDS, "QMIX with a head for each agent, and a reward for diversity"),
-    "maddpg": Algorithm(policies.MADDPG, "a critic on the set of observation-action pairs", _MADDPG, box_actions=True),
+    "maddpg": Algorithm(
+        policies.MADDPG, "a critic on the set of observation-action pairs", _MADDPG, _MADDPG_TUNED, box_actions=True
+    ),
 }
