@@ -55,6 +55,8 @@ class TrainConfig:
     """Scale rewards by the running deviation of returns. Reported returns are never scaled."""
     anneal: bool | None = None
     """Lower the learning rate linearly to zero."""
+    warmup: Annotated[float | None, Field(ge=0, le=1)] = None
+    """The share of the run over which the learning rate rises from zero (default: 0.1 with --init-from, else 0)."""
     eval_episodes: Annotated[int, Field(ge=0)] = 200
     """Fresh episodes on which the trained team is scored."""
     gif: bool = True

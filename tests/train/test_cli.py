@@ -194,6 +194,24 @@ def test_init_from_moves_to_another_size_and_names_what_it_could_not_carry(algo,
     assert all(before[name].equal(after[name]) for name in before if name.startswith("actor."))
 
 
+@pytest.mark.parametrize(
+    ("flags", "shares"),
+    [
+        ([], {1: 0.5 * 0.95, 2: 0.9, 10: 0.5}),
+        (["--warmup", "0"], {1: 0.95, 2: 0.9, 10: 0.5}),
+        (["--warmup", "0.25", "--anneal", "False"], {1: 0.2, 2: 0.4, 10: 1}),
+    ],
+)
+def test_a_run_from_earlier_weights_warms_its_learning_rate_up(flags, shares, run, tmp_path):
+    twenty_rollouts = ["--steps", "100", "--worlds", "1", "--algo-arg", "n_steps=5", "batch_size=15", "n_epochs=1"]
+    start = ["--init-from", str(run), "--algo-arg", "learning_rate=1e-3", "--eval-episodes", "0", "--no-gif"]
+    assert main(["train", "mpe/simple_spread", *twenty_rollouts, *start, *flags, "--out", str(tmp_path)]) == 0
+    rows = read_metrics(tmp_path / "metrics.csv")
+    for rollouts, share in shares.items():
+        after_update = next(row for row in rows if row["steps"] > 5 * rollouts)
+        assert after_update["train/learning_rate"] == pytest.approx(1e-3 * share)
+
+
 def test_the_papers_preset_gives_way_to_flags():
     config = resolve(
         parse("train", ["smac/mmm2", "--algo", "qmix", "--preset", "paper", "--algo-arg", "td_lambda=0.3"])

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import LinearSchedule, get_device
 
 from entity_envs import EntityError, EntityNormalize, make_vec
@@ -79,8 +80,7 @@ def make_model(config: TrainConfig, envs: EntityNormalize) -> Any:
         able = ", ".join(name for name, other in ALGORITHMS.items() if other.box_actions)
         raise EntityError(f"{config.algo} needs Discrete actions. These take a Box: {able}.")
     algorithm, arguments = ALGORITHMS[config.algo], dict(config.algo_arg)
-    if config.anneal:
-        arguments["learning_rate"] = LinearSchedule(arguments["learning_rate"], 0, 1)
+    arguments["learning_rate"] = _scheduled(arguments["learning_rate"], config)
     arguments["policy_kwargs"] = {"network": config.net, "network_kwargs": config.net_arg, **config.policy_arg}
     try:
         return algorithm.learner(
@@ -96,6 +96,14 @@ def find_device(name: str) -> th.device:
         return get_device(name) if name == "auto" else th.empty(0, device=name).device
     except (RuntimeError, AssertionError) as error:
         raise EntityError(f"The device {name!r} can't be used: {str(error).splitlines()[0]}") from error
+
+
+def _scheduled(rate: float, config: TrainConfig) -> float | Schedule:
+    """SB3 calls a schedule with the share of the run that remains."""
+    falling = LinearSchedule(rate, 0 if config.anneal else rate, 1)
+    if warmup := config.warmup:
+        return lambda remaining: falling(remaining) * min((1 - remaining) / warmup, 1)
+    return falling if config.anneal else rate
 
 
 def _check_ranges(arguments: dict[str, Any]) -> None:

@@ -36,14 +36,16 @@ def config_on(run: RunFolder, env: str | None, env_arg: Mapping[str, Any], nets:
 
 
 def inherit(config: TrainConfig) -> TrainConfig:
-    """Take from the run of `init_from` what its weights rely on: the network's options, and the scaling of inputs."""
+    """Set what the weights of `init_from` rely on: their network's options, the scaling of inputs, a gentle start."""
     earlier = RunFolder.open(Path(config.init_from or "")).config()
     if network_name(config.net) != earlier.net:
         raise EntityError(f"{config.init_from} trained the network {earlier.net!r}. Add: --net {earlier.net}")
     net_arg = resolve(earlier, recorded=True).net_arg
     if config.net_arg.get("recurrent", net_arg["recurrent"]) != net_arg["recurrent"]:
         net_arg = shared_options(earlier.net, net_arg | config.net_arg)
-    return TrainConfig.from_dict(merged({"net_arg": net_arg, "normalize_obs": earlier.normalize_obs}, config.to_dict()))
+    # A new Adam moves every weight by the full rate at first, which undoes what was learnt.
+    inherited = {"net_arg": net_arg, "normalize_obs": earlier.normalize_obs, "warmup": 0.1}
+    return TrainConfig.from_dict(merged(inherited, config.to_dict()))
 
 
 def restore(run: RunFolder, model: Any, envs: EntityNormalize) -> list[str]:
@@ -59,6 +61,6 @@ def restore(run: RunFolder, model: Any, envs: EntityNormalize) -> list[str]:
 def trained_model(run: RunFolder, config: TrainConfig) -> Iterator[tuple[Any, EntityNormalize]]:
     """The run's latest model, ready to play, and the worlds of `config` with their normaliser frozen."""
     with closing(make_envs(config, training=False)) as envs:
-        model = make_model(config, envs)
+        model = make_model(replace(config, warmup=0), envs)  # Its schedule would be saved as code in an export.
         refuse_if_actor_left(restore(run, model, envs))
         yield model, envs
