@@ -7,6 +7,9 @@ from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
 
+# An episode that is longer, and has no stated limit, is taken to be endless.
+MAX_EPISODE_STEPS = 30_000
+
 
 class EntityError(ValueError):
     """A spec, an observation or a setting is wrong. The message names the cause."""
@@ -27,6 +30,13 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> EntityError:
 
 def no_state() -> EntityError:
     return EntityError("This environment has no entity state: give wrap a state_spec and to_state.")
+
+
+def endless_episode(steps: int) -> EntityError:
+    return EntityError(
+        f"No episode ended in {steps:,} steps. Give the game a time limit: wrap it in "
+        "gymnasium.wrappers.TimeLimit(env, max_episode_steps=...), or have its step report a truncation."
+    )
 
 
 def match_name(kind: str, name: str, known: Iterable[str]) -> str:
