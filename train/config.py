@@ -11,7 +11,7 @@ from entity_envs.vector import MAX_WORLDS
 from train.values import COUNT_FLAG, Pairs, checked, with_underscores
 
 TABLES = {"env_arg", "algo_arg", "net_arg", "policy_arg"}
-MACHINE_SETTINGS = {"workers", "worker_timeout", "gif", "checkpoint_seconds", "device", "threads"}
+MACHINE_SETTINGS = {"workers", "worker_timeout", "check", "gif", "checkpoint_seconds", "device", "threads"}
 """They say how a run is carried out, not what it learns."""
 
 
@@ -67,6 +67,8 @@ class TrainConfig:
     """A torch device; auto takes a GPU if there is one."""
     threads: Annotated[int, Field(ge=1)] = 1
     """Torch's CPU threads."""
+    check: bool = True
+    """Play a few random steps of a package.module:factory before training, and name any fault."""
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "TrainConfig":
