@@ -1,14 +1,13 @@
 """The `entity-marl` command."""
 
-import argparse
 import os
 import signal
 import sys
-from dataclasses import fields
-from pathlib import Path
+import traceback
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
-
-import tyro
 
 from entity_envs.errors import EntityError, MissingDependencyError, unknown_name
 from entity_envs.vector.workers import WorkerError
@@ -22,8 +21,8 @@ from train.commands.report import Report
 from train.commands.resume import Resume
 from train.commands.sweep import Sweep
 from train.commands.train import Train
+from train.flags import read_flags
 from train.run.stopping import Stopped
-from train.values import Pairs, checked, parse_pairs
 
 COMMANDS: dict[str, Any] = {
     "train": Train,
@@ -39,6 +38,8 @@ COMMANDS: dict[str, Any] = {
     "regression": Regression,
 }
 _SIGNALLED = 128
+_SIGPIPE = 13  # Windows has no name for it.
+_OUR_PACKAGES = {"entity_envs", "policies", "train"}
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -50,11 +51,12 @@ def main(argv: list[str] | None = None) -> int:
             print(f"  {name:<12}{command.__doc__.splitlines()[0]}")
         return 0
     try:
-        parse(name, arguments).run()
+        with _short_warnings():
+            parse(name, arguments).run()
         sys.stdout.flush()
     except BrokenPipeError:  # A reader such as `head` has had enough. Python would flush again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _SIGNALLED + signal.SIGPIPE
+        return _SIGNALLED + _SIGPIPE
     except (EntityError, MissingDependencyError, WorkerError, FloatingPointError, MemoryError, OSError) as error:
         return _report(error, str(error), 1)
     except Stopped as stop:
@@ -71,20 +73,23 @@ def _report(error: BaseException, message: str, exit_status: int) -> int:
     return exit_status
 
 
+@contextmanager
+def _short_warnings() -> Iterator[None]:
+    """Ours take one line. Those of other packages keep their file and line."""
+
+    def show(message: Warning | str, *details: Any, **named: Any) -> None:
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1)))
+        if next(module for module in modules if not module.endswith("warnings")).partition(".")[0] in _OUR_PACKAGES:
+            print("entity-marl: warning:", *str(message).splitlines(), file=sys.stderr)
+        else:
+            show_in_full(message, *details, **named)
+
+    with warnings.catch_warnings():
+        show_in_full, warnings.showwarning = warnings.showwarning, show
+        yield
+
+
 def parse(name: str, arguments: list[str]) -> Any:
-    """The command's settings: its defaults, under its --config file, under the flags."""
     if name not in COMMANDS:
         raise unknown_name("command", name, COMMANDS)
-    command = COMMANDS[name]
-    # Read ahead of tyro: the file sets its defaults, and pairs add to a table that tyro would replace.
-    early = argparse.ArgumentParser(f"entity-marl {name}", add_help=False, allow_abbrev=False)
-    tables = [setting.name for setting in fields(command) if setting.type == Pairs]
-    for table in tables:
-        early.add_argument(f"--{table.replace('_', '-')}", f"--{table}", nargs="+", action="extend", default=[])
-    if command is Train:
-        early.add_argument("--config", type=Path)
-    found, rest = early.parse_known_args(arguments)
-    default = Train.from_file(found.config) if getattr(found, "config", None) else tyro.MISSING_NONPROP
-    settings = vars(tyro.cli(command, args=rest, default=default, prog=f"entity-marl {name}"))
-    pairs = {table: settings[table] | parse_pairs(getattr(found, table)) for table in tables}
-    return checked(command, settings | pairs)
+    return read_flags(COMMANDS[name], arguments, f"entity-marl {name}")

@@ -1,14 +1,15 @@
 """The settings of a run. This one class gives the flags, the keys of a TOML file and their defaults."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Annotated, Any
 
 from pydantic import Field
-from tyro.conf import Positional
 
+from entity_envs.registry import is_factory_id
 from entity_envs.vector import MAX_WORLDS
-from train.values import COUNT_FLAG, Pairs, checked, with_underscores
+from train.spelling import is_spelled
+from train.values import Pairs, checked, environment_options, validated, with_underscores
 
 TABLES = {"env_arg", "algo_arg", "net_arg", "policy_arg"}
 MACHINE_SETTINGS = {"workers", "worker_timeout", "check", "gif", "checkpoint_seconds", "device", "threads"}
@@ -19,13 +20,13 @@ MACHINE_SETTINGS = {"workers", "worker_timeout", "check", "gif", "checkpoint_sec
 class TrainConfig:
     """A setting left at None takes the value tuned for the learner and the environment's family."""
 
-    env: Positional[str] = ""
+    env: str = ""
     """An id from `entity-marl list`, or package.module:factory."""
     algo: str = "ppo"
     """The learner."""
     net: str = "hpn"
     """The network."""
-    steps: Annotated[int | None, Field(ge=1), COUNT_FLAG] = None
+    steps: Annotated[int | None, Field(ge=1)] = None
     """Steps of a world to train for. One step moves all its agents."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Seeds the worlds, the weights and exploration."""
@@ -43,7 +44,7 @@ class TrainConfig:
     """Named settings of the learner: the Q-learners have "paper"."""
     init_from: str | None = None
     """A run whose weights this one starts from. Its environment may have another size."""
-    worlds: Annotated[int | None, Field(ge=1, le=MAX_WORLDS), COUNT_FLAG] = None
+    worlds: Annotated[int | None, Field(ge=1, le=MAX_WORLDS)] = None
     """Worlds stepped together."""
     workers: Annotated[int | None, Field(ge=0, le=1024)] = None
     """Processes that share the worlds; with 0 they run in the main one."""
@@ -72,7 +73,15 @@ class TrainConfig:
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "TrainConfig":
-        return checked(cls, with_underscores(data))
+        """Settings as a file or a person gives them. `resolve` checks the options of the learner and the network."""
+        config = checked(cls, with_underscores(data))
+        if "recurrent" in config.net_arg:  # It decides which other options there are.
+            recurrent = validated("recurrent", config.net_arg["recurrent"], bool)
+            config = replace(config, net_arg=config.net_arg | {"recurrent": recurrent})
+        # A run's record holds nothing that is still spelled, so the factory that it names isn't imported.
+        if config.env and (is_spelled(config.env_arg) or not is_factory_id(config.env)):
+            config = replace(config, env_arg=environment_options(config.env, config.env_arg))
+        return config
 
     def to_dict(self) -> dict[str, Any]:
         return {setting.name: getattr(self, setting.name) for setting in fields(TrainConfig)}

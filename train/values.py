@@ -1,103 +1,117 @@
-"""Reading values as people type them, on the command line and in TOML files."""
+"""Settings in TOML files, and checking them against the types of whatever takes them."""
 
-import ast
 import inspect
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
+from numbers import Real
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
+import tomli_w
 from pydantic import ConfigDict, TypeAdapter, ValidationError
-from tyro.constructors import PrimitiveConstructorSpec
 
 from entity_envs.errors import EntityError, keywords_of, refuse_unknown
+from entity_envs.registry import import_object, is_factory_id
+from train.spelling import from_float, from_text, literal, plain, settled
 
 Settings = TypeVar("Settings")
 
-_WORDS = {"true": True, "false": False, "none": None}
-
-
-def parse_value(text: str) -> Any:
-    """A number, true, false, none, or a Python list or dict; anything else stays text."""
-    if text.lower() in _WORDS:
-        return _WORDS[text.lower()]
-    try:
-        return ast.literal_eval(text)
-    except (ValueError, SyntaxError):
-        return text
-
-
-def parse_pairs(pairs: Iterable[str]) -> dict[str, Any]:
-    parsed = {}
-    for pair in pairs:
-        key, equals, text = pair.partition("=")
-        if not equals:
-            raise EntityError(f"Expected KEY=VALUE, but got {pair!r}.")
-        parsed[key.strip().replace("-", "_")] = parse_value(text.strip())
-    return parsed
-
-
-Pairs = Annotated[
-    dict[str, Any],
-    PrimitiveConstructorSpec(
-        nargs="*",
-        metavar="KEY=VALUE ...",
-        instance_from_str=parse_pairs,
-        is_instance=lambda value: isinstance(value, dict),
-        str_from_instance=lambda value: [f"{key}={item}" for key, item in value.items()],
-    ),
-]
+Pairs = dict[str, Any]
 """A flag of KEY=VALUE pairs, and a table in a TOML file."""
 
-COUNT_FLAG: PrimitiveConstructorSpec[Any] = PrimitiveConstructorSpec(
-    nargs=1,
-    metavar="N",
-    instance_from_str=lambda texts: parse_value(texts[0]),
-    is_instance=lambda value: True,
-    str_from_instance=lambda value: [str(value)],
-)
-"""Lets a whole number be typed as 1e6 or 1_000_000; pydantic then checks it."""
+COUNT_FLAG = object()
+"""It does nothing: every number is read the same way."""
+
+_NULL = "none"
+_PYTHON = "$python"
+_FREE_TEXT = {"replay_dir", "replay_prefix", "game_version"}
+"""The only options of built-in environments whose text may look like a number."""
 
 
-def read_toml(path: Path) -> dict[str, Any]:
-    """TOML has no null, so the text "none" stands for it."""
+def read_toml(path: Path, *, nulls_in_lists: bool = True) -> dict[str, Any]:
+    """The text "none" stands for None, and { "$python" = "(1, 2)" } for any other value that TOML lacks.
+
+    :param nulls_in_lists: False for a run's own file, whose lists may hold "none" as text
+    """
     try:
-        return _replace(tomllib.loads(path.read_text(encoding="utf-8-sig")), "none", None)
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        return _loads(path.read_text(encoding="utf-8-sig"), nulls_in_lists)
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, EntityError) as error:
         raise EntityError(f"{path} is not valid UTF-8 TOML: {error}") from error
 
 
-def with_underscores(table: Mapping[str, Any]) -> dict[str, Any]:
-    """Keys may be spelled as the flags are, with hyphens."""
+def to_toml(settings: Mapping[str, Any]) -> str:
+    """Text that reads back as these very values. A value that can't be kept is refused."""
+    return tomli_w.dumps(
+        {
+            name: {key: _kept(key, item) for key, item in value.items()}
+            if isinstance(value, dict)
+            else _kept(name, value)
+            for name, value in settings.items()
+        }
+    )
+
+
+def _loads(text: str, nulls_in_lists: bool) -> dict[str, Any]:
+    def decoded(value: Any, null: bool = True) -> Any:
+        if isinstance(value, list):
+            return [decoded(item, nulls_in_lists) for item in value]
+        if isinstance(value, dict):
+            if value.keys() == {_PYTHON}:
+                return literal(str(value[_PYTHON]))
+            return {key: decoded(item, null) for key, item in value.items()}
+        if isinstance(value, str):
+            return None if null and value == _NULL else from_text(value)
+        return value
+
+    return decoded(tomllib.loads(text, parse_float=from_float))
+
+
+def _kept(name: str, value: Any) -> Any:
+    """TOML's own form if the value comes back from it with its types and its order, else Python's."""
+    form = _with_nulls(value)
+    with suppress(TypeError, ValueError):
+        text = tomli_w.dumps({"value": form}).encode().decode()
+        if all(repr(plain(_loads(text, nulls)["value"])) == repr(value) for nulls in (False, True)):
+            return form
+    with suppress(EntityError):
+        if (again := literal(repr(value))) == value or repr(again) == repr(value):
+            return {_PYTHON: repr(value)}
+    raise EntityError(f"{name}={value!r} can't be recorded. Use numbers, text, None, or lists and dicts of them.")
+
+
+def _with_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_nulls(item) for key, item in value.items()}
+    return _NULL if value is None else value
+
+
+def with_underscores(table: Mapping[Any, Any], depth: int = 2) -> dict[str, Any]:
+    """Names of settings and options may be spelled as flags are. What lies deeper is an option's own value."""
     return {
-        key.replace("-", "_"): with_underscores(value) if isinstance(value, dict) else value
+        key.replace("-", "_") if isinstance(key, str) else key: (
+            with_underscores(value, depth - 1) if depth > 1 and isinstance(value, dict) else value
+        )
         for key, value in table.items()
     }
 
 
-def for_toml(data: Mapping[str, Any]) -> dict[str, Any]:
-    return _replace(dict(data), None, "none")
-
-
-def _replace(value: Any, old: Any, new: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _replace(item, old, new) for key, item in value.items()}
-    return new if value == old else value
-
-
-def describe(error: ValidationError, name: str = "") -> str:
-    """One line for the first thing that pydantic refused."""
-    first = error.errors()[0]
-    return f"Wrong value {first['input']!r} for {name or first['loc'][0]}: {first['msg']}."
-
-
 def checked(settings_class: type[Settings], data: Mapping[str, Any]) -> Settings:
-    """Build a dataclass from values that are checked against its fields' types and ranges."""
+    """Build a dataclass from values that are checked against its fields' types and ranges.
+
+    The values in its tables stay as spelled, for `typed_options` or `environment_options`.
+    """
     refuse_unknown("key", data, keywords_of(settings_class))
+    types = get_type_hints(settings_class)
+    values = {
+        name: value if types[name] == Pairs else settled(name, value, _kinds(types[name]))
+        for name, value in data.items()
+    }
     try:
-        return TypeAdapter(settings_class).validate_python(data)
+        return TypeAdapter(settings_class).validate_python(values)
     except ValidationError as error:
-        raise EntityError(describe(error)) from error
+        raise _refused(error) from error
 
 
 def typed_options(kind: str, given: Mapping[str, Any], parameters: Mapping[str, inspect.Parameter]) -> dict[str, Any]:
@@ -105,11 +119,65 @@ def typed_options(kind: str, given: Mapping[str, Any], parameters: Mapping[str, 
     refuse_unknown(kind, given, parameters)
     options = {name: parameter.default for name, parameter in parameters.items()}
     for name, value in given.items():
-        annotation = parameters[name].annotation
-        config = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
-        try:
-            adapter = TypeAdapter(Any if annotation is inspect.Parameter.empty else annotation, config=config)
-            options[name] = adapter.validate_python(value)
-        except ValidationError as error:
-            raise EntityError(describe(error, name)) from error
+        value = settled(name, value, _kinds_taken(parameters[name]))
+        if name.endswith("_kwargs") and isinstance(value, dict):
+            value = with_underscores(value)
+        options[name] = validated(name, value, parameters[name].annotation)
     return options
+
+
+def validated(name: str, value: Any, annotation: Any) -> Any:
+    """One value as its type."""
+    config = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
+    adapter = TypeAdapter(Any if annotation is inspect.Parameter.empty else annotation, config=config)
+    try:
+        return adapter.validate_python(settled(name, value, _kinds(annotation)))
+    except ValidationError as error:
+        raise _refused(error, name) from error
+
+
+def environment_options(env: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Options as the environment takes them. Checking them is left to it. It imports a user's factory."""
+    if not is_factory_id(env):
+        return {
+            name: settled(name, value, {str} if name in _FREE_TEXT else {bool, Real})
+            for name, value in with_underscores(given, depth=3).items()
+        }
+    parameters = _parameters_of(env) if given else {}
+    return {
+        name: settled(name, value, _kinds_taken(parameters[name]) if name in parameters else ())
+        for name, value in given.items()
+    }
+
+
+def _parameters_of(env: str) -> Mapping[str, inspect.Parameter]:
+    factory = import_object(env)
+    try:
+        return inspect.signature(factory, eval_str=True).parameters
+    except NameError:  # An annotation names what is imported only for a type checker.
+        return inspect.signature(factory).parameters
+
+
+def _kinds_taken(parameter: inspect.Parameter) -> set[type]:
+    """By its annotation, or else by its default."""
+    default = parameter.default
+    if (kinds := _kinds(parameter.annotation)) or default is None or default is parameter.empty:
+        return kinds
+    return {int, bool} if type(default) is int and default in (0, 1) else {type(default)}
+
+
+def _kinds(annotation: Any) -> set[type]:
+    """The types that an annotation names, apart from None."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return _kinds(arguments[0])
+    if origin in (Union, UnionType, Literal):
+        return {kind for each in arguments for kind in _kinds(type(each) if origin is Literal else each)}
+    kind = origin or annotation
+    return {kind} - {NoneType, Any, object, inspect.Parameter.empty} if isinstance(kind, type) else set()
+
+
+def _refused(error: ValidationError, name: str = "") -> EntityError:
+    """One line for the first thing that pydantic refused."""
+    first = error.errors()[0]
+    return EntityError(f"Wrong value {first['input']!r} for {name or first['loc'][0]}: {first['msg']}.")

@@ -9,7 +9,7 @@ from tyro.conf import Positional
 import entity_envs
 from entity_envs.spaces import EntitySpace
 from entity_envs.vector.wrapped import World, layer_with
-from train.values import COUNT_FLAG, Pairs
+from train.values import Pairs
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class OnEnvironment:
 class Check(OnEnvironment):
     """Play random legal actions, and name whatever is wrong with an environment."""
 
-    steps: Annotated[int, Field(ge=1), COUNT_FLAG] = 200
+    steps: Annotated[int, Field(ge=1)] = 200
     """Steps to play."""
     seeded: bool = True
     """Also check that a seed fixes the episode."""

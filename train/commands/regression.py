@@ -3,14 +3,12 @@ from typing import Annotated
 
 from pydantic import Field
 
-from train.values import COUNT_FLAG
-
 
 @dataclass(frozen=True)
 class Regression:
     """Fit x1 * x2 with the six models of the HPN paper, and print their errors beside its Table 1."""
 
-    steps: Annotated[int, Field(ge=1), COUNT_FLAG] = 3000
+    steps: Annotated[int, Field(ge=1)] = 3000
     """Gradient steps for each model."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Seeds the weights and the batches."""

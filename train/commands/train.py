@@ -1,8 +1,11 @@
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
+from tyro.conf import Positional
+
 from train.config import TrainConfig
-from train.values import read_toml
+from train.run.folder import RunFolder
+from train.values import checked, read_toml, with_underscores
 
 
 @dataclass(frozen=True)
@@ -12,6 +15,8 @@ class Train(TrainConfig):
     A setting left at None takes the value tuned for the learner and the environment's family.
     """
 
+    env: Positional[str] = ""
+    """An id from `entity-marl list`, or package.module:factory."""
     config: Path | None = None
     """A TOML file with any of the settings above. Flags override it."""
     out: Path | None = None
@@ -19,7 +24,9 @@ class Train(TrainConfig):
 
     @classmethod
     def from_file(cls, path: Path) -> "Train":
-        return cls(**asdict(TrainConfig.from_dict(read_toml(path))))
+        run = RunFolder(path.parent)
+        of_a_run = path == run.config_file and run.record_file.exists()
+        return cls(**checked(TrainConfig, with_underscores(read_toml(path, nulls_in_lists=not of_a_run))).to_dict())
 
     def run(self) -> None:
         from train.run.training import train

@@ -1,7 +1,7 @@
 """A run's checkpoints: trees of tensors, arrays and plain values, read without running code."""
 
 import pickle
-import sys
+import warnings
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,8 @@ from train.run.files import PARTIAL, writing_whole
 Checkpoint = dict[str, Any]
 
 _ARRAY = "__array__"
+_NAME = "[0-9]" * 12 + ".pt"
+_PARTS = {"policy", "normalizer", "metrics", "training"}
 
 
 class Checkpoints:
@@ -24,8 +26,8 @@ class Checkpoints:
         self.folder = folder
 
     def paths(self) -> list[Path]:
-        """Oldest first."""
-        return sorted(self.folder.glob("*.pt"))
+        """Oldest first. Files of other names are someone else's."""
+        return sorted(path for path in self.folder.glob(_NAME) if path.is_file())
 
     def save(self, steps: int, checkpoint: Checkpoint) -> None:
         self.folder.mkdir(exist_ok=True)
@@ -39,7 +41,7 @@ class Checkpoints:
         self.keep_latest(2)
 
     def keep_latest(self, count: int) -> None:
-        for path in [*self.paths()[:-count], *self.folder.glob(f"*{PARTIAL}")]:
+        for path in [*self.paths()[:-count], *self.folder.glob(_NAME + PARTIAL)]:
             path.unlink()
 
     def latest(self, *, set_aside_damaged: bool = False) -> Checkpoint | None:
@@ -53,7 +55,7 @@ class Checkpoints:
                 damaged.append(path)
                 continue
             for skipped in damaged:
-                print(f"entity-marl: {skipped} is damaged. Using {path.name} in its place.", file=sys.stderr)
+                warnings.warn(f"{skipped} is damaged. Using {path.name} in its place.", stacklevel=2)
                 if set_aside_damaged:
                     skipped.replace(skipped.with_suffix(".damaged"))
             return checkpoint
@@ -63,13 +65,14 @@ class Checkpoints:
 
 
 def _read(path: Path) -> Checkpoint | None:
-    """None if the file is damaged."""
+    """None if the file is damaged, or no checkpoint."""
     with path.open("rb") as file:  # A file that can't be opened is not damaged, and must not be skipped.
         try:
             # Torch writes a checksum for each tensor, but never reads it.
             if zipfile.ZipFile(file).testzip() is not None:
                 return None
-            return _with_arrays(th.load(path, map_location="cpu", weights_only=True, mmap=True))
+            tree = th.load(path, map_location="cpu", weights_only=True, mmap=True)
+            return _with_arrays(tree) if isinstance(tree, dict) and tree.keys() >= _PARTS else None
         except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, ValueError, EOFError, OSError):
             return None
 

@@ -3,24 +3,36 @@
 import json
 import platform
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import shutil
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import metadata
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-import tomli_w
 from filelock import FileLock, Timeout
 
 from entity_envs import EntityError, EntitySpec
 from entity_envs.registry import find_adapter, is_factory_id
-from train.config import TrainConfig
+from train.config import TABLES, TrainConfig
 from train.run.files import PARTIAL, write_whole
-from train.values import for_toml, read_toml
+from train.spelling import plain
+from train.values import checked, read_toml, to_toml, with_underscores
 
 FORMAT = 1
 _LONGEST_NAME = 150
+_RECORD = {"format": int, "finished": bool, "versions": dict, "spec": dict}
+_FIRST_POLICY_OPTIONS = {
+    ("ippo", "mappo"): ["critic_network", "critic_kwargs", "log_std_init"],
+    ("iql", "vdn", "qmix", "set-qmix", "qplex"): ["mixer_kwargs"],
+    ("dcg",): ["payoff_rank", "max_sum_rounds"],
+    ("casec",): ["payoff_rank", "max_sum_rounds", "edge_share"],
+    ("cds",): ["mixer_kwargs", "predictor_size"],
+    ("maddpg",): ["critic_network", "critic_kwargs", "noise"],
+}
+"""How config.toml ends in the runs of the first release. It never needs another entry."""
 _PACKAGES = {
     *("entity-marl", "torch", "numpy", "gymnasium", "pettingzoo", "stable-baselines3", "sb3-contrib"),
     *("mpe2", "numba", "jax", "jaxmarl", "smac", "smacv2", "gfootball"),
@@ -43,39 +55,80 @@ class RunFolder:
     @classmethod
     @contextmanager
     def create(cls, path: Path | None, config: TrainConfig, spec: EntitySpec) -> Iterator["RunFolder"]:
-        """Start a run in `path`, or by default in a new folder under runs/, and hold it for writing."""
-        run = cls(path or _new_default_folder(config))
+        """Start a run in `path`, or by default in a new folder under runs/, and hold it for writing.
+
+        A run that fails before it has trained leaves nothing behind.
+        """
+        text = to_toml(config.to_dict())
+        record = {"format": FORMAT, "finished": False, "versions": versions_of(config), "spec": spec.to_dict()}
+        wanted = path or Path("runs", safe_name(f"{config.env}-{config.algo}-{config.net}-seed{config.seed}"))
+        new_parents = [folder for folder in wanted.parents if not folder.exists()]
+        new_folder = not (path and path.exists())
+        run = cls(path or _numbered_folder(wanted))
         run.refuse_if_used()
         run.path.mkdir(parents=True, exist_ok=True)
-        with run.writing():
+        with ExitStack() as once_unlocked, run.writing():
             run.refuse_if_used()  # Another process may have come and gone.
-            write_whole(run.config_file, tomli_w.dumps(for_toml(config.to_dict())).encode())
-            run._write_record(
-                {"format": FORMAT, "finished": False, "versions": versions_of(config), "spec": spec.to_dict()}
-            )
-            yield run
+            try:
+                write_whole(run.config_file, text.encode())
+                run._write_record(record | {"settings": list(_names_in(tomllib.loads(text)))})
+                yield run
+            except BaseException:
+                if not run._has_trained():
+                    run._remove_files()
+                    once_unlocked.callback(run._remove_lock_and, [run.path, *new_parents] if new_folder else [])
+                raise
 
     @classmethod
     def open(cls, path: Path) -> "RunFolder":
         run = cls(path)
         if not run.record_file.is_file():
             raise EntityError(f"{path} is not a run folder: it has no {run.record_file.name}.")
-        if (found := run.record().get("format")) != FORMAT:
-            raise EntityError(f"{path} has run format {found}, but this release reads {FORMAT}. Upgrade entity-marl.")
+        run.record()
         return run
 
     def record(self) -> dict[str, Any]:
-        return _read_json(self.record_file)
+        record = _read_json(self.record_file)
+        found = record.get("format")
+        if type(found) is int and found > FORMAT and ("spec" in record or self.config_file.exists()):
+            raise EntityError(
+                f"{self.path} has run format {found}, but this release reads {FORMAT}. Upgrade entity-marl."
+            )
+        if found != FORMAT or not all(isinstance(record.get(key), kind) for key, kind in _RECORD.items()):
+            raise EntityError(f"{self.path} is not a run folder: entity-marl didn't write its {self.record_file.name}.")
+        return record
 
     def evaluation(self) -> dict[str, Any] | None:
         """The trained team's score, once there is one."""
-        return _read_json(self.evaluation_file) if self.evaluation_file.exists() else None
+        if not self.evaluation_file.exists():
+            return None
+        score = _read_json(self.evaluation_file)
+        if not all(
+            isinstance(figure, int | float) for figure in (score.get("mean_return"), score.get("win_rate") or 0)
+        ):
+            raise EntityError(f"{self.evaluation_file} is damaged: it holds no score.")
+        return score
 
     def config(self) -> TrainConfig:
-        return TrainConfig.from_dict(read_toml(self.config_file))
+        """The very settings that the run began with. A file that was cut is refused, since defaults would differ."""
+        data = with_underscores(read_toml(self.config_file, nulls_in_lists=False))
+        text = self.config_file.read_text(encoding="utf-8-sig")
+        found = set(_names_in(tomllib.loads(text)))
+        expected = self.record().get("settings") or _names_at_least(data.get("algo"))
+        if missing := [name for name in expected if name not in found]:
+            raise EntityError(f"{self.config_file} is damaged: it has lost {missing[0]}.")
+        if not text.endswith("\n"):
+            raise EntityError(f"{self.config_file} is damaged: its last line is cut. If it is whole, add a line break.")
+        try:
+            return checked(TrainConfig, data | {table: plain(data.get(table, {})) for table in TABLES})
+        except EntityError as error:
+            raise EntityError(f"{self.config_file}: {error}") from error
 
     def spec(self) -> EntitySpec:
-        return EntitySpec.from_dict(self.record()["spec"])
+        try:
+            return EntitySpec.from_dict(self.record()["spec"])
+        except (KeyError, TypeError, AttributeError) as error:
+            raise EntityError(f"{self.record_file} is damaged: its spec can't be read ({error!r}).") from error
 
     @property
     def finished(self) -> bool:
@@ -96,17 +149,41 @@ class RunFolder:
             yield
 
     def refuse_if_used(self) -> None:
-        """A folder is free if it is empty, or holds only what a run left that was killed as it began."""
+        """A folder is free if it is empty, or holds only what a run left that ended before it had trained."""
         if not self.path.exists():
             return
         found = {path.name.removesuffix(PARTIAL) for path in self.path.iterdir()} if self.path.is_dir() else {""}
-        leftovers = {self.lock_file.name, self.config_file.name, self.record_file.name}
+        leftovers = {path.name for path in (self.lock_file, *self._first_files(), *self._first_folders())}
+        if not found or (self.lock_file.name in found and found <= leftovers and not self._has_trained()):
+            return
         if self.record_file.exists():
             raise EntityError(
                 f"{self.path} already exists, and a run is never overwritten. Choose another --out, or resume it."
             )
-        if found and not (self.lock_file.name in found and found <= leftovers):
-            raise EntityError(f"{self.path} already exists, and a run never overwrites anything. Choose another --out.")
+        raise EntityError(f"{self.path} already exists, and a run never overwrites anything. Choose another --out.")
+
+    def _has_trained(self) -> bool:
+        """Whether there is a checkpoint, even a damaged one, or a row of metrics."""
+        lines = self.metrics_file.read_bytes().split() if self.metrics_file.exists() else []
+        return len(lines) > 1 or any(path.suffix != PARTIAL for path in self.checkpoint_folder.glob("*"))
+
+    def _first_files(self) -> list[Path]:
+        return [self.record_file, self.config_file, self.metrics_file]
+
+    def _first_folders(self) -> list[Path]:
+        return [self.tensorboard_folder, self.checkpoint_folder]
+
+    def _remove_files(self) -> None:
+        for file in self._first_files():
+            file.unlink(missing_ok=True)
+        for folder in self._first_folders():
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _remove_lock_and(self, folders: list[Path]) -> None:
+        with suppress(OSError):  # A folder that holds anything else stays.
+            self.lock_file.unlink(missing_ok=True)
+            for folder in folders:
+                folder.rmdir()
 
     def _write_record(self, record: dict[str, Any]) -> None:
         write_whole(self.record_file, json.dumps(record, indent=2).encode())
@@ -118,15 +195,31 @@ def safe_name(text: str) -> str:
 
 
 def _read_json(path: Path) -> dict[str, Any]:
+    """Empty if the file holds something other than an object."""
     try:
-        return json.loads(path.read_bytes())
+        data = json.loads(path.read_bytes())
     except ValueError as error:
         raise EntityError(f"{path} is damaged: {error}") from error
+    return data if isinstance(data, dict) else {}
 
 
-def _new_default_folder(config: TrainConfig) -> Path:
-    name = safe_name(f"{config.env}-{config.algo}-{config.net}-seed{config.seed}")
-    candidates = (Path("runs", name if number == 1 else f"{name}-{number}") for number in count(1))
+def _names_in(table: Mapping[str, Any]) -> Iterator[str]:
+    """The dotted name of every key, at any depth."""
+    for key, value in table.items():
+        yield key
+        for entry in value if isinstance(value, list) else [value]:
+            if isinstance(entry, dict):
+                yield from (f"{key}.{name}" for name in _names_in(entry))
+
+
+def _names_at_least(algo: Any) -> list[str]:
+    """Where the record doesn't list the settings: the tables, and the options of the last."""
+    options = next((names for algos, names in _FIRST_POLICY_OPTIONS.items() if algo in algos), ())
+    return [*sorted(TABLES), *(f"policy_arg.{option}" for option in options)]
+
+
+def _numbered_folder(first: Path) -> Path:
+    candidates = (first if number == 1 else first.with_name(f"{first.name}-{number}") for number in count(1))
     while True:
         with suppress(FileExistsError):  # Of two runs that start together, only one makes it.
             (path := next(candidates)).mkdir(parents=True)
