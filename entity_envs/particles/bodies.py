@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
+
+from entity_envs.compiling import compiled
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Bodies:
         return positions
 
 
-@njit(cache=True)
+@compiled
 def _keep_spaced(candidates: np.ndarray, positions: np.ndarray, placed: int, gap: float) -> int:
     """Add to `positions[:placed]` each candidate that is clear of them, and return the new count."""
     for index in range(len(candidates)):

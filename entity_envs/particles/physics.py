@@ -3,7 +3,8 @@
 import math
 
 import numpy as np
-from numba import njit
+
+from entity_envs.compiling import compiled
 
 TIME_STEP = 0.1
 VELOCITY_KEPT = 0.75
@@ -14,7 +15,7 @@ _NEGLIGIBLE_GAP = 40 * _SOFTNESS
 """Bodies further apart than this push each other with less than 1e-18."""
 
 
-@njit(cache=True)
+@compiled
 def advance(motion: np.ndarray, force: np.ndarray, radius: np.ndarray, top_speed: np.ndarray) -> None:
     """Take one step, in place. The bodies that move come first, then the other solid ones.
 
@@ -61,7 +62,7 @@ def proximity(motion: np.ndarray, bodies: slice, others: slice, reach: float = 0
     return nearest, within
 
 
-@njit(cache=True)
+@compiled
 def _measure(
     motion: np.ndarray,
     first_body: int,

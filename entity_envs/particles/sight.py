@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
+from entity_envs.compiling import compiled
 from entity_envs.spaces import Arrays
 from entity_envs.spec import EntitySpec, mask_key
 
@@ -48,7 +48,7 @@ class Pool:
         return seen
 
 
-@njit(cache=True)
+@compiled
 def _find_nearest(motion: np.ndarray, start: int, stop: int, radius: float, seen: np.ndarray, kept: np.ndarray) -> None:
     """An insertion sort that keeps the k nearest. `kept` [k] is room for their squared distances."""
     n_worlds, n_agents, most = seen.shape
@@ -68,7 +68,7 @@ def _find_nearest(motion: np.ndarray, start: int, stop: int, radius: float, seen
                 kept[place], seen[world, agent, place] = squared, body
 
 
-@njit(cache=True)
+@compiled
 def _fill_rows(
     motion: np.ndarray,
     seen: np.ndarray,

@@ -1,10 +1,11 @@
 """The normaliser's passes over rows [n, width], of which only the `visible` [n] count. NumPy is slow on short rows."""
 
 import numpy as np
-from numba import njit
+
+from entity_envs.compiling import compiled
 
 
-@njit(cache=True)
+@compiled
 def visible_moments(rows: np.ndarray, visible: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
     """Each feature's mean and variance, and the number of rows."""
     counted = np.flatnonzero(visible)
@@ -20,7 +21,7 @@ def visible_moments(rows: np.ndarray, visible: np.ndarray) -> tuple[np.ndarray, 
     return mean, variance, len(counted)
 
 
-@njit(cache=True)
+@compiled
 def standardized(
     rows: np.ndarray, visible: np.ndarray, mean: np.ndarray, scale: np.ndarray, limit: float
 ) -> np.ndarray:

@@ -6,6 +6,7 @@ whatever registers the processor has, so one compiled kernel serves every row wi
 
 import math
 import operator
+from functools import partial
 from typing import Any
 
 import numba
@@ -13,13 +14,15 @@ from llvmlite import ir
 from numba import types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
+from entity_envs.compiling import compiled
+
 LANES = 64
 
 # Numba's stubs lack `_nrt`, and make an intrinsic's callers pass the typing context.
 njit: Any = numba.njit
 intrinsic: Any = numba.extending.intrinsic
 
-loop = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+loop = partial(compiled, nogil=True, error_model="numpy", _nrt=False)
 """Compiles a loop once, into a cache on disk."""
 inlined = njit(inline="always", _nrt=False)
 
