@@ -96,7 +96,7 @@ def compiled_loops_take(x: th.Tensor, weight: th.Tensor, *sizes: int) -> bool:
         _loops_may_read(x)
         and weight.dtype == th.float32
         and x.shape[-1] == weight.shape[1]
-        and all(size % LANES == 0 for size in sizes)
+        and all(size > 0 and size % LANES == 0 for size in sizes)
     )
 
 

@@ -5,10 +5,12 @@ import torch as th
 from hypothesis import given
 from hypothesis import strategies as st
 
+from entity_envs import EntitySpec, Group, Invariant, Pooled, Targeted
 from policies import make_network
 from policies.kernels import linear, norm_relu, plain_torch
 from policies.networks.backbones import Gru
 from policies.networks.network import rows_of
+from policies.networks.registry import BUILT_IN
 from tests.policies.samples import battle_spec, quick, random_obs
 from train.bench import literal
 
@@ -110,3 +112,35 @@ def test_the_benchmarks_literal_agent_is_the_same_function():
     spec = literal.battle_spec(5, 6, 5)
     net, obs = make_network("hpn", spec, recurrent=True), random_obs(spec, 4, 3, visible=1, dtype=th.float32)
     th.testing.assert_close(literal.LiteralAgent(net)(obs), net(obs)[0], atol=1e-4, rtol=1e-4)
+
+
+EMPTY_PARTS = {
+    "no slots": (["a"], Group(0, ["x", "y"])),
+    "no features": (["a"], Group(2, [])),
+    "nothing of its own": ([], Group(2, ["x"])),
+    "nothing at all": ([], Group(0, [])),
+}
+
+
+@pytest.mark.filterwarnings("ignore:Initializing zero-element")
+@pytest.mark.parametrize("empty", EMPTY_PARTS)
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_large_batch_with_an_empty_part_matches_torch(name, empty):
+    own, group = EMPTY_PARTS[empty]
+    spec = EntitySpec(own, {"foes": group}, [Invariant("move", 2), Targeted("hit", "foes"), Pooled("flee", "foes")])
+    th.manual_seed(0)
+    network, obs = make_network(name, spec), random_obs(spec, 512, dtype=th.float32)
+
+    def with_gradients():
+        scores = network(obs)[0]
+        return scores, th.autograd.grad(scores.mean(), [*network.parameters()], materialize_grads=True)
+
+    compiled = with_gradients()
+    with plain_torch():
+        th.testing.assert_close(compiled, with_gradients(), atol=1e-3, rtol=1e-3)
+
+
+def test_a_layer_without_outputs_takes_a_large_batch():
+    x = th.randn(512, 3, requires_grad=True)
+    linear(x, th.empty(0, 3), th.empty(0)).sum().backward()
+    assert not x.grad.any()
