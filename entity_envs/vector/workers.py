@@ -2,10 +2,6 @@
 
 import atexit
 import multiprocessing
-import os
-import signal
-import threading
-import time
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -16,10 +12,10 @@ import cloudpickle
 import numpy as np
 
 from entity_envs.spaces import Arrays, concatenate
+from entity_envs.vector import processes
 from entity_envs.vector.worlds import Worlds, WorldsStep
 
 _SECONDS_TO_START = 60
-_SECONDS_TO_CLOSE = 5
 
 
 class WorkerError(RuntimeError):
@@ -44,10 +40,11 @@ class WorkerWorlds(Worlds):
         for share in self._shares:
             ours, theirs = context.Pipe()
             process = context.Process(target=_serve, args=(theirs, factory, len(share)), daemon=True)
-            process.start()
+            processes.start(process)
             theirs.close()
             self._pipes.append(ours)
             self._processes.append(process)
+        self._unended = list(self._processes)
         atexit.register(self.close)  # Workers ignore the SIGTERM with which Python would end them.
         try:
             self.info = self._gather(range(len(self._pipes)))[0]
@@ -110,10 +107,10 @@ class WorkerWorlds(Worlds):
         atexit.unregister(self.close)
         for pipe in self._pipes:
             pipe.close()
-        for process in self._processes:
-            process.join(_SECONDS_TO_CLOSE)
-            process.kill()
-            process.join()
+        for process in self._unended:
+            process.join(processes.SECONDS_TO_CLOSE)
+        while self._unended:  # Once only, since its id may then go to a stranger.
+            processes.kill(self._unended.pop())
 
     def _ask_all(self, method: str, arguments: Sequence[tuple[Any, ...]] | None = None) -> list[Any]:
         for worker in range(len(self._pipes)):
@@ -143,9 +140,10 @@ class WorkerWorlds(Worlds):
             if self._pipes[worker].poll(self._timeout):
                 return self._pipes[worker].recv()
             problem = f"gave no answer for {self._timeout:g} seconds"
-            process.kill()
+            self._unended.remove(process)
+            processes.kill(process)
         except (EOFError, OSError):
-            process.join(_SECONDS_TO_CLOSE)
+            process.join(processes.SECONDS_TO_CLOSE)
             problem = f"died with exit code {process.exitcode}"
         self.close()
         raise WorkerError(f"The worker that runs worlds {self._shares[worker].tolist()} {problem}.")
@@ -153,10 +151,7 @@ class WorkerWorlds(Worlds):
 
 def _serve(pipe: Connection, factory: bytes, n_worlds: int) -> None:
     """Answer requests until the parent closes the pipe, or dies."""
-    # Terminals and schedulers signal every process, but the parent needs its workers for a last checkpoint.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, this isn't passed on to a game's processes.
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    processes.settle_in(pipe)
     try:
         worlds = cloudpickle.loads(factory)(n_worlds)
     except Exception as error:
@@ -172,14 +167,6 @@ def _serve(pipe: Connection, factory: bytes, n_worlds: int) -> None:
                 answer = _failure(error)
             pipe.send_bytes(answer)
     worlds.close()
-
-
-def _exit_with_parent() -> None:
-    """A worker that hangs in its game never sees the pipe close."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        time.sleep(_SECONDS_TO_CLOSE)
-        os._exit(1)
 
 
 def _failure(error: Exception) -> bytes:

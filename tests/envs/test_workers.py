@@ -1,0 +1,109 @@
+"""Workers as processes: signals, deaths, and the games that they start. Workers import this, so it loads no torch."""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+
+import psutil
+import pytest
+
+from entity_envs.vector import processes
+from entity_envs.vector.workers import WorkerError, WorkerWorlds
+from entity_envs.vector.wrapped import WrappedWorlds
+from tests.envs.toys import squad
+
+SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+
+
+class WithEngine(WrappedWorlds):
+    """Worlds whose game is a process of its own, as StarCraft II is."""
+
+    def __init__(self, n_worlds):
+        super().__init__([squad() for _ in range(n_worlds)])
+
+    def call(self, world, name, args, kwargs):
+        if name == "hang":
+            time.sleep(600)
+        return os.getpid(), subprocess.Popen(["sleep", "600"], **kwargs).pid
+
+
+def launch(worlds, **options):
+    """The worker and a new engine of its."""
+    return map(psutil.Process, worlds.call(0, "launch", (), options))
+
+
+def has_ended(process):
+    with suppress(psutil.NoSuchProcess):
+        for _ in range(600):
+            if process.status() == psutil.STATUS_ZOMBIE:
+                return True
+            time.sleep(0.05)
+        process.kill()
+        return False
+    return True
+
+
+def test_workers_survive_a_schedulers_signals_from_their_start(monkeypatch):
+    def start_and_signal(worker, start=processes.start):
+        start(worker)
+        for number in SIGNALS:
+            os.kill(worker.pid, number)
+
+    monkeypatch.setattr(processes, "start", start_and_signal)
+    with closing(WorkerWorlds(WithEngine, 1, 1, 60)) as worlds:
+        worker, engine = launch(worlds)
+        for number in SIGNALS:
+            worker.send_signal(number)
+        engine.send_signal(signal.SIGUSR2)
+        assert len(worlds.reset([0], [None])["own"]) == 1
+        assert engine.status() != psutil.STATUS_ZOMBIE
+        engine.terminate()
+        assert has_ended(engine)
+    assert not signal.pthread_sigmask(signal.SIG_BLOCK, [])
+
+
+def test_a_killed_workers_game_ends():
+    worlds = WorkerWorlds(WithEngine, 1, 1, 60)
+    worker, engine = launch(worlds)
+    worker.kill()
+    with pytest.raises(WorkerError, match="died with exit code -9"):
+        worlds.reset([0], [None])
+    assert has_ended(engine)
+
+
+def test_a_hung_workers_game_ends_even_in_a_session_of_its_own():
+    worlds = WorkerWorlds(WithEngine, 1, 1, 60)
+    _, engine = launch(worlds, start_new_session=True)
+    worlds._timeout = 0.1
+    with pytest.raises(WorkerError, match="gave no answer"):
+        worlds.call(0, "hang", (), {})
+    assert has_ended(engine)
+
+
+def hang_in_a_worker(pipe):
+    worlds = WorkerWorlds(WithEngine, 1, 1, 60)
+    pids = worlds.call(0, "launch", (), {})
+    worlds._send(0, "call", (0, "hang", (), {}))
+    pipe.send(pids)
+    time.sleep(600)
+
+
+def test_a_hung_worker_and_its_game_end_with_their_parent():
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    parent = context.Process(target=hang_in_a_worker, args=(theirs,))
+    parent.start()
+    theirs.close()
+    left = [psutil.Process(pid) for pid in ours.recv()]
+    parent.kill()
+    parent.join()
+    assert [has_ended(process) for process in left] == [True, True]
+
+
+def test_it_imports_where_there_are_no_such_signals():
+    script = "import _signal; del _signal.SIGUSR1, _signal.SIGUSR2; import entity_envs.vector.workers"
+    subprocess.run([sys.executable, "-c", script], check=True)
