@@ -1,26 +1,42 @@
 """What a user runs on a new wrapper."""
 
+import time
+import warnings
 from collections.abc import Iterator
-from copy import deepcopy
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from entity_envs.errors import EntityError
+from entity_envs.errors import MAX_EPISODE_STEPS, EntityError, endless_episode
+from entity_envs.layers import stated_limit
+from entity_envs.results import verdicts
 from entity_envs.spaces import Arrays, EntitySpace, random_legal_actions, take
-from entity_envs.spec import mask_key
+from entity_envs.spec import checked_count, mask_key
+from entity_envs.team_env import TeamStep
 from entity_envs.vector.wrapped import World
+from entity_envs.wrappers.mask_forms import fits
+from entity_envs.wrappers.parallel import EntityParallelEnv
 
 _STEPS_COMPARED = 10
+_SECONDS_TO_END = 10
+_WIDEST_RANGE = 1e6
 
 
-def check(env: Any, steps: int = 200, seed: int = 0, *, seeded: bool = True) -> None:
+def check(
+    env: Any, steps: int = 200, seed: int = 0, *, seeded: bool = True, episodic: bool = True, strict: bool = True
+) -> None:
     """Play random legal actions, and raise `EntityError` naming the key, feature or agent at fault.
 
-    It checks keys, shapes, types, masks, finite features and rewards, agents out of play, the state,
-    and (if `seeded`) that a seed fixes the episode.
+    It checks keys, shapes, types, masks, finite features and rewards, actions, who is in play, resets and the state.
+    What is only likely to be a mistake, such as a team whose rewards always cancel, gets a warning.
+
+    :param seeded: also check that a seed fixes the episode
+    :param episodic: also check that episodes end, playing on for up to 10 seconds if need be
+    :param strict: if False, only warn of a broken rule that training can live with
     """
+    checked_count("steps", steps, 0)
     world = World(env)
     spec = world.info.state_space.spec if world.info.state_space else None
     if spec and spec.team and spec.groups[spec.team].slots != len(world.info.agents):
@@ -28,41 +44,175 @@ def check(env: Any, steps: int = 200, seed: int = 0, *, seeded: bool = True) -> 
             f"The state's team group {spec.team!r} has {spec.groups[spec.team].slots} slots, "
             f"but there are {len(world.info.agents)} agents."
         )
-    first = [deepcopy(obs) for step, obs in enumerate(_play(world, steps, seed)) if step < _STEPS_COMPARED]
-    if not seeded:
-        return
-    for step, (before, obs) in enumerate(zip(first, _play(world, len(first) - 1, seed), strict=True)):
-        for key in obs:
-            shown = obs[mask_key(key)] != 0 if key in world.info.observation_space.spec.groups else ...
-            if not np.array_equal(before[key][shown], obs[key][shown]):
-                raise EntityError(
-                    f"With the same seed and actions, {key!r} differs at step {step}: "
-                    "reset(seed=...) must seed all of the environment's randomness."
+    trial = _Trial(world, seed, strict=strict)
+    first = [trial.outcome, *[trial.step() for _ in range(steps)][: _STEPS_COMPARED - 1]]
+    if episodic:
+        trial.play_on()
+    trial.judge()
+    if seeded:
+        _compare(first, _Trial(world, seed, strict=strict))
+    for doubt in trial.doubts.values():
+        warnings.warn(doubt, stacklevel=2)
+
+
+class _Trial:
+    """A random run that is checked as it goes. `doubts` holds a warning for each topic that gave cause for one."""
+
+    def __init__(self, world: World, seed: int, *, strict: bool) -> None:
+        self.world, self._strict = world, strict
+        self.doubts: dict[str, str] = {}
+        self._rng = np.random.default_rng(seed)
+        self._translators = world.wrapped.translators if world.wrapped else []
+        self._tried = np.zeros((len(world.info.agents), world.info.observation_space.spec.n_actions), bool)
+        self._steps, self._lengths = 0, [0]
+        self._paid = self._team_paid = False
+        self._masked = {"reset": False, "step": False}
+        if isinstance(world.info.action_space, spaces.Box):
+            self._check_box(world.info.action_space)
+        self._look(world.reset(seed), "reset", "after reset")
+        self.outcome = self._obs
+
+    def step(self, *, thorough: bool = True) -> Arrays:
+        """Take a step, and reset if it ends the episode. Gives the observations, with the rewards and the ending."""
+        actions = self._choose()
+        self._steps += 1
+        self._lengths[-1] += 1
+        with _blaming(f"at step {self._steps}, on actions that no mask forbids", actions):
+            step = self.world.step(actions)
+        self._obs = step.obs
+        self._paid |= bool(step.rewards.any())
+        self._team_paid |= bool(abs(step.rewards.sum()) > 1e-6 * abs(step.rewards).max())
+        if isinstance(self.world.wrapped, EntityParallelEnv) and self.world.wrapped.roster.breach:
+            self._breach("agents", self.world.wrapped.roster.breach)
+        ended = step.terminated or step.truncated
+        if thorough or ended:
+            self._look(step.obs, "step", f"at step {self._steps}")
+        if ended:
+            self._check_verdicts(step)
+            self._lengths.append(0)
+            with _blaming(f"in the reset after step {self._steps}"):
+                obs = self.world.reset()
+            self._look(obs, "reset", f"after the reset at step {self._steps}")
+        self.outcome = self._obs | {
+            "the reward": step.rewards,
+            "the ending": np.array([step.terminated, step.truncated]),
+        }
+        return self.outcome
+
+    def play_on(self) -> None:
+        """Play until an episode ends. After one short episode, see another end: a reset may forget the clock."""
+        limit, deadline = stated_limit(self.world.env), time.monotonic() + _SECONDS_TO_END
+        n_started = len(self._lengths)
+        if n_started > 2 or (limit or 0) > MAX_EPISODE_STEPS:
+            return
+        while len(self._lengths) == n_started:
+            if self._lengths[-1] >= MAX_EPISODE_STEPS:
+                error = endless_episode(MAX_EPISODE_STEPS)
+                raise (
+                    error
+                    if n_started == 1
+                    else EntityError(f"Does reset restart the game? After the first one: {error}")
                 )
+            if time.monotonic() > deadline:
+                if limit is None:
+                    self.doubts["end"] = f"The game may be endless. {endless_episode(self._lengths[-1])}"
+                return
+            self.step(thorough=False)
+
+    def judge(self) -> None:
+        """Weigh what only the whole run shows."""
+        first, later = self._lengths[0], self._lengths[1:-1]
+        if first > 3 and len(later) >= 10 and max(later) == 1:
+            self._breach(
+                "reset", f"The first episode took {first} steps and all others 1: reset must restart the game."
+            )
+        if self._paid and not self._team_paid:
+            self.doubts["zero-sum"] = (
+                f"The rewards of {self.world.info.agents} always cancel, as in a zero-sum game, so their team reward "
+                "is 0 and team learners have nothing to learn. Give wrap one side as team=, and others= for the rest."
+            )
+        if self._masked["reset"] != self._masked["step"] and max(self._lengths) > 1:
+            given, lacking = ("reset", "step") if self._masked["reset"] else ("step", "reset")
+            self.doubts["mask"] = (
+                f"The game gives an action mask at {given} but none at {lacking}, where it doesn't hold."
+            )
+
+    def _look(self, obs: Arrays, call: str, when: str) -> None:
+        self._obs = obs
+        _check_world(self.world, obs, when)
+        self._masked[call] |= any(translator.masks.found for translator in self._translators)
+
+    def _choose(self) -> np.ndarray:
+        space = self.world.info.action_space
+        if isinstance(space, spaces.Box):
+            # A game whose bounds are float32's largest doesn't expect such actions.
+            low, high = space.low.astype(float), space.high.astype(float)
+            wide = high / 2 - low / 2 > _WIDEST_RANGE
+            low, high = np.where(wide, np.clip(-1, low, high), low), np.where(wide, np.clip(1, low, high), high)
+            return self._rng.uniform(low, high, (len(self.world.info.agents), *space.shape)).astype(space.dtype)
+        self._check_translations()
+        return random_legal_actions(self._obs["action_mask"], self._rng)
+
+    def _check_translations(self) -> None:
+        """Translate each action once, when it first is legal."""
+        if len(self._translators) != len(self._tried):
+            return
+        untried = (self._obs["action_mask"] * self._obs.get("alive", 1) != 0) & ~self._tried
+        self._tried |= untried
+        for index, action in np.argwhere(untried).tolist():
+            translator = self._translators[index]
+            who, space = translator.masks.who, translator.masks.space
+            with _blaming(f"in to_action, on the legal action {action} of {who}"):
+                sent = translator.action(action)
+            if not fits(space, sent):
+                self._breach("to_action", f"to_action turns action {action} of {who} into {sent!r}, outside {space}.")
+
+    def _check_box(self, space: spaces.Box) -> None:
+        if not space.is_bounded():
+            self._breach("bounds", f"The action space {space} needs finite bounds: no learner takes it.")
+        if not np.issubdtype(space.dtype or float, np.floating):
+            self.doubts["box"] = (
+                f"The action space {space} holds whole numbers, but learners treat a Box as continuous. "
+                "Give the spec discrete actions, and wrap a to_action."
+            )
+
+    def _check_verdicts(self, step: TeamStep) -> None:
+        said = verdicts(step.infos)
+        if any(np.size(verdict) != 1 or verdict not in (0, 1) for verdict in said):
+            self._breach("won", f"'won' and 'is_success' must be True or False, but the infos say {said}.")
+        elif len(set(map(bool, said))) > 1:
+            self.doubts["won"] = f"The agents' infos disagree on whether the team won: {said}. The first counts."
+
+    def _breach(self, topic: str, message: str) -> None:
+        if self._strict:
+            raise EntityError(message)
+        self.doubts.setdefault(topic, message)
 
 
-def _play(world: World, steps: int, seed: int) -> Iterator[Arrays]:
-    """Check and yield the observations [agents, ...] of a random run."""
-    rng = np.random.default_rng(seed)
-    action_space = deepcopy(world.info.action_space)
-    action_space.seed(seed)
-    obs = world.reset(seed)
-    _check_world(world, obs, "after reset")
-    yield obs
-    for step in range(1, steps + 1):
-        if isinstance(action_space, spaces.Discrete):
-            actions = random_legal_actions(obs["action_mask"], rng)
-        else:
-            actions = np.array([action_space.sample() for _ in world.info.agents])
-        obs, rewards, terminated, truncated, _ = world.step(actions)
-        for agent, reward in zip(world.info.agents, rewards, strict=True):
-            if not isinstance(reward, np.number | np.bool_) or not np.isfinite(reward):
-                raise EntityError(f"The reward of {agent} at step {step} is {reward}, not a finite number.")
-        _check_world(world, obs, f"at step {step}")
-        if terminated or truncated:
-            obs = world.reset()
-            _check_world(world, obs, f"after the reset at step {step}")
-        yield obs
+@contextmanager
+def _blaming(when: str, actions: np.ndarray | None = None) -> Iterator[None]:
+    """Say what was being done when the user's code raised."""
+    try:
+        yield
+    except EntityError:
+        raise
+    except Exception as error:
+        taken = "" if actions is None else f" ({actions.tolist()})"
+        raise EntityError(f"The game failed {when}{taken}: {type(error).__name__}: {error}") from error
+
+
+def _compare(first: list[Arrays], again: _Trial) -> None:
+    space = again.world.info.observation_space
+    for step, before in enumerate(first):
+        now = again.step() if step else again.outcome
+        for key in now:
+            shown = now[mask_key(key)] != 0 if key in space.spec.groups else ...
+            if not np.array_equal(before[key][shown], now[key][shown]):
+                name = repr(key) if key in space.spaces else key
+                raise EntityError(
+                    f"With the same seed and actions, {name} differs at step {step}: reset(seed=...) must "
+                    "seed all of the environment's randomness, and leave nothing of the last episode."
+                )
 
 
 def _check_world(world: World, obs: Arrays, when: str) -> None:

@@ -39,8 +39,8 @@ class TaskEnv(gym.Env):
         return self._observe(), reward, terminated, truncated, {} if self._under_way else {"won": won}
 
     def action_masks(self) -> np.ndarray:
-        """The legal actions, where MaskablePPO looks for them."""
-        return self._observe()["action_mask"].astype(bool)
+        """The legal actions, where MaskablePPO looks for them. Empty in a Box space."""
+        return np.array(self._observe().get("action_mask", []), bool)
 
     def state(self) -> Arrays:
         if not self._scene:

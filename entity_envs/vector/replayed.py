@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from entity_envs.layers import layers
 from entity_envs.spaces import Arrays
 from entity_envs.team_env import TeamStep
-from entity_envs.vector.wrapped import World, WrappedWorlds, layers
+from entity_envs.vector.wrapped import World, WrappedWorlds
 
 
 class ReplayedWorld(World):

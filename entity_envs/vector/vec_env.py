@@ -1,12 +1,13 @@
 """The Stable-Baselines3 view of a batch of worlds, with one slot per agent."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
 
 from entity_envs.errors import EntityError, no_state
+from entity_envs.results import verdicts
 from entity_envs.spaces import Arrays, take
 from entity_envs.vector.worlds import Worlds, WorldsStep
 
@@ -78,12 +79,13 @@ class EntityVecEnv(VecEnv):
         for agent, info in enumerate(infos):
             info["terminal_observation"] = take(final_obs, agent)
             info["TimeLimit.truncated"] = bool(self.last_step.truncated[world])
-        won = next((bool(info["won"]) for info in infos if "won" in info), None)
+        won = next(map(bool, verdicts(infos)), None)
         episode = Episode(world, float(self._returns[world]), int(self._lengths[world]), won)
-        # On the first slot only, so that SB3's statistics count the episodes of a world.
-        infos[0]["episode"] = {"r": episode.team_return, "l": episode.length}
+        # On the first slot only, so that SB3's statistics count the episodes of a world. A Monitor's record stays.
+        if not (isinstance(record := infos[0].get("episode"), Mapping) and {"r", "l"} <= record.keys()):
+            infos[0]["episode"] = {"r": episode.team_return, "l": episode.length}
         if won is not None:
-            infos[0]["is_success"] = won
+            infos[0].setdefault("is_success", won)
         self._returns[world] = self._lengths[world] = 0
         return episode
 

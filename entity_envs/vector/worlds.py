@@ -1,13 +1,14 @@
 """A batch of worlds: what every learner's environment is underneath."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays, EntitySpace
 
 
@@ -20,6 +21,37 @@ class WorldsInfo:
     action_space: spaces.Space
     state_space: EntitySpace | None
     render_mode: str | None
+
+
+def common_info(infos: Sequence[WorldsInfo]) -> WorldsInfo:
+    """The info of worlds, or of batches, that are to step together. Refuses any that differ, and says how."""
+    for info in infos[1:]:
+        if found := list(_differences(infos[0], info)):
+            raise EntityError(f"The worlds of a batch must be alike, but in one the {'; the '.join(found)}.")
+    return infos[0]
+
+
+def _differences(first: WorldsInfo, other: WorldsInfo) -> Iterator[str]:
+    if len(first.agents) != len(other.agents):  # Slots go by position, so their names may differ.
+        yield f"agents are {other.agents}, not {first.agents}"
+    yield from _space_differences(first.observation_space, other.observation_space)
+    if first.action_space != other.action_space:
+        yield f"action space is {other.action_space}, not {first.action_space}"
+    if (first.state_space is None) != (other.state_space is None):
+        yield "state is missing"
+    elif isinstance(first.state_space, EntitySpace) and isinstance(other.state_space, EntitySpace):
+        yield from (f"state's {found}" for found in _space_differences(first.state_space, other.state_space))
+
+
+def _space_differences(first: EntitySpace, other: EntitySpace) -> Iterator[str]:
+    yield from first.spec.differences(other.spec)
+    for name, group in first.spec.groups.items():
+        if (slots := other.spec.groups.get(name, group).slots) != group.slots:
+            yield f"group {name!r} has {slots} slots, not {group.slots}"
+    if first.spec.team != other.spec.team:
+        yield f"team group is {other.spec.team!r}, not {first.spec.team!r}"
+    if (first.spec.n_agents is None) != (other.spec.n_agents is None):
+        yield "kind of game differs: Gymnasium and PettingZoo don't mix"
 
 
 @dataclass

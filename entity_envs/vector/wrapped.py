@@ -1,6 +1,8 @@
 """A batch made of ordinary environments, stepped one after another in this process."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from itertools import takewhile
 from typing import Any
 
 import gymnasium as gym
@@ -9,27 +11,26 @@ from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
 
 from entity_envs.errors import EntityError
-from entity_envs.spaces import Arrays, spec_of, stack
+from entity_envs.layers import layer_with, layers
+from entity_envs.results import checked_reward, copied_info
+from entity_envs.spaces import Arrays, spec_of, stack, take
 from entity_envs.team_env import TeamStep
-from entity_envs.vector.worlds import Worlds, WorldsInfo, WorldsStep
+from entity_envs.vector.worlds import Worlds, WorldsInfo, WorldsStep, common_info
+from entity_envs.wrappers.masks import MASK_NAMES, GameMasks, keep_one_legal
+from entity_envs.wrappers.parallel import EntityParallelEnv
+from entity_envs.wrappers.single import EntityEnv
 
 _ENV_TYPES = (gym.Env, ParallelEnv, AECEnv)
-
-
-def layers(env: Any) -> Iterator[Any]:
-    """An environment and everything that it wraps, outermost first."""
-    while env is not None:
-        yield env
-        env = vars(env).get("env") or vars(env).get("aec_env")
-
-
-def layer_with(env: Any, name: str) -> Any:
-    """The outermost layer that has the attribute, or `env` if none does."""
-    return next((layer for layer in layers(env) if hasattr(layer, name)), env)
+_WRAP_LAST = (
+    "Every agent keeps its slot until its world ends: a wrapper that removes agents goes under entity_envs.wrap."
+)
 
 
 class World:
-    """A Gymnasium or PettingZoo environment in entity form, seen as arrays [agents, ...]."""
+    """A Gymnasium or PettingZoo environment in entity form, seen as arrays [agents, ...].
+
+    `wrapped` is its layer that `wrap` made, if any. The masks of the wrappers above that join the observation's.
+    """
 
     def __init__(self, env: Any) -> None:
         self.env: Any = env
@@ -53,22 +54,58 @@ class World:
                 f"{'discrete' if masked else 'continuous'} actions. "
                 "A wrapper that changes the action space goes under entity_envs.wrap, not over it."
             )
+        above = list(takewhile(lambda layer: not isinstance(layer, EntityEnv | EntityParallelEnv), layers(env)))
+        self.wrapped = next(iter(list(layers(env))[len(above) :]), None)
+        self._masks = [GameMasks(env, None if self._single else agent, len(above)) for agent in agents if above]
+        self._steps = 0
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Arrays:
-        obs, _ = self.env.reset(seed=seed, options=options)
-        return stack(self._in_order(obs))
+        obs, infos = self.env.reset(seed=seed, options=options)
+        self._steps = 0
+        return self._observe(obs, self._infos(infos), final=False)
 
     def step(self, actions: np.ndarray) -> TeamStep:
-        results = self.env.step(actions[0] if self._single else dict(zip(self.info.agents, actions, strict=True)))
-        obs, rewards, terminations, truncations, infos = map(self._in_order, results)
-        terminated = all(terminations)
-        return TeamStep(stack(obs), np.array(rewards), terminated, all(truncations) and not terminated, infos)
+        agents, actions = self.info.agents, np.array(actions)  # A copy, since a wrapper may write into it.
+        obs, rewards, terminations, truncations, infos = self.env.step(
+            actions[0] if self._single else dict(zip(agents, actions, strict=True))
+        )
+        self._steps += 1
+        paid = zip(agents, self._in_order(rewards, "reward"), strict=True)
+        rewards = np.array([checked_reward(reward, agent, self._steps) for agent, reward in paid])
+        terminations = self._in_order(terminations, "termination")
+        done = [bool(a or b) for a, b in zip(terminations, self._in_order(truncations, "truncation"), strict=True)]
+        ended, terminated, infos = all(done), all(terminations), self._infos(infos)
+        obs = self._observe(obs, infos, final=ended)
+        if any(done) and not ended and (early := np.flatnonzero(obs["alive"][:, 0] * done)).size:
+            raise EntityError(f"{agents[early[0]]} was ended at step {self._steps}, before its team. {_WRAP_LAST}")
+        infos = [copied_info(info, agent) for agent, info in zip(agents, infos, strict=True)]
+        return TeamStep(obs, rewards, terminated, ended and not terminated, infos)
 
     def state(self) -> Arrays:
-        return self._with_state.state()
+        state = self._with_state.state()
+        return state if self._with_state is self.wrapped else deepcopy(state)  # Others may reuse their arrays.
 
-    def _in_order(self, values: Any) -> list[Any]:
-        return [values] if self._single else [values[agent] for agent in self.info.agents]
+    def _observe(self, by_agent: Any, infos: list[Any], *, final: bool) -> Arrays:
+        obs = stack(self._in_order(by_agent, "observation"))
+        passed_on = self.wrapped.last_obs.get("action_mask") if isinstance(self.wrapped, EntityEnv) else None
+        for index, masks in enumerate(self._masks):
+            own, info = take(obs, index), infos[index] if isinstance(infos[index], Mapping) else {}
+            told = {name: info[name] for name in MASK_NAMES if name in info and info[name] is not passed_on}
+            raw = None if self.wrapped else own  # An environment that builds its own arrays has its mask there.
+            if own.get("alive", 1) and (flags := masks.read(raw, told, optional=final)) is not None:
+                own["action_mask"][~flags] = 0
+                keep_one_legal(own["action_mask"], masks.who, final=final)
+        return obs
+
+    def _infos(self, infos: Any) -> list[Any]:
+        return [infos] if self._single else [infos.get(agent) for agent in self.info.agents]
+
+    def _in_order(self, values: Any, kind: str) -> list[Any]:
+        if self._single:
+            return [values]
+        if missing := [agent for agent in self.info.agents if agent not in values]:
+            raise EntityError(f"{missing[0]} got no {kind} at step {self._steps}. {_WRAP_LAST}")
+        return [values[agent] for agent in self.info.agents]
 
 
 class WrappedWorlds(Worlds):
@@ -82,7 +119,7 @@ class WrappedWorlds(Worlds):
         if len(set(map(id, parts))) < len(parts):
             raise EntityError("The factory returned the same environment twice: it must make a new one each time.")
         self.n_worlds = len(envs)
-        self.info = self._worlds[0].info
+        self.info = common_info([world.info for world in self._worlds])
 
     def reset(self, seeds: Sequence[int | None], options: Sequence[dict[str, Any] | None]) -> Arrays:
         starts = zip(self._worlds, seeds, options, strict=True)

@@ -47,7 +47,7 @@ def wrap(
             raise EntityError("A Gymnasium environment has one agent: it takes no team and no dict per agent.")
         return EntityEnv(env, spec, to_entities, to_action, read_state)
     if isinstance(env, AECEnv):
-        if not env.metadata.get("is_parallelizable"):
+        if not getattr(env, "metadata", {}).get("is_parallelizable"):
             raise EntityError(f"{env} is turn-based: only AEC games marked is_parallelizable can be wrapped.")
         env = aec_to_parallel(env)
     if not isinstance(env, ParallelEnv):

@@ -7,8 +7,10 @@ import gymnasium as gym
 import numpy as np
 
 from entity_envs.errors import no_state
+from entity_envs.results import checked_reward, copied_info
 from entity_envs.spaces import Arrays
 from entity_envs.spec import EntitySpec
+from entity_envs.wrappers.masks import MASK_NAMES, GameMasks
 from entity_envs.wrappers.translator import StateReader, ToAction, ToEntities, Translator
 
 
@@ -33,30 +35,42 @@ class EntityEnv(gym.Wrapper, gym.utils.RecordConstructorArgs):
         )
         gym.Wrapper.__init__(self, env)
         spec = replace(spec, n_agents=None)
-        self._translator = Translator("the agent", spec, env.action_space, to_entities, to_action)
+        self._translator = Translator(GameMasks(env), spec, to_entities, to_action)
+        self.translators = [self._translator]
         self._read_state = read_state
-        self._obs: Arrays = {}
+        self.last_obs: Arrays = {}
+        self._steps = 0
         self.observation_space = self._translator.observation_space
         self.action_space = self._translator.action_space
         self.state_space = read_state.space if read_state else None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Arrays, dict[str, Any]]:
         raw, info = self.env.reset(seed=seed, options=options)
-        self._obs = self._translator.observation(raw, info)
-        return self._obs, info
+        self._steps = 0
+        return self._observe(raw, info, final=False)
 
     def step(self, action: Any) -> tuple[Arrays, SupportsFloat, bool, bool, dict[str, Any]]:
         raw, reward, terminated, truncated, info = self.env.step(self.game_action(action))
-        self._obs = self._translator.observation(raw, info, final=terminated or truncated)
-        return self._obs, reward, terminated, truncated, info
+        self._steps += 1
+        if np.ndim(reward) == 0:  # A wrapper above may make an array into a number.
+            reward = checked_reward(reward, "the agent", self._steps)
+        obs, info = self._observe(raw, info, final=terminated or truncated)
+        return obs, reward, terminated, truncated, info
+
+    def _observe(self, raw: Any, info: Any, *, final: bool) -> tuple[Arrays, dict[str, Any]]:
+        info = copied_info(info, "the agent")
+        obs = self.last_obs = self._translator.observation(raw, info, final=final)
+        if "action_mask" in obs:  # The game's mask is in the game's order of actions.
+            info |= {name: obs["action_mask"] for name in MASK_NAMES if name in info}
+        return obs, info
 
     def game_action(self, action: Any) -> Any:
         """What the game receives for `action`."""
         return self._translator.action(action)
 
     def action_masks(self) -> np.ndarray:
-        """The legal actions, where MaskablePPO looks for them."""
-        return self._obs["action_mask"].astype(bool)
+        """The legal actions, where MaskablePPO looks for them. Empty in a Box space."""
+        return np.array(self.last_obs.get("action_mask", []), bool)
 
     def state(self) -> Arrays:
         if self._read_state is None:

@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
-import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from entity_envs.errors import EntityError, refuse_unknown
+from entity_envs.wrappers.mask_forms import allows, sample_legal
+from entity_envs.wrappers.masks import GameMasks
+from entity_envs.wrappers.roster import possible_agents_of
 
 OthersPolicy = Callable[[Any, Any], Any]
 """(agent, its observation in the game's own form) -> its action in the game's own form"""
@@ -26,7 +28,7 @@ class OneTeam(ParallelEnv):
 
     def __init__(self, env: ParallelEnv, team: str | Sequence[Any], others: OthersPolicy | str | None) -> None:
         self.env = env
-        self.possible_agents = _members(team, env.possible_agents)
+        self.possible_agents = _members(team, possible_agents_of(env))
         self._rest = [agent for agent in env.possible_agents if agent not in self.possible_agents]
         if self._rest and not (callable(others) or others == "random"):
             raise EntityError(
@@ -35,6 +37,8 @@ class OneTeam(ParallelEnv):
         self._others = others
         # Copies: a game may share one space among its agents, or make a new one at each call.
         self._samplers = {agent: deepcopy(env.action_space(agent)) for agent in self._rest}
+        self._masks = {agent: GameMasks(env, agent) for agent in self._rest}
+        self._done: set[Any] = set()
         self._raw: Mapping[Any, Any] = {}
         self._infos: Mapping[Any, Any] = {}
         self.metadata = getattr(env, "metadata", {})
@@ -59,20 +63,31 @@ class OneTeam(ParallelEnv):
             for offset, sampler in enumerate(self._samplers.values(), start=1):
                 sampler.seed(seed + offset)
         self._raw, self._infos = self.env.reset(seed=seed, options=options)
+        self._done = set()
         return self._raw, self._infos
 
     def step(self, actions: dict[Any, Any]) -> tuple[Any, Any, Any, Any, Any]:
         rest = {agent: self._act(agent) for agent in self._rest if agent in self.env.agents}
         self._raw, rewards, terminations, truncations, self._infos = self.env.step({**actions, **rest})
+        self._done = {agent for agent in rest if terminations.get(agent) or truncations.get(agent)}
         return self._raw, rewards, terminations, truncations, self._infos
 
     def _act(self, agent: Any) -> Any:
+        # Some games leave finished agents in their list, and still expect an action from them.
+        done, space = agent in self._done, self._samplers[agent]
+        if agent not in self._raw:
+            if done:
+                return space.sample()
+            raise EntityError(f"{agent} is in the environment's agents, but it got no observation.")
         raw = self._raw[agent]
-        if callable(self._others):
-            return self._others(agent, raw)
-        holder = raw if isinstance(raw, Mapping) and "action_mask" in raw else self._infos.get(agent, {})
-        mask = holder.get("action_mask")
-        return self._samplers[agent].sample(None if mask is None else np.asarray(mask, np.int8))
+        flags = self._masks[agent].read(raw, self._infos.get(agent), optional=done or callable(self._others))
+        if not callable(self._others):
+            return sample_legal(flags, space)
+        action = self._others(agent, raw)
+        if not done and flags is not None and flags.any() and not allows(flags, space, action):
+            mask = flags.astype(int).tolist()
+            raise EntityError(f"others chose action {action!r} for {agent}, which the game's mask forbids: {mask}.")
+        return action
 
     def state(self) -> Any:
         return self.env.state()

@@ -11,6 +11,8 @@ from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays, EntitySpace
 from entity_envs.spec import EntitySpec, Invariant
 from entity_envs.wrappers.layout import Layout
+from entity_envs.wrappers.mask_forms import allows
+from entity_envs.wrappers.masks import GameMasks, keep_one_legal
 from entity_envs.wrappers.packing import pack
 
 ToEntities = Callable[[Any], Mapping[str, Any]] | Layout
@@ -20,22 +22,13 @@ ToAction = Callable[[Any], Any]
 class Translator:
     """Holds the agent's spaces, and converts in both directions.
 
-    :param who: how errors name the agent
-    :param game_actions: the agent's action space in the game
+    :param masks: the agent's masks in the game, which also know its action space there
     """
 
-    def __init__(
-        self,
-        who: str,
-        spec: EntitySpec,
-        game_actions: spaces.Space,
-        to_entities: ToEntities,
-        to_action: ToAction | None,
-    ) -> None:
-        spec, self.action_space = _resolve_actions(who, spec, game_actions, translated=to_action is not None)
+    def __init__(self, masks: GameMasks, spec: EntitySpec, to_entities: ToEntities, to_action: ToAction | None) -> None:
+        self.masks, self._who, self._game_actions = masks, masks.who, masks.space
+        spec, self.action_space = _resolve_actions(self._who, spec, masks.space, translated=to_action is not None)
         self.observation_space = EntitySpace(spec, discrete=isinstance(self.action_space, spaces.Discrete))
-        self._who = who
-        self._game_actions = game_actions
         self._to_entities = to_entities.reader(spec) if isinstance(to_entities, Layout) else to_entities
         self._to_action = to_action
 
@@ -46,13 +39,15 @@ class Translator:
             obs = pack(self.observation_space, entities)
         except EntityError as error:
             raise EntityError(f"In the observation of {self._who}: {error}") from error
+        given = "action_mask" in entities
+        flags = self.masks.read(raw, info, optional=given or final)
+        # Where the game allows nothing, a given mask says what the agent does meanwhile.
+        if flags is not None and (flags.any() or not given):
+            # Only the legal ones: to_action may have no answer for a row that is padding.
+            for action in np.flatnonzero(obs["action_mask"]):
+                obs["action_mask"][action] = allows(flags, self._game_actions, self.action(action))
         if "action_mask" in obs:
-            if "action_mask" not in entities:
-                self._apply_game_mask(obs["action_mask"], raw, info)
-            if not obs["action_mask"].any():
-                if not final:
-                    raise EntityError(f"The action_mask of {self._who} is all zeros: no action is legal.")
-                obs["action_mask"][0] = 1
+            keep_one_legal(obs["action_mask"], self._who, final=final)
         return obs
 
     def action(self, action: Any) -> Any:
@@ -65,22 +60,7 @@ class Translator:
             return self._to_action(action)
         if isinstance(self._game_actions, spaces.Discrete):
             return action + int(self._game_actions.start)
-        return np.asarray(action, self._game_actions.dtype)
-
-    def _apply_game_mask(self, legal: np.ndarray, raw: Any, info: Mapping[str, Any]) -> None:
-        """Clear in `legal` what the game's own mask forbids, from either of PettingZoo's usual places."""
-        mask = raw.get("action_mask") if isinstance(raw, Mapping) else None
-        mask = info.get("action_mask") if mask is None else mask
-        if mask is None or not isinstance(self._game_actions, spaces.Discrete):
-            return
-        if np.shape(mask) != (self._game_actions.n,):
-            raise EntityError(
-                f"The game's action_mask for {self._who} has shape {np.shape(mask)}, "
-                f"but its actions are {self._game_actions}."
-            )
-        # Only the legal ones: to_action may have no answer for a row that is padding.
-        for action in np.flatnonzero(legal):
-            legal[action] = bool(mask[self.action(action) - self._game_actions.start])
+        return np.array(action, self._game_actions.dtype)  # A copy, since a game may write into it.
 
 
 def _resolve_actions(

@@ -2,12 +2,14 @@
 
 import os
 import time
+from collections import namedtuple
 from typing import ClassVar
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo.utils.wrappers import BaseParallelWrapper
 
 from entity_envs import Block, EntitySpec, Group, Invariant, Layout, Targeted, wrap
 
@@ -167,6 +169,27 @@ class Turns(AECEnv):
             self.seen, self.rewards, self.terminations, self.truncations, _ = self.game.step(self.chosen)
             self.chosen = {}
         self.agent_selection = self.agents[len(self.chosen)]
+
+
+Results = namedtuple("Results", "obs rewards terminations truncations infos")
+
+
+def altered(at, change, env=None, **options):
+    """`env`, or a `Squad`, in which `change(env, results)` tampers with step `at` of each episode."""
+
+    class Altered(BaseParallelWrapper):
+        def reset(self, seed=None, options=None):
+            self.n_steps = 0
+            return self.env.reset(seed, options)
+
+        def step(self, actions):
+            results = Results(*self.env.step(actions))
+            self.n_steps += 1
+            if self.n_steps == at:
+                change(self.env, results)
+            return results
+
+    return Altered(env or Squad(**options))
 
 
 def solo(**options):

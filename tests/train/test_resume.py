@@ -170,8 +170,8 @@ def test_worlds_that_cannot_be_put_back_start_new_episodes(tmp_path):
     [
         ("--env-arg fault=crash --workers 1 --algo a2c", "died with exit code 3"),
         ("--env-arg fault=hang --workers 1 --worker-timeout 3 --algo a2c", "no answer for 3 seconds"),
-        ("--env-arg fault=nan --algo a2c", "diverged"),
-        (f"--env-arg fault=nan --algo ippo {ON_POLICY}", "diverged"),
+        ("--env-arg fault=nan --algo a2c", "The reward of the agent at step"),
+        (f"--env-arg fault=nan --algo ippo {ON_POLICY}", "The reward of the agent at step"),
     ],
 )
 def test_a_fault_ends_in_a_message_with_a_good_checkpoint_and_no_process_left(flags, message, tmp_path, capsys):

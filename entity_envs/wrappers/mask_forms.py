@@ -1,0 +1,103 @@
+"""A game's mask in any usual form, as one row of flags: a flag for each choice of each part of the action."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from entity_envs.errors import EntityError
+
+
+def flags_of(mask: Any, space: spaces.Space) -> np.ndarray | None:
+    """Read a mask that is flat, or has an entry per part. None if it forbids nothing in a space that takes no mask."""
+    try:
+        pieces = list(_pieces(mask, space))
+    except (TypeError, ValueError, KeyError) as error:
+        raise EntityError(f"is not made of 0s and 1s for {space}: {mask!r}") from error
+    values, sizes = np.concatenate([[], *pieces]), _part_sizes(space)
+    if 0 in sizes:
+        if (values > 0).all():
+            return None
+        raise EntityError(f"forbids actions, but no mask can be applied to {space}")
+    if isinstance(space, spaces.MultiBinary) and len(values) == len(sizes) and 2 in values:
+        return np.stack([values != 1, values != 0], 1).ravel()  # Gymnasium's form: a bit's value, or 2 for either.
+    lengths = [len(piece) for piece in pieces]
+    if len(values) != sum(sizes) or (len(pieces) > 1 and not np.isin(np.cumsum(lengths), np.cumsum(sizes)).all()):
+        form = f"shape ({len(values)},)" if len(pieces) == 1 else f"parts of sizes {lengths}"
+        raise EntityError(f"has {form}, but the actions are {space}")
+    lists_every_action = len(values) > 2 and np.array_equal(np.sort(values), np.arange(len(values)))
+    if lists_every_action or not (values >= 0).all():
+        raise EntityError(f"must hold 1 for a legal action and 0 for an illegal one, but is {values.tolist()}")
+    return values > 0
+
+
+def allows(flags: np.ndarray, space: spaces.Space, action: Any) -> bool:
+    """Whether the mask leaves `action` legal. It says nothing about an action outside the space."""
+    if not fits(space, action):
+        return True
+    if isinstance(space, spaces.Discrete):
+        return bool(flags[int(action) - space.start])
+    return bool(flags[np.flatnonzero(spaces.flatten(_in_choices(space), action))].all())
+
+
+def sample_legal(flags: np.ndarray | None, space: spaces.Space) -> Any:
+    """Draw a legal action with the space's generator. A part with no legal choice takes its first."""
+    if flags is None:
+        return space.sample()
+    if isinstance(space, spaces.Discrete):
+        return space.sample(flags.astype(np.int8))
+    parts = np.split(flags * (1 + space.np_random.random(len(flags))), np.cumsum(_part_sizes(space))[:-1])
+    return spaces.unflatten(_in_choices(space), np.concatenate([np.arange(len(p)) == p.argmax() for p in parts]))
+
+
+def fits(space: spaces.Space, action: Any) -> bool:
+    """Whether `action` is in `space`, whatever the type of its numbers."""
+    if isinstance(space, spaces.Discrete) and isinstance(action, int | np.integer):
+        return bool(0 <= action - space.start < space.n)
+    try:
+        if isinstance(space, spaces.Tuple):
+            return all(fits(part, value) for part, value in zip(space.spaces, action, strict=True))
+        if isinstance(space, spaces.Dict):
+            return all(fits(part, action[key]) for key, part in space.spaces.items())
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary | spaces.Box):
+            cast = np.asarray(action, space.dtype)
+            return bool(np.allclose(cast, action)) and space.contains(cast)
+    except (TypeError, ValueError, LookupError, OverflowError):
+        return False
+    return space.contains(action)
+
+
+def _pieces(mask: Any, space: spaces.Space | None) -> Iterator[np.ndarray]:
+    """The innermost rows of numbers. Where a part's mask is None, all of its choices are legal."""
+    if isinstance(space, spaces.Dict) and isinstance(mask, Mapping):
+        for key, part in space.spaces.items():
+            yield from _pieces(mask.get(key), part)
+    elif mask is None and space is not None:
+        yield np.ones(sum(_part_sizes(space)))
+    elif len(mask) and (isinstance(mask[0], list | tuple | Mapping | None) or np.ndim(mask[0])):
+        parts = space.spaces if isinstance(space, spaces.Tuple) else [None] * len(mask)
+        for entry, part in zip(mask, parts, strict=True):
+            yield from _pieces(entry, part)
+    else:
+        yield np.asarray(mask, float)
+
+
+def _part_sizes(space: spaces.Space) -> list[int]:
+    """How many choices each part has; 0 for a part that isn't discrete."""
+    space = _in_choices(space)
+    if isinstance(space, spaces.Tuple | spaces.Dict):
+        parts = space.spaces.values() if isinstance(space, spaces.Dict) else space.spaces
+        return [size for part in parts for size in _part_sizes(part)]
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.nvec.ravel().tolist()
+    return [int(space.n) if isinstance(space, spaces.Discrete) else 0]
+
+
+def _in_choices(space: spaces.Space) -> spaces.Space:
+    """The space with each bit as a choice of two, so that `flatten` gives it two flags."""
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(map(_in_choices, space.spaces))
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, _in_choices(part)) for key, part in space.spaces.items()])
+    return spaces.MultiDiscrete(np.full(space.shape, 2), np.int8) if isinstance(space, spaces.MultiBinary) else space
