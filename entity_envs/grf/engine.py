@@ -15,7 +15,6 @@ Raw = dict[str, Any]
 
 NOBODY = -1
 LEFT, RIGHT = 0, 1
-_NORMAL_PLAY = 0
 _MAX_SEED = 2_000_000_000
 
 
@@ -48,28 +47,13 @@ class Engine:
         self._config["reverse_team_processing"] = bool(seed % 2)
         self._config["episode_number"] = int(rng.integers(2))  # Its parity picks the team that kicks off.
         self._core.reset()
-        self._last_mode, self._last_owner = None, NOBODY
         return self._core.observation()
 
     def step(self, actions: list[int]) -> tuple[Raw, int, bool]:
-        """Returns the match, the change in our lead, and whether anything but the clock ended the episode."""
+        """Returns the match, the change in our lead, and whether the episode has ended."""
         self._require_open()
         raw, goals, done, _ = self._core.step(actions)
-        terminated = done and (raw["steps_left"] > 0 or self._ends_regardless_of_time(raw, goals))
-        self._last_mode = raw["game_mode"]
-        if raw["ball_owned_team"] != NOBODY:
-            self._last_owner = raw["ball_owned_team"]
-        return raw, goals, terminated
-
-    def _ends_regardless_of_time(self, raw: Raw, goals: int) -> bool:
-        scenario = self._config.ScenarioConfig()
-        stopped = self._last_mode == _NORMAL_PLAY != raw["game_mode"]
-        changed_hands = {self._last_owner, raw["ball_owned_team"]} == {LEFT, RIGHT}
-        return (
-            (scenario.end_episode_on_score and goals != 0)
-            or (scenario.end_episode_on_out_of_play and stopped)
-            or (scenario.end_episode_on_possession_change and changed_hands)
-        )
+        return raw, goals, done
 
     def _require_open(self) -> None:
         if not self.close.alive:

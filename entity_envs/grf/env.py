@@ -24,10 +24,12 @@ from entity_envs.team_env import TeamEnv, TeamStep
 class Football(TeamEnv, EzPickle):
     """Google Research Football (Kurach et al., 2020). The agents play for the left team and share a reward.
 
+    They see the clock, so running out of time is a termination: nothing follows it that a critic should count.
+
     :param setting: "paper", the default where there is one, ties each agent to an outfield player and has
         the paper's rewards and endings. In "stock", an agent has whichever player the engine gives it.
     :param n_agents: in the stock setting; by default, as many as there are outfield players
-    :param max_steps: truncates an episode sooner than the scenario does; 150 in the paper's setting
+    :param max_steps: ends an episode sooner than the scenario does; 150 in the paper's setting
     :param checkpoint_reward: paid once for each of ten zones into which the ball is carried toward goal
     """
 
@@ -77,31 +79,30 @@ class Football(TeamEnv, EzPickle):
 
     def _reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Arrays, list[dict[str, Any]]]:
         self._raw = self._engine.reset(self.np_random)
-        self._duration = min(self._max_steps, self._raw["steps_left"])
+        self.episode_limit = min(self._max_steps, self._raw["steps_left"])
         self._steps = self._zones_paid = 0
         return self._observer.observations(self._raw, self._time_left), [{} for _ in self.possible_agents]
 
     def _step(self, actions: list[Any]) -> TeamStep:
         chosen = zip(self.agents, actions, self._alive, strict=True)
         sent = [self.game_action(agent, action) if alive else IDLE for agent, action, alive in chosen]
-        self._raw, goals, terminated = self._engine.step(sent)
+        self._raw, goals, ended = self._engine.step(sent)
         self._steps += 1
-        terminated = terminated or (self._paper and rules.retreated(self._raw))
-        ended = terminated or self._time_left == 0
+        ended = ended or self._time_left == 0 or (self._paper and rules.retreated(self._raw))
         reward = rules.paper_reward(goals, ended=ended) if self._paper else float(goals)
         info = {"won": self._raw["score"][LEFT] > self._raw["score"][RIGHT]} if ended else {}
         return TeamStep(
             self._observer.observations(self._raw, self._time_left),
             np.full(len(sent), reward + self._pay_checkpoints(goals)),
-            terminated,
-            ended and not terminated,
-            [dict(info) for _ in sent],
+            terminated=ended,
+            truncated=False,
+            infos=[dict(info) for _ in sent],
         )
 
     @property
     def _time_left(self) -> float:
         """The share of the episode that remains, by the engine's clock or by `max_steps`."""
-        return max(min(self._raw["steps_left"], self._max_steps - self._steps), 0) / self._duration
+        return max(min(self._raw["steps_left"], self._max_steps - self._steps), 0) / self.episode_limit
 
     def _pay_checkpoints(self, goals: int) -> float:
         new_zones = max(rules.zones_reached(self._raw, goals) - self._zones_paid, 0)

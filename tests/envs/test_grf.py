@@ -232,8 +232,8 @@ def test_the_ball_entering_our_half_loses(make):
     assert env._raw["left_team"][1:, 0].min() > 0 > env._raw["ball"][0] > -0.02
 
 
-def test_running_out_of_time_truncates(make, monkeypatch):
-    timeout = {"terminated": False, "truncated": True, "won": False}
+def test_running_out_of_the_time_that_agents_see_terminates(make, monkeypatch):
+    timeout = {"terminated": True, "truncated": False, "won": False}
     assert play(make(THREE, max_steps=3), lambda own: "idle") == ([0, 0, -1], timeout)
     shorten(monkeypatch, "1_vs_1_easy", 10)
     assert play(make("1_vs_1_easy"), lambda own: "idle") == ([0] * 10, timeout)
@@ -242,17 +242,6 @@ def test_running_out_of_time_truncates(make, monkeypatch):
     env.reset(seed=0)
     env.step(dict.fromkeys(env.agents, 0))
     assert_has(named(env.state_space.spec.own, env.state()["own"]), time_left=149 / 150)
-
-
-@pytest.mark.parametrize(
-    ("name", "move"), [(THREE, "idle"), ("academy_empty_goal_close", "move: top")], ids=["tackled", "out"]
-)
-def test_an_ending_on_the_engines_last_step_terminates(make, monkeypatch, name, move):
-    env = make(name, setting="stock")
-    rewards, _ = play(env, lambda own: move)
-    shorten(monkeypatch, name, len(rewards))
-    assert play(env, lambda own: move) == (rewards, {"terminated": True, "truncated": False, "won": False})
-    assert env._raw["steps_left"] == 0
 
 
 def test_checkpoints_pay_each_zone_once(make):
@@ -287,14 +276,14 @@ def test_every_scenario_is_listed_and_fits_one_network(make):
     assert set(grf.names()) == {name for name in all_scenarios() if not name.startswith("test")}
     for name in grf.names():
         with closing(grf.make(name)) as env:
-            entity_envs.check(env, steps=2, seeded=False)
+            entity_envs.check(env, steps=2, seeded=False, episodic=False)
             assert spec.differences(spec_of(env)) == []
 
 
 @pytest.mark.parametrize(("name", "options"), [(THREE, {}), (COUNTER, {}), ("5_vs_5", {"n_agents": 2})])
 def test_conformance(make, name, options):
     env = make(name, max_steps=15, **options)
-    entity_envs.check(env, steps=35)
+    entity_envs.check(env, steps=35, episodic=False)
     parallel_api_test(env, num_cycles=20)
 
 
