@@ -37,8 +37,8 @@ def allows(flags: np.ndarray, space: spaces.Space, action: Any) -> bool:
     if not fits(space, action):
         return True
     if isinstance(space, spaces.Discrete):
-        return bool(flags[int(action) - space.start])
-    return bool(flags[np.flatnonzero(spaces.flatten(_in_choices(space), action))].all())
+        return bool(flags[int(action) - int(space.start)])
+    return bool(flags[np.asarray(spaces.flatten(_in_choices(space), action), bool)].all())
 
 
 def sample_legal(flags: np.ndarray | None, space: spaces.Space) -> Any:
@@ -54,7 +54,7 @@ def sample_legal(flags: np.ndarray | None, space: spaces.Space) -> Any:
 def fits(space: spaces.Space, action: Any) -> bool:
     """Whether `action` is in `space`, whatever the type of its numbers."""
     if isinstance(space, spaces.Discrete) and isinstance(action, int | np.integer):
-        return bool(0 <= action - space.start < space.n)
+        return 0 <= int(action) - int(space.start) < int(space.n)
     try:
         if isinstance(space, spaces.Tuple):
             return all(fits(part, value) for part, value in zip(space.spaces, action, strict=True))
@@ -77,8 +77,8 @@ def _pieces(mask: Any, space: spaces.Space | None) -> Iterator[np.ndarray]:
         yield np.ones(sum(_part_sizes(space)))
     elif len(mask) and (isinstance(mask[0], list | tuple | Mapping | None) or np.ndim(mask[0])):
         parts = space.spaces if isinstance(space, spaces.Tuple) else [None] * len(mask)
-        for entry, part in zip(mask, parts, strict=True):
-            yield from _pieces(entry, part)
+        for entry, entry_space in zip(mask, parts, strict=True):
+            yield from _pieces(entry, entry_space)
     else:
         yield np.asarray(mask, float)
 

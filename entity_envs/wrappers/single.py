@@ -52,7 +52,7 @@ class EntityEnv(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def step(self, action: Any) -> tuple[Arrays, SupportsFloat, bool, bool, dict[str, Any]]:
         raw, reward, terminated, truncated, info = self.env.step(self.game_action(action))
         self._steps += 1
-        if np.ndim(reward) == 0:  # A wrapper above may make an array into a number.
+        if np.asarray(reward).ndim == 0:  # A wrapper above may make an array into a number.
             reward = checked_reward(reward, "the agent", self._steps)
         obs, info = self._observe(raw, info, final=terminated or truncated)
         return obs, reward, terminated, truncated, info
