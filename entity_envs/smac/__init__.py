@@ -8,7 +8,7 @@ from entity_envs.smac.package import checked_options, import_package
 
 __all__ = ["from_smac"]
 
-VERSION = 1
+VERSION = 2
 
 _MAPS = (
     *("3m", "8m", "25m", "5m_vs_6m", "8m_vs_9m", "10m_vs_11m", "27m_vs_30m", "MMM", "MMM2"),

@@ -1,12 +1,15 @@
 """Starting and ending SMAC's episodes, so that resets, seeds and crashes mean what they should."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from entity_envs.errors import EntityError, MissingDependencyError
 from entity_envs.smac.columns import is_v2
+from entity_envs.smac.failures import advice_on, is_crash
 from entity_envs.smac.seeding import seed_distributions, seeded_globals
 
 _RESET_ATTEMPTS = 5
@@ -40,6 +43,9 @@ class Battles:
             raise EntityError("restore_rows=True needs SMACv2 with prob_obs_enemy=1.")
         self._restore_rows = restore_rows
         self._just_launched = False
+        self._last_crash: Exception | None = None
+        for key in self._distributions.keys() & {"attack", "health"}:
+            self._distributions[key].generate = partial(_a_number_per_agent, self._distributions[key].generate, key)
         self._seed(game.seed())
 
     def start(self, seed: int | None) -> None:
@@ -60,18 +66,20 @@ class Battles:
                 self._look()
                 self._just_launched = self.game._episode_count == 0
                 return
-        raise RuntimeError(f"StarCraft II crashed in each of {_RESET_ATTEMPTS} attempts to start an episode.")
+        raise RuntimeError(
+            f"StarCraft II crashed in each of {_RESET_ATTEMPTS} attempts to start an episode."
+        ) from self._last_crash
 
     def step(self, actions: list[int]) -> Outcome:
-        """Take the game's action numbers. A timeout and a crash are truncations, not defeats."""
+        """Take the game's action numbers. A crash is a truncation, and so is a timeout that no agent sees coming."""
         self._just_launched = False
         timeouts, restarts = self.game.timeouts, self.game.force_restarts
-        reward, ended, info = self._env.step(actions)
+        reward, ended, info = self._unless_crashed(partial(self._env.step, actions)) or (0, True, {})
         self._look()
         if not ended:
             return Outcome(reward, False, False, {})
         crashed = self.game.force_restarts > restarts
-        truncated = crashed or self.game.timeouts > timeouts
+        truncated = crashed or (self.game.timeouts > timeouts and not self.game.obs_timestep_number)
         dead = {key: info[key] for key in ("dead_allies", "dead_enemies") if key in info}
         summary = {"won": bool(info.get("battle_won")), "restarted": crashed, **dead}
         return Outcome(reward, not truncated, truncated, summary)
@@ -96,16 +104,25 @@ class Battles:
         restarts = self.game.force_restarts
         try:
             with self._own_randomness():
-                self._env.reset()
+                self._unless_crashed(self._env.reset)
         except KeyError:
             if self.game.force_restarts == restarts:
                 raise
-        except FileNotFoundError as error:
-            raise MissingDependencyError(
-                f"StarCraft II can't be started ({error}). Install the game and the SMAC maps as "
-                "https://github.com/oxwhirl/smac describes, and set SC2PATH to the game's folder."
-            ) from error
         return self.game.force_restarts == restarts
+
+    def _unless_crashed(self, call: Callable[[], Any]) -> Any:
+        """SMAC answers a crash with a launch, but not a crash in a launch. Count that too, and return None."""
+        try:
+            return call()
+        except Exception as error:
+            if advice := advice_on(error):
+                self.close()  # A map is read once the game is running.
+                raise MissingDependencyError(advice) from error
+            if not is_crash(error):
+                raise
+            self.close()
+            self.game.force_restarts += 1
+            self._last_crash = error
 
     def _look(self) -> None:
         if self._restore_rows:
@@ -115,3 +132,12 @@ class Battles:
 
     def _own_randomness(self) -> AbstractContextManager:
         return seeded_globals(self._rng) if self._v2 else nullcontext()
+
+
+def _a_number_per_agent(generate: Callable[[], Any], key: str) -> Any:
+    """`per_agent_uniform` draws [agents, 1], and SMACv2 uses each row as a number, which NumPy 2.4 refuses."""
+    drawn = generate()
+    values = np.asarray(drawn[key]["item"])
+    if values.size != len(values):
+        raise EntityError(f"The capability {key} takes one number per agent, but drew an array of {values.shape}.")
+    return drawn | {key: drawn[key] | {"item": values.ravel()}}

@@ -54,6 +54,7 @@ class V1:
     obs_pathing_grid = obs_terrain_height = obs_timestep_number = state_timestep_number = False
     map_x = timeouts = force_restarts = _episode_count = 0
     launches = running = crashing_resets = crashing_steps = 0
+    launch_errors = ()
     enemy_damage, capabilities, position = 4, (), ()
 
     def __init__(
@@ -64,7 +65,9 @@ class V1:
         obs_last_action=False,
         state_last_action=True,
         obs_instead_of_state=False,
+        obs_timestep_number=False,
     ):
+        self.obs_timestep_number = obs_timestep_number
         self.map_name, self._seed, self.difficulty = map_name, seed, difficulty
         self.obs_last_action, self.state_last_action = obs_last_action, state_last_action
         self.obs_instead_of_state = obs_instead_of_state
@@ -85,6 +88,8 @@ class V1:
     def launch(self):
         self.launches += 1
         self.running += 1
+        if self.launch_errors:
+            raise self.launch_errors.pop()
         self.map_x = 32
         self.dice = random.Random(self._seed)
 
@@ -204,7 +209,8 @@ class V1:
             rows += [self.row(me, other, 1, True) for other in self.allies if other is not me]
             own = [me["health"] / FULL, *self.traits(me, True, self.position)]
             vectors.append(np.concatenate([available[2:6], *rows, own], dtype=np.float32) * me["alive"])
-        return vectors
+        clock = [0, self.steps / self.episode_limit] * self.obs_timestep_number
+        return [np.append(vector, np.float32(clock)) for vector in vectors]
 
     def get_state_dict(self):
         def row(unit, ally):
@@ -229,7 +235,7 @@ class V1:
         return self.n_agents - 1, self.get_ally_num_attributes() + 1 + self.n_actions * self.obs_last_action
 
     def get_obs_own_feats_size(self):
-        return self.get_ally_num_attributes() - 3 + len(self.position)
+        return self.get_ally_num_attributes() - 3 + len(self.position) + self.obs_timestep_number
 
     def get_ally_num_attributes(self):
         return 4 + self.shield_bits_ally + len(self.capabilities) + self.unit_type_bits
@@ -276,9 +282,12 @@ class V2(V1):
         self.capabilities = ["attack_probability"] * self.stochastic_attack + ["health_level"] * self.stochastic_health
         self.position = "xy" if obs_own_pos else ()
 
-    def reset(self, team):
+    def reset(self, team, drawn):
         self.obs_enemies = np.zeros((self.n_enemies, self.n_agents))
         super().reset(team)
+        for key, name in [("attack", "attack_probability"), ("health", "health_level")]:
+            for unit, value in zip(self.allies, drawn[key]["item"], strict=True) if key in drawn else ():
+                unit[name] = value
 
     def last_blanked(self):
         return max(np.flatnonzero(self.obs_enemies[:, 0] == 0), default=-1)
@@ -310,16 +319,27 @@ class Teams:
         return team
 
 
+class PerAgentUniform:
+    def __init__(self, key, n_units, lower_bound=(0,)):
+        self.key, self.shape, self.rng = key, (n_units, len(lower_bound)), np.random.default_rng()
+
+    def generate(self):
+        return {self.key: {"item": self.rng.uniform(size=self.shape), "id": 0}}
+
+
 class Wrapper:
     def __init__(self, **kwargs):
         config = kwargs["capability_config"]
         config["team_gen"]["n_units"] = config["n_units"]
         self.env_key_to_distribution_map = {"team_gen": Teams(config["team_gen"])}
+        for key in config.keys() & {"attack", "health"}:
+            self.env_key_to_distribution_map[key] = PerAgentUniform(key, config["n_units"], **config[key])
         self.env = V2(**kwargs)
         self.env.wrapper_kwargs = kwargs
 
     def reset(self):
-        self.env.reset(self.env_key_to_distribution_map["team_gen"].generate())
+        teams, *others = self.env_key_to_distribution_map.values()
+        self.env.reset(teams.generate(), {key: drawn for other in others for key, drawn in other.generate().items()})
 
     def __getattr__(self, name):
         return getattr(self.env, name)

@@ -3,6 +3,7 @@
 import random
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -18,6 +19,7 @@ from tests.envs.smac.stand_in import MAPS, V1, V2, Wrapper
 from tests.envs.smac.test_recordings import load
 
 STOP = 1
+ConnectError = type("ConnectError", (Exception,), {"__module__": "pysc2.lib.remote_controller"})
 
 
 @pytest.fixture
@@ -117,6 +119,14 @@ def test_a_timeout_is_a_truncation(make):
     assert infos["ally_0"] == {"won": False, "restarted": False, "dead_allies": 0, "dead_enemies": 0}
 
 
+def test_a_timeout_that_the_agents_see_coming_is_a_termination(make):
+    env = make("3m", obs_timestep_number=True)
+    env.reset(seed=0)
+    obs, _, terminated, truncated, _ = run_down_the_clock(env)
+    assert obs["ally_0"]["own"][-1] == 1
+    assert all(terminated.values()) and not any(truncated.values())
+
+
 def test_a_win_on_the_last_step_is_not_a_timeout(make):
     env = make("3m")
     env.game.episode_limit = 2
@@ -172,6 +182,47 @@ def test_a_crash_in_reset_is_retried(make):
     env.game.crashing_resets = 100
     with pytest.raises(RuntimeError, match="crashed in each"):
         env.reset(seed=1)
+
+
+def test_a_failed_launch_is_retried_and_leaves_no_game(make):
+    env = make("3m")
+    env.game.launch_errors = [ConnectError()] * 2
+    env.reset(seed=0)
+    assert (env.game.launches, env.game.running, env.game.max_reward) == (3, 1, 350)
+    env.game.launch_errors = [ConnectError()] * 5
+    with pytest.raises(RuntimeError, match="crashed in each") as raised:
+        env.reset(seed=1)
+    assert isinstance(raised.value.__cause__, ConnectError) and env.game.running == 0
+
+
+def test_a_failed_launch_after_a_crash_in_step_is_a_truncation(make):
+    env = make("3m", obs_timestep_number=True)
+    env.reset(seed=0)
+    run_down_the_clock(env)
+    env.reset()
+    env.game.crashing_steps, env.game.launch_errors = 1, [ConnectError()]
+    _, _, terminated, truncated, infos = env.step(dict.fromkeys(env.agents, STOP))
+    assert (terminated["ally_0"], truncated["ally_0"], infos["ally_0"]["restarted"]) == (False, True, True)
+    env.reset()
+    assert (env.game.running, env.game.max_reward) == (1, 350)
+
+
+def test_a_missing_map_is_named_and_leaves_no_game(make):
+    env = make("3m")
+    env.game.launch_errors = [ValueError("Map SMAC_Maps/3m.SC2Map not found in /games/Maps.")]
+    with pytest.raises(MissingDependencyError, match=r"3m\.SC2Map.*SMAC_Maps\.zip"):
+        env.reset()
+    assert env.game.running == 0
+
+
+def test_a_capability_reaches_the_game_as_a_number_per_agent(make):
+    env = make("zerg_2_vs_2", capability_config={"attack": {}})
+    obs, _ = env.reset(seed=0)
+    drawn = env.game.allies[1]["attack_probability"]
+    assert np.ndim(drawn) == 0
+    assert obs["ally_1"]["own"][spec_of(env).own.index("attack_probability")] == np.float32(drawn)
+    with pytest.raises(EntityError, match="health takes one number per agent"):
+        make("zerg_2_vs_2", capability_config={"health": {"lower_bound": (0, 0)}}).reset()
 
 
 @pytest.mark.parametrize("name", ["3m", "zerg_3_vs_3"])
@@ -321,10 +372,19 @@ def test_both_packages_in_one_process_are_refused(make):
 
 
 @pytest.mark.parametrize(("package", "family"), [("smac", smac), ("smacv2", smacv2)])
-def test_a_missing_package_gets_its_install_command(monkeypatch, package, family):
+def test_a_missing_package_gets_the_documented_commands(monkeypatch, package, family):
     monkeypatch.setitem(sys.modules, f"{package}.env", None)
-    with pytest.raises(MissingDependencyError, match=f"github.com/oxwhirl/{package}.git"):
+    with pytest.raises(MissingDependencyError, match=f"github.com/oxwhirl/{package}.git") as raised:
         family.make(family.names()[0])
+    commands = str(raised.value).partition("Install it: ")[2].replace(" && ", "\n")
+    assert f"```bash\n{commands}\n```" in (Path(__file__).parents[3] / "docs" / "smac.md").read_text()
+
+
+def test_a_protobuf_that_is_too_new_gets_the_commands_too(monkeypatch, tmp_path):
+    (tmp_path / "smac.py").write_text("raise TypeError('Descriptors cannot be created directly.')")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(MissingDependencyError, match=r"too new.*'protobuf<3\.21'"):
+        smac.make("3m")
 
 
 def test_a_missing_game_says_where_it_is_looked_for(make, tmp_path):
