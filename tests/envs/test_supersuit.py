@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
-import supersuit as ss
 from gymnasium import spaces
 from numpy.testing import assert_equal
 
 from entity_envs import EntityError, check, make_vec, spec_of, wrap
 from tests.envs.toys import BOX, LAYOUT, Solo, Squad, squad, toy_spec
+
+ss = pytest.importorskip("supersuit")
 
 
 @pytest.fixture(params=["gymnasium-under", "gymnasium-over", "pettingzoo-under", "pettingzoo-over"])
