@@ -19,6 +19,7 @@ _METAVARS = {
     **dict.fromkeys([int, int | None], "N"),
     **dict.fromkeys([float, float | None], "NUMBER"),
     bool | None: "{true,false}",
+    str | None: "STR",
 }
 _SWITCHES = SWITCHES | {"1": True, "0": False}
 _REGISTRY = ConstructorRegistry()
@@ -26,7 +27,7 @@ _REGISTRY = ConstructorRegistry()
 
 @_REGISTRY.primitive_rule
 def _left_for_checking(flag: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[Any] | None:
-    """tyro only collects numbers, booleans and pairs. They are then read as those of a file are."""
+    """tyro only collects numbers, booleans, none and pairs. They are then read as those of a file are."""
     if flag.type == Pairs:
         return PrimitiveConstructorSpec(
             nargs="*",
@@ -37,13 +38,18 @@ def _left_for_checking(flag: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[Any]
         )
     if flag.type not in _METAVARS:
         return None
+    read = _text_or_none if flag.type == str | None else parse_value
     return PrimitiveConstructorSpec(
         nargs=1,
         metavar=_METAVARS[flag.type],
-        instance_from_str=lambda texts: parse_value(texts[0].strip()),
+        instance_from_str=lambda texts: read(texts[0]),
         is_instance=lambda value: True,
         str_from_instance=lambda value: [str(value)],
     )
+
+
+def _text_or_none(text: str) -> str | None:
+    return None if text.lower() == "none" else text
 
 
 def read_flags(command: Any, arguments: list[str], prog: str) -> Any:
@@ -73,7 +79,7 @@ def _parse_pairs(pairs: Iterable[str]) -> dict[str, Any]:
         key, equals, text = pair.partition("=")
         if not equals:
             raise EntityError(f"Expected KEY=VALUE, but got {pair!r}.")
-        parsed[key.strip().replace("-", "_")] = parse_value(text.strip())
+        parsed[key.strip().replace("-", "_")] = parse_value(text)
     return parsed
 
 

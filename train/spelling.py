@@ -40,6 +40,7 @@ class Spelled:
 
 def parse_value(text: str) -> Any:
     """A number, true, false, none, or a Python literal; anything else stays text."""
+    text = text.strip()
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     try:

@@ -121,6 +121,11 @@ def test_a_boolean_is_spelled_alike_everywhere(text, value):
     assert resolve(config) == resolve(replace(config, net_arg={"recurrent": value}))
 
 
+def test_a_flag_of_none_undoes_a_files_setting():
+    config = from_file('preset = "paper"\nwarmup = 0.5', "--preset", "none", "--warmup", "None", "--label", "100k")
+    assert (config.preset, config.warmup, config.label) == (None, None, "100k")
+
+
 def test_a_run_may_be_named_like_a_boolean():
     Path("1").mkdir()
     command = settings("eval --json 1")
