@@ -132,12 +132,13 @@ def _as_number(name: str, value: Spelled, kinds: Collection[type]) -> Any:
 
 
 def _number(text: str) -> int | float | None:
-    """A whole number is an int, unless it is written as a decimal."""
+    """A whole number is an int, unless it is written as a decimal or is too large to count anything."""
     match = _NUMERAL.fullmatch(text.lower())
     if match and ("," not in text or _THOUSANDS.fullmatch(match[1])):
         with suppress(ArithmeticError):
             exact = Decimal(match[1].replace(",", "")) * _SCALES[match[2]]
-            if exact.is_finite() and exact == int(exact) and ("." not in text or match[2] or "e" in match[1]):
+            as_decimal = "." in text and not match[2] and "e" not in match[1]
+            if not as_decimal and exact.is_finite() and abs(exact) < 2**63 and exact == int(exact):
                 return int(exact)
             return math.nan if exact.is_nan() else float(exact)
     return None

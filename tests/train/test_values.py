@@ -7,10 +7,12 @@ import warnings
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import entity_envs
 from entity_envs import EntityError, EntitySpec
+from tests.train.faults import faulty
 from tests.train.test_resume import stopped
 from train.cli import main, parse
 from train.config import TrainConfig
@@ -25,6 +27,12 @@ RECEIVED = []
 def takes_anything(**options):
     RECEIVED.append(options)
     return entity_envs.make("exchangeable/scavenger", max_steps=5)
+
+
+def endless():
+    env = faulty()
+    env.unwrapped.step = lambda action: (np.ones(1), 0.0, False, False, {})
+    return env
 
 
 def typed(n: "int | None" = None, foods=5, scale: float = 1, gain=1, hard=False, mode="a", size=(1, 1), free=None):
@@ -82,7 +90,9 @@ def test_what_is_no_count_is_refused(flags, text):
         resolve(settings(f"train {flags}{text}"))
 
 
-@pytest.mark.parametrize("text", ["steps = 100.000", 'steps = "100.000"', "steps = true", "warmup = true"])
+@pytest.mark.parametrize(
+    "text", ["steps = 100.000", 'steps = "1e999"', 'steps = "100.000"', "steps = true", "warmup = true"]
+)
 def test_it_is_refused_in_a_file_too(text):
     with pytest.raises(EntityError, match="Wrong value"):
         from_file(text)
@@ -158,6 +168,13 @@ def test_a_warning_of_another_package_keeps_its_form(monkeypatch, capsys):
     with pytest.warns(match="theirs"):
         assert main(["inspect", ANY]) == 0
     assert not capsys.readouterr().err
+
+
+def test_check_can_be_told_that_a_game_has_no_episodes(capsys):
+    command = ["check", f"{__name__}:endless", "--steps", "5"]
+    assert main(command) == 1
+    assert "No episode ended" in capsys.readouterr().err
+    assert main([*command, "--no-episodic"]) == 0
 
 
 def test_a_closed_pipe_needs_no_sigpipe(monkeypatch):

@@ -31,10 +31,12 @@ class Check(OnEnvironment):
     """Steps to play."""
     seeded: bool = True
     """Also check that a seed fixes the episode."""
+    episodic: bool = True
+    """Also check that an episode ends."""
 
     def run(self) -> None:
         with self.make() as env:
-            entity_envs.check(env, self.steps, seeded=self.seeded)
+            entity_envs.check(env, self.steps, seeded=self.seeded, episodic=self.episodic)
         print(f"{self.env}: no fault found in {self.steps} steps.")
 
 
