@@ -5,17 +5,18 @@ from pathlib import Path
 from typing import Any
 
 import torch as th
-from sb3_contrib import MaskablePPO
-from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
-from stable_baselines3 import A2C, PPO
-from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.policies import ActorCriticPolicy
+from sb3_contrib import QRDQN, TQC, TRPO, CrossQ, MaskablePPO, RecurrentPPO
+from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 from stable_baselines3.common.save_util import load_from_zip_file
 
 from entity_envs.errors import EntityError
 from entity_envs.spaces import spec_of
-from policies.sb3.dqn import EntityDQNPolicy, MaskedDQN
-from policies.transfer import carry_over, check_same_features, refuse_if_actor_left
+from policies.sb3.dqn import MaskedDQN
+from policies.seeding import keeping_seed_of
+from policies.transfer import carry_over, check_same_features
+
+# Those whose policies extend another's come first.
+_SB3_ALGORITHMS = (MaskedDQN, MaskablePPO, RecurrentPPO, QRDQN, TQC, CrossQ, SAC, TD3, DQN)
 
 
 def load(path: str | Path, env: Any = None, device: th.device | str = "auto", **kwargs: Any) -> Any:
@@ -24,42 +25,80 @@ def load(path: str | Path, env: Any = None, device: th.device | str = "auto", **
     :param env: may have other numbers of entities and agents than the model was trained with, if the
         network is size-free. Its features and action groups must have the same names. At another size
         the optimiser starts afresh.
-    :param kwargs: settings to change, as in SB3's `load`
+    :param kwargs: `custom_objects`, and settings to change, as in SB3's `load`. Unless they give a `seed`,
+        the worlds keep their own.
     """
-    data, parameters, _ = load_from_zip_file(path, device=device)
-    if not data:
-        raise EntityError(f"{path} holds no Stable-Baselines3 model.")
+    path = _zip_named(path)
+    data, parameters = _read(path, device, kwargs.get("custom_objects"))
     algorithm = _algorithm_of(data)
-    if env is not None:
-        env = algorithm._wrap_env(env, data["verbose"])
-    if env is None or (env.observation_space, env.action_space) == (
-        data["observation_space"],
-        data["action_space"],
-    ):
-        return algorithm.load(path, env, device, **kwargs)
+    if env is None:
+        return algorithm.load(path, None, device, **kwargs)
+    env = algorithm._wrap_env(env, data["verbose"])
+    with keeping_seed_of(env, kwargs):
+        if _has_the_saved_size(env, data):
+            return algorithm.load(path, env, device, **kwargs)
+        changes = {
+            name: kwargs[name] for name in kwargs.keys() - {"custom_objects", "force_reset", "print_system_info"}
+        }
+        return _resized(algorithm, data | changes, parameters["policy"], env, device)
 
+
+def _zip_named(path: Any) -> Any:
+    """SB3 lets the suffix be left out, but then stumbles on a folder of that name."""
+    if not (isinstance(path, str | Path) and Path(path).is_dir()):
+        return path
+    if not Path(f"{path}.zip").is_file():
+        raise EntityError(f"{path} is a folder, not a saved model's zip. To score a run: entity-marl eval {path}")
+    return f"{path}.zip"
+
+
+def _read(path: Any, device: th.device | str, custom_objects: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    try:
+        data, parameters, _ = load_from_zip_file(path, custom_objects=custom_objects, device=device)
+    except ValueError as error:
+        raise EntityError(f"{path} can't be read as a saved model: {error}") from error
+    if not data or "policy_class" not in data:
+        raise EntityError(f"{path} holds no Stable-Baselines3 model.")
+    return data, parameters
+
+
+def _has_the_saved_size(env: Any, data: dict[str, Any]) -> bool:
+    if (env.observation_space, env.action_space) != (data["observation_space"], data["action_space"]):
+        return False
+    # The spaces of teams of one and two are alike, and the state is no part of them.
+    saved, present = (getattr(space, "spec", None) for space in (data["observation_space"], env.observation_space))
+    state = getattr(getattr(env.unwrapped, "state_space", None), "spec", None)
+    same_state = state is None or data.get("state_spec") in (None, state)
+    return same_state and (saved is None or present is None or saved.n_agents == present.n_agents)
+
+
+def _resized(algorithm: Any, data: dict[str, Any], weights: Any, env: Any, device: th.device | str) -> Any:
     policy_kwargs = dict(data["policy_kwargs"])
-    check_same_features(policy_kwargs.pop("spec", None) or spec_of(data["observation_space"]), spec_of(env))
-    model = algorithm(policy=data["policy_class"], env=env, device=device, _init_setup_model=False)  # type: ignore[call-arg]
+    extractor_kwargs = dict(policy_kwargs.get("features_extractor_kwargs") or {})
+    given = policy_kwargs.pop("spec", None) or extractor_kwargs.pop("spec", None)
+    if "features_extractor_kwargs" in policy_kwargs:
+        policy_kwargs["features_extractor_kwargs"] = extractor_kwargs
+    saved_space = data["observation_space"]
+    check_same_features(getattr(saved_space, "spec", given) or spec_of(saved_space), spec_of(env))
+    model = algorithm(policy=data["policy_class"], env=env, device=device, _init_setup_model=False)
     resized = {name: getattr(model, name) for name in ("observation_space", "action_space", "n_envs")}
-    vars(model).update({**data, **resized, "policy_kwargs": policy_kwargs, "_last_obs": None, **kwargs})
+    vars(model).update({**data, **resized, "policy_kwargs": policy_kwargs, "_last_obs": None})
     model._setup_model()
-    left = carry_over(parameters["policy"], model.policy, resized=True)  # type: ignore[arg-type]
-    refuse_if_actor_left(left)
-    if left:
-        warnings.warn(f"These parts depend on the size and start afresh: {', '.join(left)}.", stacklevel=2)
+    carried = carry_over(weights, model.policy, resized=True)
+    carried.require_whole_actor()
+    if carried.fresh:
+        warnings.warn(f"These parts depend on the size and start afresh: {', '.join(carried.fresh)}.", stacklevel=3)
     return model
 
 
-def _algorithm_of(data: dict[str, Any]) -> type[BaseAlgorithm]:
+def _algorithm_of(data: dict[str, Any]) -> Any:
     """Team learners record their class. SB3's don't, but the policy and the settings give it away."""
     if "algorithm_class" in data:
         return data["algorithm_class"]
     policy = data["policy_class"]
-    if issubclass(policy, EntityDQNPolicy):
-        return MaskedDQN
-    if issubclass(policy, MaskableActorCriticPolicy):
-        return MaskablePPO
-    if issubclass(policy, ActorCriticPolicy):
-        return PPO if "clip_range" in data else A2C
-    raise EntityError(f"The model's policy is a {policy.__name__}: open it with its own algorithm's load.")
+    for algorithm in _SB3_ALGORITHMS:
+        if issubclass(policy, tuple(algorithm.policy_aliases.values())):
+            return DDPG if (data.get("policy_delay"), data.get("target_noise_clip")) == (1, 0) else algorithm
+    if "n_steps" not in data:
+        raise EntityError(f"The model's policy is a {policy.__name__}: open it with its own algorithm's load.")
+    return TRPO if "cg_max_steps" in data else PPO if "clip_range" in data else A2C

@@ -1,6 +1,7 @@
 """What every entity policy shares: its spec, its options, and strict reading of observations."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,26 @@ from stable_baselines3.common.type_aliases import Schedule
 
 from entity_envs.errors import EntityError
 from entity_envs.spaces import EntitySpace, spec_of
-from entity_envs.spec import EntitySpec
+from entity_envs.spec import EntitySpec, Invariant
+from policies.released import upgraded_weights
 
 
 def resolve_spec(observation_space: spaces.Space, spec: EntitySpec | None) -> EntitySpec:
-    """The space's own spec, or the given one after checking that it fits the space."""
+    """The space's own spec, or the given one if it fits, with the team's size as `wrap` fills it in."""
     if spec is None:
         return spec_of(observation_space)
-    shapes = {key: box.shape for key, box in getattr(observation_space, "spaces", {}).items()}
+    boxes = getattr(observation_space, "spaces", {})
+    if isinstance(observation_space, EntitySpace):
+        spec = replace(spec, n_agents=observation_space.spec.n_agents)
+    elif spec.n_agents is None and {"agent_id", "alive"} <= boxes.keys():
+        spec = replace(spec, n_agents=int(boxes["agent_id"].high.max()) + 1)
     for key, blank in EntitySpace(spec).zeros().items():
-        if shapes.get(key) != blank.shape:
-            raise EntityError(f"The spec needs {key!r} of shape {blank.shape}, but the space has {shapes.get(key)}.")
+        if (shape := getattr(boxes.get(key), "shape", None)) != blank.shape:
+            raise EntityError(
+                f"The spec needs {key!r} of shape {blank.shape}, but the space has {shape}. "
+                "A wrapper that changes shapes, as frame stacking does, goes under entity_envs.wrap, not over it. "
+                "For memory without stacking, train a recurrent network with a team learner."
+            )
     return spec
 
 
@@ -57,8 +67,14 @@ class BaseEntityPolicy(BasePolicy):
         self.network = network
         self.network_kwargs = dict(network_kwargs or {})
         n_actions = action_space.n if isinstance(action_space, spaces.Discrete) else spaces.flatdim(action_space)
+        if not self.spec.actions:
+            filled_in = getattr(observation_space, "spec", self.spec).actions or [Invariant("action", int(n_actions))]
+            self.spec = replace(self.spec, actions=filled_in)
         if not isinstance(action_space, spaces.Discrete | spaces.Box) or n_actions != self.spec.n_actions:
             raise EntityError(f"The spec has {self.spec.n_actions} actions, but the space is {action_space}.")
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        return super().load_state_dict(upgraded_weights(state_dict), strict, assign)
 
     def make_optimizer(self, module: th.nn.Module, lr_schedule: Schedule) -> th.optim.Optimizer:
         settings: dict[str, Any] = {"lr": lr_schedule(1), **self.optimizer_kwargs}

@@ -20,6 +20,7 @@ from policies.networks.network import EntityNetwork, Tensors
 from policies.networks.registry import make_network
 from policies.sb3.actor_critic import EntityPolicy
 from policies.sb3.base import BaseEntityPolicy
+from policies.seeding import KeepsWorldsSeed
 
 
 class MaskedQNetwork(nn.Module):
@@ -67,7 +68,7 @@ class EntityDQNPolicy(BaseEntityPolicy):
         return mask_scores(q_values, observation["action_mask"]).argmax(-1)
 
 
-class MaskedDQN(DQN):
+class MaskedDQN(KeepsWorldsSeed, DQN):
     """SB3's DQN, with only legal actions in warm-up, in exploration and in the target's maximum.
 
     Use it as `MaskedDQN("EntityPolicy", env)`, with DQN's other arguments. Each slot explores on its own.

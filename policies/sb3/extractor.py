@@ -7,6 +7,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
+from entity_envs.errors import EntityError
 from entity_envs.spec import EntitySpec
 from policies.masking import check_masks
 from policies.networks.network import Tensors
@@ -33,10 +34,13 @@ class EntityExtractor(BaseFeaturesExtractor):
         **network_kwargs: Any,
     ) -> None:
         spec = replace(resolve_spec(observation_space, spec), actions=())
+        if network_kwargs.pop("recurrent", False):
+            raise EntityError("A features extractor has no memory. RecurrentPPO adds its own after it.")
         built = make_network(network, spec, False, **network_kwargs)
         super().__init__(observation_space, built.size)
         self.network = built
 
     def forward(self, observations: Tensors) -> th.Tensor:
-        check_masks(observations, self.network.spec)
+        # No action is masked here, and RecurrentPPO pads its sequences with zeros, which allow none.
+        check_masks({key: value for key, value in observations.items() if key != "action_mask"}, self.network.spec)
         return self.network.features(observations)[0][..., : self.features_dim]

@@ -76,7 +76,11 @@ class PaddedUpdate:
         self.agent_target, self.mixer_target = deepcopy(self.agent), deepcopy(self.mixer)
         self.parameters = [*self.agent.parameters(), *self.mixer.parameters()]
         self.optimizer = th.optim.Adam(self.parameters)
-        self.gamma, self.td_lambda, self.is_step = model.gamma, model.td_lambda, batch.is_step
+        self.settings.gamma, self.settings.td_lambda, self.is_step = (
+            model.settings.gamma,
+            model.settings.td_lambda,
+            batch.is_step,
+        )
         rows = th.cat([batch.rows[:1], batch.rows + 1])  # [time + 1, episodes]
         self.obs = {key: batch.unpack(packed)[rows].flatten(1, 2) for key, packed in batch.obs.items()}
         self.obs["action_mask"][..., 0] = 1
@@ -90,7 +94,7 @@ class PaddedUpdate:
             best = mask_scores(q_values, self.obs["action_mask"]).argmax(-1)
             targets = self._mix(self.mixer_target, self.agent_target(self.obs), best)
             returns = lambda_returns(
-                self.reward, targets[1:], self.gamma * ~self.terminated, self.td_lambda * self.is_step
+                self.reward, targets[1:], self.settings.gamma * ~self.terminated, self.settings.td_lambda * self.is_step
             )
         errors = (self._mix(self.mixer, q_values, self.actions)[:-1] - returns) * self.is_step
         self.optimizer.zero_grad()

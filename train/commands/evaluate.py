@@ -1,4 +1,3 @@
-import json
 import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict, dataclass, replace
@@ -11,7 +10,7 @@ from train.commands.on_run import OnRun
 from train.values import COUNT_FLAG
 
 if TYPE_CHECKING:
-    from policies.evaluation import Evaluation
+    from train.run.score import Score
 
 
 @dataclass(frozen=True)
@@ -27,17 +26,17 @@ class Eval(OnRun):
     video: Path | None = None
     """Also record a few greedy episodes in this .gif or .mp4 file."""
     json: bool = False
-    """Print JSON: episodes, mean_return, standard_error, mean_length, and win_rate where there is one."""
+    """Print JSON: episodes, mean_return, standard_error, mean_length, win_rate if there is one, and what was scored."""
 
     def run(self) -> None:
         with redirect_stdout(sys.stderr):  # Some games print as they load.
             score = self._score()
-        figures = {name: value for name, value in asdict(score).items() if value is not None}
-        print(json.dumps(figures) if self.json else score)
+        print(score.to_json(without=("win_rate",) if score.win_rate is None else ()) if self.json else score)
 
-    def _score(self) -> "Evaluation":
+    def _score(self) -> "Score":
         from policies import evaluate
         from train.run.restoring import trained_model
+        from train.run.score import Score
         from train.run.training import EVALUATION_SEED
         from train.run.video import record_team, video_writer
 
@@ -45,9 +44,12 @@ class Eval(OnRun):
         seed = EVALUATION_SEED + (config.seed if self.seed is None else self.seed)
         if self.video:
             video_writer(self.video)
-        with trained_model(run, replace(config, worlds=min(config.worlds or 1, self.episodes))) as (model, envs):
+        config = replace(config, worlds=min(config.worlds or 1, self.episodes))
+        with trained_model(run, config) as (model, envs, steps):
             if self.video:
                 record_team(model, envs, config, seed, self.video)
                 print(f"Video: {self.video}")
             envs.seed(seed)
-            return evaluate(model, envs, self.episodes, deterministic=not self.stochastic)
+            score = evaluate(model, envs, self.episodes, deterministic=not self.stochastic)
+        finished = steps >= (config.steps or 0)
+        return Score(**asdict(score), env=config.env, env_arg=config.env_arg, checkpoint_steps=steps, finished=finished)

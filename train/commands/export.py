@@ -19,6 +19,6 @@ class Export(OnRun):
 
         run, config = self.open()
         out = self.out or run.path / "actor.onnx"
-        with trained_model(run, replace(config, worlds=1, workers=0)) as (model, envs):
+        with trained_model(run, replace(config, worlds=1, workers=0)) as (model, envs, _):
             export_onnx(model, out, envs)
         print(f"Actor: {out}")

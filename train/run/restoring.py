@@ -1,5 +1,7 @@
 """Bringing a run's trained model back, on its own environment or another."""
 
+import shlex
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -9,7 +11,7 @@ from typing import Any
 from entity_envs import EntityError, EntityNormalize, spec_of
 from entity_envs.registry import canonical_id, is_factory_id
 from policies.networks.registry import is_network_code, network_name, shared_options
-from policies.transfer import carry_over, check_same_features, is_resized, refuse_if_actor_left
+from policies.transfer import Carried, carry_over, check_same_features, is_resized
 from train.config import TrainConfig, merged
 from train.run.checkpoints import Checkpoints
 from train.run.folder import RunFolder
@@ -28,7 +30,11 @@ def config_on(run: RunFolder, env: str | None, env_arg: Mapping[str, Any], nets:
         if isinstance(name, str) and is_network_code(name) and name not in nets:
             raise EntityError(f"This run's network is your own code. To import it, add: --net {name}")
     env = canonical_id(env or config.env)
-    kept = {key: value for key, value in config.env_arg.items() if env == config.env and key not in env_arg}
+    kept = {key: value for key, value in config.env_arg.items() if key not in env_arg}
+    if kept and env != config.env:
+        options = shlex.join(f"{key}={value}" for key, value in kept.items())
+        warnings.warn(f"{env} is made without the run's options. To keep them, add: --env-arg {options}", stacklevel=2)
+        kept = {}
     for key, value in kept.items():
         if not is_factory_id(env) and isinstance(value, str) and ":" in value:
             raise EntityError(f"This run's option {key} names code. To import it, add: --env-arg {key}={value}")
@@ -48,19 +54,27 @@ def inherit(config: TrainConfig) -> TrainConfig:
     return TrainConfig.from_dict(merged(inherited, config.to_dict()))
 
 
-def restore(run: RunFolder, model: Any, envs: EntityNormalize) -> list[str]:
-    """Load the run's weights and statistics. Returns the parts of the model that they didn't fit."""
+def restore(run: RunFolder, model: Any, envs: EntityNormalize) -> tuple[Carried, int]:
+    """Load the run's weights and statistics. Returns what fitted the model, and the checkpoint's steps."""
     check_same_features(run.spec(), spec_of(envs))
     if (checkpoint := Checkpoints(run.checkpoint_folder).latest()) is None:
         raise EntityError(f"{run.path} has no checkpoint yet.")
     envs.set_statistics(checkpoint["normalizer"])
-    return carry_over(checkpoint["policy"], model.policy, resized=is_resized(run.spec(), spec_of(envs)))
+    carried = carry_over(checkpoint["policy"], model.policy, resized=is_resized(run.spec(), spec_of(envs)))
+    return carried, checkpoint["metrics"]["steps"]
+
+
+def start_from(run: RunFolder, model: Any, envs: EntityNormalize) -> Carried:
+    carried, _ = restore(run, model, envs)
+    carried.require_some_actor()
+    return carried
 
 
 @contextmanager
-def trained_model(run: RunFolder, config: TrainConfig) -> Iterator[tuple[Any, EntityNormalize]]:
-    """The run's latest model, ready to play, and the worlds of `config` with their normaliser frozen."""
+def trained_model(run: RunFolder, config: TrainConfig) -> Iterator[tuple[Any, EntityNormalize, int]]:
+    """The run's latest model, the worlds of `config` with their normaliser frozen, and the steps it was trained for."""
     with closing(make_envs(config, training=False)) as envs:
         model = make_model(replace(config, warmup=0), envs)  # Its schedule would be saved as code in an export.
-        refuse_if_actor_left(restore(run, model, envs))
-        yield model, envs
+        carried, steps = restore(run, model, envs)
+        carried.require_whole_actor()
+        yield model, envs, steps

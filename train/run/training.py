@@ -1,6 +1,5 @@
 """Training a run from its start, or from its last checkpoint, to its finish."""
 
-import json
 import shlex
 import sys
 from collections.abc import Sequence
@@ -22,7 +21,8 @@ from train.run.folder import RunFolder, versions_of
 from train.run.learner import make_envs, make_model, resolve
 from train.run.metrics import read_metrics
 from train.run.recorder import Recorder
-from train.run.restoring import inherit, restore
+from train.run.restoring import inherit, start_from
+from train.run.score import Score
 from train.run.stopping import STOP_SIGNALS, Stopped, stop_requests
 from train.run.video import NoPictures, record_team
 
@@ -85,7 +85,7 @@ def _carry_out(
     title = f"{config.net} with {config.algo} on {config.env}"
     print(f"{'Resuming' if checkpoint else 'Training'} {title} ({model.device}) in {run.path}", flush=True)
     try:
-        _learn(run, config, model, envs, checkpoint, stop_on)
+        steps = _learn(run, config, model, envs, checkpoint, stop_on)
     except (Exception, KeyboardInterrupt) as error:
         if kept := Checkpoints(run.checkpoint_folder).paths():
             command = f"entity-marl resume {shlex.quote(str(run.path))}"
@@ -94,8 +94,9 @@ def _carry_out(
     draw_curve(read_metrics(run.metrics_file), title, run.curve_file)
     if config.eval_episodes:
         envs.seed(EVALUATION_SEED + config.seed)
-        score = evaluate(model, envs, config.eval_episodes)
-        write_whole(run.evaluation_file, json.dumps(asdict(score), indent=2).encode())
+        figures = asdict(evaluate(model, envs, config.eval_episodes))
+        score = Score(**figures, env=config.env, env_arg=config.env_arg, checkpoint_steps=steps, finished=True)
+        write_whole(run.evaluation_file, score.to_json(indent=2).encode())
         print(score)
     print(f"Learning curve: {run.curve_file}")
     if config.gif:
@@ -109,7 +110,10 @@ def _carry_out(
 
 
 def _start_from(earlier: RunFolder, model: Any, envs: EntityNormalize) -> None:
-    left = [part for part in restore(earlier, model, envs) if "_target." not in part]
+    carried = start_from(earlier, model, envs)
+    left = [f"{layer} (starts afresh)" for layer in carried.fresh] + [
+        f"{layer} (has no place)" for layer in carried.unused
+    ]
     print(f"Starting from {earlier.path}. Not carried over: {', '.join(left) or 'nothing'}.")
 
 
@@ -120,7 +124,7 @@ def _learn(
     envs: EntityNormalize,
     checkpoint: Checkpoint | None,
     stop_on: Sequence[int],
-) -> None:
+) -> int:
     assert config.steps is not None
     with stop_requests(stop_on) as stop:
         recorder = Recorder(run, model, envs, config.steps)
@@ -135,3 +139,4 @@ def _learn(
                 checkpointer.save_final()
     if stop.signal_number:
         raise Stopped(stop.signal_number, "Stopped after training, before scoring.")
+    return recorder.steps

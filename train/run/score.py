@@ -1,0 +1,42 @@
+"""A score, with what it is a score of."""
+
+import json
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from policies.evaluation import Evaluation
+
+
+@dataclass(frozen=True)
+class Score(Evaluation):
+    """
+    :param checkpoint_steps: how long the weights were trained for
+    :param finished: whether the run's training has ended
+    """
+
+    env: str
+    env_arg: dict[str, Any]
+    checkpoint_steps: int
+    finished: bool
+
+    def __str__(self) -> str:
+        options = "".join(f" {key}={value!r}" for key, value in self.env_arg.items())
+        state = "" if self.finished else " of an unfinished run"
+        return f"On {self.env}{options}, the checkpoint at {self.checkpoint_steps:,} steps{state}:\n{super().__str__()}"
+
+    def to_json(self, *, without: tuple[str, ...] = (), indent: int | None = None) -> str:
+        """What is unknown is null."""
+        figures = {name: value for name, value in asdict(self).items() if name not in without}
+        figures["standard_error"] = None if math.isnan(self.standard_error) else self.standard_error
+        figures["env_arg"] = {key: _plain(value) for key, value in self.env_arg.items()}
+        return json.dumps(figures, indent=indent)
+
+
+def _plain(value: Any) -> Any:
+    """An option that JSON can't hold is shown as Python writes it."""
+    try:
+        json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError):
+        return repr(value)
+    return value
