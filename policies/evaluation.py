@@ -1,12 +1,17 @@
 """Scoring a policy on whole episodes of a world."""
 
+import math
+import sys
+import traceback
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
-from entity_envs.errors import EntityError
+from entity_envs.errors import MAX_EPISODE_STEPS, endless_episode
+from entity_envs.spec import checked_count
 from entity_envs.vector.vec_env import Episode, entity_vec_env
 
 RETURN_CONVENTION = "the sum over steps of the team's reward: the shared reward, or else the mean over agents"
@@ -14,7 +19,11 @@ RETURN_CONVENTION = "the sum over steps of the team's reward: the shared reward,
 
 @dataclass(frozen=True)
 class Evaluation:
-    """A return is the sum over steps of the team's reward, before any normalisation."""
+    """A return is the sum over steps of the team's reward, before any normalisation.
+
+    :param standard_error: NaN for a single episode, which says nothing of the spread
+    :param win_rate: None in a game that has no winner
+    """
 
     episodes: int
     mean_return: float
@@ -24,27 +33,31 @@ class Evaluation:
 
     def __str__(self) -> str:
         wins = "" if self.win_rate is None else f", win rate {self.win_rate:.1%}"
+        error = "unknown" if math.isnan(self.standard_error) else f"{self.standard_error:.2f}"
         return (
-            f"Mean return {self.mean_return:.2f} +/- {self.standard_error:.2f}{wins} "
+            f"Mean return {self.mean_return:.2f} +/- {error}{wins} "
             f"over {self.episodes} episodes\n(a return is {RETURN_CONVENTION})"
         )
 
 
-def evaluate(model: Any, env: VecEnv, episodes: int = 100, deterministic: bool = True) -> Evaluation:
+def evaluate(
+    model: Any, env: VecEnv, episodes: int = 100, deterministic: bool = True, max_episode_steps: int = MAX_EPISODE_STEPS
+) -> Evaluation:
     """Play exactly `episodes` episodes on an env from `make_vec`, whose normaliser is frozen meanwhile.
 
     Each world plays a fixed share. Taking the first episodes to finish would favour short ones.
 
     :param model: anything with SB3's `predict`
+    :param max_episode_steps: an episode that is longer is taken to be endless, which is an error
     """
-    if episodes < 1:
-        raise EntityError(f"episodes must be at least 1, not {episodes}.")
+    checked_count("episodes", episodes, 1)
+    _forget_episodes(model, env)
     normalizer = unwrap_vec_normalize(env)
     was_training = bool(normalizer and normalizer.training)
     try:
         if normalizer:
             normalizer.training = False
-        played = _play(model, env, episodes, deterministic)
+        played = _play(model, env, episodes, deterministic, max_episode_steps)
     finally:
         if normalizer:
             normalizer.training = was_training
@@ -53,21 +66,36 @@ def evaluate(model: Any, env: VecEnv, episodes: int = 100, deterministic: bool =
     return Evaluation(
         episodes=len(played),
         mean_return=float(returns.mean()),
-        standard_error=float(returns.std(ddof=1) / np.sqrt(episodes)) if episodes > 1 else 0.0,
+        standard_error=float(returns.std(ddof=1) / np.sqrt(episodes)) if episodes > 1 else math.nan,
         mean_length=float(np.mean([episode.length for episode in played])),
         win_rate=float(np.mean([bool(episode.won) for episode in played])) if has_winner else None,
     )
 
 
-def _play(model: Any, env: VecEnv, episodes: int, deterministic: bool) -> list[Episode]:
+def _forget_episodes(model: Any, env: VecEnv) -> None:
+    """Scoring ends the episodes under way, so a model that trains on these very worlds must start new ones."""
+    if getattr(getattr(model, "env", None), "unwrapped", None) is not entity_vec_env(env):
+        return
+    if any(frame.f_code.co_name == "learn" for frame, _ in traceback.walk_stack(sys._getframe())):
+        warnings.warn(
+            "Scoring on the worlds that are being trained on spoils their episodes: make others.", stacklevel=3
+        )
+    else:
+        model._last_obs = None
+
+
+def _play(model: Any, env: VecEnv, episodes: int, deterministic: bool, max_steps: int) -> list[Episode]:
     batch = entity_vec_env(env)
     # The first worlds take the remainder, so that worlds beyond the number of episodes change nothing.
     to_play = np.bincount(np.arange(episodes) % batch.n_worlds, minlength=batch.n_worlds)
-    played = []
+    played, lengths = [], np.zeros(batch.n_worlds, int)
     obs, hidden, starts = env.reset(), None, np.ones(env.num_envs, bool)
     while to_play.any():
         actions, hidden = model.predict(obs, hidden, starts, deterministic=deterministic)
         obs, _, starts, _ = env.step(actions)
+        lengths = (lengths + 1) * ~starts[:: batch.n_agents] * (to_play > 0)
+        if lengths.max() >= max_steps:
+            raise endless_episode(max_steps)
         for episode in batch.finished:
             if to_play[episode.world]:
                 to_play[episode.world] -= 1

@@ -14,7 +14,8 @@ from entity_envs import EntityError, EntityNormalize
 from entity_envs.errors import require
 from entity_envs.spec import EntitySpec, Targeted, mask_key
 from policies.masking import mask_scores
-from policies.networks.network import Tensors
+from policies.networks.network import EntityNetwork, Tensors
+from policies.sb3.base import BaseEntityPolicy
 from policies.sb3.dqn import EntityDQNPolicy
 from policies.team.maddpg import MADDPGPolicy
 from policies.team.q_policy import frozen_copy
@@ -23,6 +24,7 @@ HIDDEN = "hidden_state"
 OUTPUTS = ("best_action", "action_scores", "next_hidden_state")
 
 _EXAMPLE_BATCH = 2
+_OPSET = 18
 
 
 class Actor(nn.Module):
@@ -31,7 +33,11 @@ class Actor(nn.Module):
     def __init__(self, policy: Any, normalizer: EntityNormalize | None) -> None:
         super().__init__()
         self.network = frozen_copy(policy.q_net.network if isinstance(policy, EntityDQNPolicy) else policy.actor).cpu()
-        self.action_space, self.squashed = policy.action_space, isinstance(policy, MADDPGPolicy)
+        for module in self.network.modules():
+            if isinstance(module, EntityNetwork):
+                module.in_bfloat16 = False  # onnxruntime lacks most operators in it.
+        self.action_space: Any = policy.action_space
+        self.squashed = isinstance(policy, MADDPGPolicy)
         self.normalizer = normalizer if normalizer and normalizer.norm_obs else None
 
     def forward(self, obs: Tensors, hidden: th.Tensor | None = None) -> tuple[th.Tensor, ...]:
@@ -57,7 +63,8 @@ class Actor(nn.Module):
             return mask_scores(scores, obs["action_mask"]).argmax(-1)
         low, high = _constant(self.action_space.low), _constant(self.action_space.high)
         scores = scores.unflatten(-1, low.shape)
-        return low + (scores.tanh() + 1) / 2 * (high - low) if self.squashed else scores.clamp(low, high)
+        actions = low + (scores.tanh() + 1) / 2 * (high - low) if self.squashed else scores.clamp(low, high)
+        return actions.round() if np.issubdtype(self.action_space.dtype, np.integer) else actions
 
 
 def export_onnx(model: Any, path: str | Path, normalizer: EntityNormalize | None = None) -> None:
@@ -71,11 +78,19 @@ def export_onnx(model: Any, path: str | Path, normalizer: EntityNormalize | None
     """
     require("onnxscript", "pip install onnx onnxscript")
     policy = model.policy
+    normalizer = normalizer or model.get_vec_normalize_env()
+    if not isinstance(policy, BaseEntityPolicy):
+        raise EntityError(
+            f"Only entity policies can be exported, and this is SB3's own {type(policy).__name__}. "
+            "For a model on EntityExtractor, follow SB3's guide to exporting."
+        )
+    if normalizer and normalizer.norm_obs and not isinstance(normalizer, EntityNormalize):
+        raise EntityError("VecNormalize's statistics can't be built in: train under entity_envs.EntityNormalize.")
     if not getattr(policy, "decentralised", True):
         raise EntityError(f"{type(model).__name__}'s agents choose together, so there is no actor to export.")
     if clashes := {HIDDEN, *OUTPUTS} & policy.spec.groups.keys():
         raise EntityError(f"The group {clashes.pop()!r} has the name of one of the exported file's own tensors.")
-    actor = Actor(policy, normalizer or model.get_vec_normalize_env()).eval()
+    actor = Actor(policy, normalizer).eval()
     size_free = all(getattr(module, "size_free", True) for module in actor.modules())
     obs, free_axes = _example(policy.observation_space, policy.spec, size_free)
     inputs: dict[str, Any] = {"obs": obs}
@@ -93,6 +108,7 @@ def export_onnx(model: Any, path: str | Path, normalizer: EntityNormalize | None
                 input_names=[*obs, *[HIDDEN] * recurrent],
                 output_names=OUTPUTS[: 2 + recurrent],
                 dynamic_shapes=axes,
+                opset_version=_OPSET,
                 dynamo=True,
                 verbose=False,
             )

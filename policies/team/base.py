@@ -1,8 +1,10 @@
 """The loop that all team learners share: step the worlds, then update."""
 
+import inspect
 import time
+import warnings
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -13,7 +15,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.vec_env import VecEnv
 
-from entity_envs.errors import EntityError
+from entity_envs.errors import EntityError, refuse_unknown
 from entity_envs.spaces import Arrays, stack
 from entity_envs.spec import EntitySpec
 from entity_envs.vector.vec_env import EntityVecEnv, entity_vec_env
@@ -22,8 +24,16 @@ from policies.devices import to_device
 from policies.networks.registry import shared_options
 from policies.sb3.actor_critic import EntityPolicy
 from policies.sb3.base import resolve_spec
+from policies.seeding import KeepsWorldsSeed
 from policies.team.policy import TeamPolicy
+from policies.team.settings import Settings
 from policies.team.state import StateSource
+
+_OF_SB3 = (
+    *("policy_kwargs", "stats_window_size", "tensorboard_log", "verbose", "device", "seed"),
+    *("monitor_wrapper", "use_sde", "sde_sample_freq", "supported_action_spaces"),
+)
+_STEPS_THAT_SHOW_RIVALS = 8
 
 
 class View(NamedTuple):
@@ -44,7 +54,7 @@ class Outcome:
     stop: bool
 
 
-class TeamAlgorithm(BaseAlgorithm):
+class TeamAlgorithm(KeepsWorldsSeed):
     """A learner for a whole team, on the team's reward. `learn(total_timesteps)` counts slots, as SB3 does.
 
     :param policy: "EntityPolicy"
@@ -58,17 +68,54 @@ class TeamAlgorithm(BaseAlgorithm):
     action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = (spaces.Discrete, spaces.Box)
     network_defaults: ClassVar[dict[str, Any]] = {}
 
-    def __init__(self, policy: Any, env: Any, learning_rate: Any, **common: Any) -> None:
+    settings_class: ClassVar[type[Settings]]
+    settings: Any
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        generic = cls.__init__ is TeamAlgorithm.__init__ and hasattr(cls, "settings_class")
+        cls.__signature__ = _signature(cls.settings_class) if generic else None  # type: ignore[attr-defined]
+
+    def __init__(self, policy: Any, env: Any, *args: Any, **kwargs: Any) -> None:
+        signature = _signature(self.settings_class)
+        refuse_unknown(f"argument of {type(self).__name__}:", kwargs, signature.parameters)
+        given = signature.bind(policy, env, *args, **kwargs).arguments
+        names = [setting.name for setting in fields(self.settings_class)]
+        self.settings = self.settings_class(**{name: given[name] for name in names if name in given})
         if policy in ("EntityPolicy", EntityPolicy):
             policy = self.team_policy
         if not (isinstance(policy, type) and issubclass(policy, self.team_policy)):
             raise EntityError(f'{type(self).__name__} takes the policy "EntityPolicy", not {policy!r}.')
-        super().__init__(policy, env, learning_rate, support_multi_env=True, **common)
-        if env is not None and not isinstance(self.action_space, self.action_spaces):
-            raise EntityError(f"{type(self).__name__} needs Discrete actions, not {self.action_space}.")
+        if given.get("use_sde"):
+            raise EntityError(f"{type(self).__name__} has no state-dependent exploration: leave use_sde off.")
+        env = None if env is None else self._wrap_env(env)
+        if env is not None:
+            self._check_actions(env.action_space)
+        common = {name: given[name] for name in _OF_SB3 if name in given}
+        super().__init__(policy, env, self.settings.learning_rate, support_multi_env=True, **common)
+        vars(self).update(vars(self.settings))
         self.algorithm_class = type(self)  # For `policies.load`.
         self.state_spec: EntitySpec | None = None
         self._state_source: StateSource | None = None
+        self._steps_that_cancel: float = 0
+        self._prepare()
+        if given.get("_init_setup_model", True):
+            self._setup_model()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """As in SB3, each setting is an attribute, which a callback may change."""
+        if name in self.settings_class.__dataclass_fields__ and "settings" in vars(self):
+            self.settings = replace(self.settings, **{name: value})
+        super().__setattr__(name, value)
+
+    def _prepare(self) -> None:
+        """Set the learner's counters."""
+
+    def _check_actions(self, space: spaces.Space) -> None:
+        if not isinstance(space, self.action_spaces):
+            raise EntityError(f"{type(self).__name__} needs Discrete actions, not {space}.")
+        if isinstance(space, spaces.Box) and not space.is_bounded():
+            raise EntityError(f"The actions {space} need finite bounds.")
 
     @staticmethod
     def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
@@ -77,6 +124,8 @@ class TeamAlgorithm(BaseAlgorithm):
         return env
 
     def _setup_model(self) -> None:
+        # SB3's `load` writes the saved settings straight into the attributes.
+        self.settings = self.settings_class(**{name: getattr(self, name) for name in vars(self.settings)})
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
         self._rng = np.random.default_rng(self.seed)
@@ -144,7 +193,11 @@ class TeamAlgorithm(BaseAlgorithm):
             if log_interval and rounds % log_interval == 0:
                 self.dump_logs()
         callback.on_training_end()
+        self._finish_learning()
         return self
+
+    def _finish_learning(self) -> None:
+        """`learn` is about to return."""
 
     def reserve_memory(self) -> None:
         """Make whatever training keeps, or refuse if it can't fit. `learn` calls this first."""
@@ -198,7 +251,20 @@ class TeamAlgorithm(BaseAlgorithm):
         self._view = self._look()
         callback.update_locals(locals())
         team_reward = rewards.reshape(-1, n_agents).mean(1, dtype=np.float32)
+        self._notice_rivals(inner.rewards)
         return Outcome(team_reward, inner.terminated, ended, final, stop=not callback.on_step())
+
+    def _notice_rivals(self, rewards: np.ndarray) -> None:
+        """Warn, once, if the first rewards [worlds, agents] that aren't 0 all cancel within their team."""
+        if self._steps_that_cancel < _STEPS_THAT_SHOW_RIVALS and rewards.any():
+            cancel = (abs(rewards.sum(1)) <= 1e-5 * abs(rewards).max(1)).all()
+            self._steps_that_cancel += rewards.any(1).sum() if cancel else np.inf
+            if cancel and self._steps_that_cancel >= _STEPS_THAT_SHOW_RIVALS:
+                warnings.warn(
+                    "The agents' rewards cancel, as in a zero-sum game, so the team's reward is 0 and nothing can be "
+                    "learned. Give wrap the side that learns as team=, and a policy for the other as others=.",
+                    stacklevel=2,
+                )
 
     def _look(self) -> View:
         assert isinstance(self._last_obs, dict)
@@ -248,6 +314,7 @@ class TeamAlgorithm(BaseAlgorithm):
     def _excluded_save_params(self) -> list[str]:
         return [
             *super()._excluded_save_params(),
+            "settings",
             "_state_source",
             "_view",
             "_last_obs",
@@ -258,6 +325,18 @@ class TeamAlgorithm(BaseAlgorithm):
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer"], []
+
+
+def _signature(settings_class: type[Settings]) -> inspect.Signature:
+    """The settings, between SB3's first two arguments and its keywords."""
+    parameter, of_sb3 = inspect.Parameter, inspect.signature(BaseAlgorithm).parameters
+    parameters = [
+        *(parameter(name, parameter.POSITIONAL_OR_KEYWORD) for name in ("policy", "env")),
+        *inspect.signature(settings_class).parameters.values(),
+        parameter("_init_setup_model", parameter.POSITIONAL_OR_KEYWORD, default=True),
+        *(of_sb3[name].replace(kind=parameter.KEYWORD_ONLY) for name in _OF_SB3),
+    ]
+    return inspect.Signature(sorted(parameters, key=lambda each: each.kind))
 
 
 def merge_axes(tensors: dict[str, th.Tensor], first: int) -> dict[str, th.Tensor]:

@@ -1,22 +1,22 @@
 """Context-aware sparse coordination graphs (Wang et al., 2022)."""
 
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
 
 import torch as th
-from stable_baselines3.common.type_aliases import Schedule
 
 from entity_envs.errors import EntityError
 from policies.team.coordination import Graph
-from policies.team.dcg import DCG, DCGPolicy
+from policies.team.dcg import DCG, DCGPolicy, DCGSettings
 from policies.team.q_policy import packed_scores
 from policies.team.replay import EpisodeBatch
+from policies.team.settings import Count, Span, Weight
 
 
 class CASECPolicy(DCGPolicy):
     """A payoff is both agents' utilities plus DCG's term. Messages pass only along the edges that matter most."""
 
     def build(  # type: ignore[override]
-        self, payoff_rank: int = 4, max_sum_rounds: int = 5, edge_share: float = 0.3
+        self, payoff_rank: Count = 4, max_sum_rounds: Count = 5, edge_share: float = 0.3
     ) -> None:
         """
         :param edge_share: the directed edges kept, as a share of the squared number of agents
@@ -39,32 +39,27 @@ class CASECPolicy(DCGPolicy):
         return (kept | kept.mT) & pairs
 
 
-class CASEC(DCG):
-    """DCG that learns on the full graph and chooses on a sparse one, picked anew at every step.
+@dataclass(frozen=True)
+class CASECSettings(DCGSettings):
+    """Its authors' defaults."""
 
-    :param sparsity_penalty: weight of the payoffs' mean variance in the loss
-    """
+    buffer_size: Count = 5000
+    exploration_steps: Span = 70_000
+    _: KW_ONLY
+    sparsity_penalty: Weight = 1e-4
+    """Weight of the payoffs' mean variance in the loss."""
+
+
+class CASEC(DCG):
+    """DCG that learns on the full graph and chooses on a sparse one, picked anew at every step."""
 
     policy: CASECPolicy
+    settings_class = CASECSettings
     team_policy = CASECPolicy
-
-    def __init__(
-        self,
-        policy: Any,
-        env: Any,
-        learning_rate: float | Schedule = 5e-4,
-        buffer_size: int = 5000,
-        *,
-        exploration_steps: int = 70_000,
-        sparsity_penalty: float = 1e-4,
-        **common: Any,
-    ) -> None:
-        super().__init__(policy, env, learning_rate, buffer_size, exploration_steps=exploration_steps, **common)
-        self.sparsity_penalty = sparsity_penalty
 
     def _losses(self, batch: EpisodeBatch) -> dict[str, th.Tensor]:
         scores = packed_scores(self.policy.actor, batch)
         td_loss, _ = self._td_loss(batch, scores)
         graph = self.policy.graph_of(batch, scores)
         variance = graph.variances().sum() / (graph.legal.sum(-1) * graph.pairs().sum(-1)).sum().clamp(min=1)
-        return {"loss": td_loss + self.sparsity_penalty * variance, "payoff_variance": variance}
+        return {"loss": td_loss + self.settings.sparsity_penalty * variance, "payoff_variance": variance}

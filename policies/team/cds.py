@@ -1,20 +1,20 @@
 """CDS (Li et al., 2021) on QMIX: agents share a network, and are rewarded for differing."""
 
 from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import torch as th
-from stable_baselines3.common.type_aliases import Schedule
 
 from entity_envs.errors import EntityError
-from entity_envs.spec import checked_count
 from policies.devices import to_device
 from policies.team.agent_heads import NetworkWithAgentHeads, of_own_head
 from policies.team.diversity import Predictors, Transitions, action_diversity, observation_diversity
 from policies.team.mixers import Mixer
-from policies.team.q_learning import QMIX
+from policies.team.q_learning import QMIX, QSettings
 from policies.team.q_policy import TeamQPolicy, frozen_copy
 from policies.team.replay import EpisodeBatch, EpisodeReplay
+from policies.team.settings import Count, CountOrZero, Fraction, Scheduled, Span, Weight
 
 _PREDICTOR_MINIBATCH = 256
 
@@ -23,15 +23,14 @@ class CDSPolicy(TeamQPolicy):
     actor: NetworkWithAgentHeads
 
     def build(
-        self, mixer_class: type[Mixer], mixer_kwargs: Mapping[str, Any] | None = None, predictor_size: int = 128
+        self, mixer_class: type[Mixer], mixer_kwargs: Mapping[str, Any] | None = None, predictor_size: Count = 128
     ) -> None:
         """:param predictor_size: width of the two hidden layers of the models of the next observation"""
         if self.n_agents < 2:
             raise EntityError("CDS needs a team of at least two agents.")
         self.actor = NetworkWithAgentHeads(self.actor, self.n_agents)
         super().build(mixer_class, mixer_kwargs)
-        size = checked_count("predictor_size", predictor_size, 1)
-        self.predictors = Predictors(self.spec, self.actor.size, self.n_agents, size)
+        self.predictors = Predictors(self.spec, self.actor.size, self.n_agents, predictor_size)
         self.predictors_target = frozen_copy(self.predictors)
 
     def update_targets(self) -> None:
@@ -42,45 +41,37 @@ class CDSPolicy(TeamQPolicy):
         return Transitions.of(batch, features[:, : self.actor.size].detach(), self.spec)
 
 
+@dataclass(frozen=True)
+class CDSSettings(QSettings):
+    """Its authors' defaults for football."""
+
+    learning_rate: Scheduled = 5e-4
+    batch_size: Count = 8
+    train_freq: Count = 1
+    td_lambda: Fraction = 0.0
+    exploration_steps: Span = 50_000
+    _: KW_ONLY
+    diversity_weight: Weight = 0.05
+    """Weight of the diversity reward beside the game's."""
+    head_penalty: Weight = 0.1
+    """Weight in the loss of the mean absolute output of the agents' own heads."""
+    priority_exponent: Weight = 0.3
+    """An episode is drawn in proportion to its mean squared TD error to this power."""
+    predictor_interval: Span = 16
+    """Episodes between fits of the models of the next observation."""
+    predictor_epochs: CountOrZero = 25
+    """Passes of such a fit over one batch of episodes."""
+
+
 class CDS(QMIX):
-    """QMIX with a head for each agent, a reward for diversity, and episodes drawn by their TD error.
-
-    It takes the arguments of `TeamQLearning`; those named here have its authors' defaults for football.
-
-    :param diversity_weight: weight of the diversity reward beside the game's
-    :param head_penalty: weight in the loss of the mean absolute output of the agents' own heads
-    :param priority_exponent: an episode is drawn in proportion to its mean squared TD error to this power
-    :param predictor_interval: episodes between fits of the models of the next observation
-    :param predictor_epochs: passes of such a fit over one batch of episodes
-    """
+    """QMIX with a head for each agent, a reward for diversity, and episodes drawn by their TD error."""
 
     policy: CDSPolicy
+    settings_class = CDSSettings
     team_policy = CDSPolicy
 
-    def __init__(
-        self,
-        policy: Any,
-        env: Any,
-        learning_rate: float | Schedule = 5e-4,
-        *,
-        batch_size: int = 8,
-        train_freq: int = 1,
-        td_lambda: float = 0.0,
-        exploration_steps: int = 50_000,
-        diversity_weight: float = 0.05,
-        head_penalty: float = 0.1,
-        priority_exponent: float = 0.3,
-        predictor_interval: int = 16,
-        predictor_epochs: int = 25,
-        **common: Any,
-    ) -> None:
-        common |= {"batch_size": batch_size, "train_freq": train_freq, "td_lambda": td_lambda}
-        super().__init__(policy, env, learning_rate, exploration_steps=exploration_steps, **common)
-        self.diversity_weight = diversity_weight
-        self.head_penalty = head_penalty
-        self.priority_exponent = priority_exponent
-        self.predictor_interval = predictor_interval
-        self.predictor_epochs = predictor_epochs
+    def _prepare(self) -> None:
+        super()._prepare()
         self._episodes_since_predictors = 0.0
 
     def train(self) -> None:
@@ -89,11 +80,11 @@ class CDS(QMIX):
         self.replay_buffer.settle_priorities()
 
     def _update(self, replay: EpisodeReplay) -> dict[str, th.Tensor]:
-        self._episodes_since_predictors += self.train_freq / self.gradient_steps
-        if self._episodes_since_predictors >= self.predictor_interval:
+        self._episodes_since_predictors += self.settings.train_freq / self.settings.gradient_steps
+        if self._episodes_since_predictors >= self.settings.predictor_interval:
             self._episodes_since_predictors = 0.0
-            self._fit_predictors(replay.batch_of(replay.sample_episodes(self.batch_size, self._rng)))
-        episodes = replay.sample_by_priority(self.batch_size, self.priority_exponent, self._rng)
+            self._fit_predictors(replay.batch_of(replay.sample_episodes(self.settings.batch_size, self._rng)))
+        episodes = replay.sample_by_priority(self.settings.batch_size, self.settings.priority_exponent, self._rng)
         figures = self._fit(replay.batch_of(episodes))
         replay.propose_priorities(episodes, figures.pop("episode_errors"))
         return figures
@@ -104,11 +95,11 @@ class CDS(QMIX):
         shared, by_head = actor.shared.scores(features, obs), actor.agent_heads(features)
         own = of_own_head(by_head, obs)
         bonus = self._diversity(batch, features, shared.unsqueeze(1) + by_head)
-        rewarded = batch._replace(reward=batch.reward + self.diversity_weight * bonus)
+        rewarded = batch._replace(reward=batch.reward + self.settings.diversity_weight * bonus)
         td_loss, episode_errors = self._td_loss(rewarded, shared + own)
         head_size = (own.abs() * alive).mean(-1).sum() / alive.sum().clamp(min=1)
         return {
-            "loss": td_loss + self.head_penalty * head_size,
+            "loss": td_loss + self.settings.head_penalty * head_size,
             "head_size": head_size,
             "diversity": (bonus[batch.rows] * batch.is_step).sum() / batch.is_step.sum(),
             "episode_errors": episode_errors,
@@ -124,9 +115,9 @@ class CDS(QMIX):
     def _fit_predictors(self, batch: EpisodeBatch) -> None:
         with th.no_grad():
             steps = self.policy.transitions(batch, self.policy.actor.packed_features(batch.obs, batch.batch_sizes))
-        for _ in range(self.predictor_epochs):
+        for _ in range(self.settings.predictor_epochs):
             order = to_device(self._rng.permutation(len(steps.entries)), self.device)
             for start in range(0, len(order), _PREDICTOR_MINIBATCH):
                 chosen = order[start : start + _PREDICTOR_MINIBATCH]
                 errors = self.policy.predictors(Transitions(*(part[chosen] for part in steps)))
-                self._descend(errors.mean(), [self.policy.predictors], self.max_grad_norm)
+                self._descend(errors.mean(), [self.policy.predictors], self.settings.max_grad_norm)

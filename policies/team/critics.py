@@ -62,25 +62,26 @@ class JointCritic(nn.Module):
 class ValueNormalizer(nn.Module):
     """A moving mean and variance of returns, so that the critic's targets stay near unit scale."""
 
-    moments: th.Tensor
+    statistics: th.Tensor
 
     def __init__(self, decay: float = 0.99) -> None:
         super().__init__()
         self.decay = decay
-        # Moving averages of 1, x and x squared. Dividing by the first removes the bias of the start.
-        self.register_buffer("moments", th.tensor([1e-6, 0.0, 1e-6]))
+        # The weight of all returns so far, their mean and their variance. A mean square would lose a small variance.
+        self.register_buffer("statistics", th.tensor([0.0, 0.0, 1.0]))
 
     def update(self, returns: th.Tensor) -> None:
-        self.moments.lerp_(th.stack([returns.new_ones(()), returns.mean(), returns.square().mean()]), 1 - self.decay)
+        weight, mean, variance = self.statistics
+        weight = self.decay * weight + (1 - self.decay)
+        share, shift = th.full_like(weight, 1 - self.decay) / weight, returns.mean() - mean
+        variance = (1 - share) * (variance + share * shift.square()) + share * returns.var(correction=0)
+        self.statistics.copy_(th.stack([weight, mean + share * shift, variance]))
 
     def normalize(self, returns: th.Tensor) -> th.Tensor:
-        mean, deviation = self._statistics()
-        return (returns - mean) / deviation
+        return (returns - self.statistics[1]) / self._deviation()
 
     def denormalize(self, values: th.Tensor) -> th.Tensor:
-        mean, deviation = self._statistics()
-        return values * deviation + mean
+        return values * self._deviation() + self.statistics[1]
 
-    def _statistics(self) -> tuple[th.Tensor, th.Tensor]:
-        mean, mean_square = self.moments[1:] / self.moments[0]
-        return mean, (mean_square - mean.square()).clamp(min=1e-2).sqrt()
+    def _deviation(self) -> th.Tensor:
+        return self.statistics[2].clamp(min=1e-2).sqrt()

@@ -1,20 +1,19 @@
 """Deep coordination graphs (Böhmer et al., 2020)."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import torch as th
-from stable_baselines3.common.type_aliases import Schedule
 
 from entity_envs.errors import EntityError
-from entity_envs.spec import checked_count
 from policies.networks.network import Tensors
 from policies.networks.registry import make_network
 from policies.team.coordination import Graph
 from policies.team.mixers import Mixer
-from policies.team.q_learning import TeamQLearning
+from policies.team.q_learning import QSettings, TeamQLearning
 from policies.team.q_policy import TeamQPolicy, packed_scores
 from policies.team.replay import EpisodeBatch
+from policies.team.settings import Count, Fraction, Scheduled, Span
 
 
 class DCGPolicy(TeamQPolicy):
@@ -26,15 +25,15 @@ class DCGPolicy(TeamQPolicy):
 
     decentralised = False
 
-    def build(self, payoff_rank: int = 4, max_sum_rounds: int = 8) -> None:  # type: ignore[override]
+    def build(self, payoff_rank: Count = 4, max_sum_rounds: Count = 8) -> None:  # type: ignore[override]
         """
         :param payoff_rank: length of y and z
         :param max_sum_rounds: rounds of messages in the search for the best joint action
         """
         if self.n_agents < 2:
             raise EntityError("A coordination graph needs a team of at least two agents.")
-        self.payoff_rank = checked_count("payoff_rank", payoff_rank, 1)
-        self.max_sum_rounds = checked_count("max_sum_rounds", max_sum_rounds, 1)
+        self.payoff_rank = payoff_rank
+        self.max_sum_rounds = max_sum_rounds
         widened = [replace(action, size=action.size * (1 + 2 * payoff_rank), labels=()) for action in self.spec.actions]
         self.actor = make_network(self.network, replace(self.spec, actions=widened), **self.network_kwargs)
         super().build(Mixer)
@@ -58,8 +57,8 @@ class DCGPolicy(TeamQPolicy):
         return self.graph(*map(batch.unpack, (scores, batch.obs["action_mask"], batch.obs["alive"])))
 
     def choose(self, scores: th.Tensor, obs: Tensors, deterministic: bool) -> th.Tensor:
-        ids = obs["agent_id"].flatten()
-        if len(ids) % self.n_agents or (ids != th.arange(len(ids), device=ids.device) % self.n_agents).any():
+        if not self.holds_whole_teams(obs):
+            ids = obs["agent_id"].flatten()
             raise EntityError(
                 f"A coordination graph chooses for whole teams. Give it all {self.n_agents} agents of each world, "
                 f"in order of agent_id, as make_vec does; this batch starts with {ids[: self.n_agents + 1].tolist()} "
@@ -76,38 +75,24 @@ class DCGPolicy(TeamQPolicy):
             return taken, target.value(graph.best_actions(self.edges(target), self.max_sum_rounds))
 
 
-class DCG(TeamQLearning):
-    """Q-learning of utilities and pairwise payoffs. The team chooses together, by max-sum on the full graph.
+@dataclass(frozen=True)
+class DCGSettings(QSettings):
+    """Its authors' defaults."""
 
-    It takes the arguments of `TeamQLearning`; those named here have its authors' defaults.
-    """
+    learning_rate: Scheduled = 5e-4
+    buffer_size: Count = 500
+    train_freq: Count = 1
+    td_lambda: Fraction = 0.0
+    exploration_steps: Span = 50_000
+
+
+class DCG(TeamQLearning):
+    """Q-learning of utilities and pairwise payoffs. The team chooses together, by max-sum on the full graph."""
 
     policy: DCGPolicy
+    settings_class: ClassVar[type[DCGSettings]] = DCGSettings
     team_policy: ClassVar[type[DCGPolicy]] = DCGPolicy
     reads_state = False
-
-    def __init__(
-        self,
-        policy: Any,
-        env: Any,
-        learning_rate: float | Schedule = 5e-4,
-        buffer_size: int = 500,
-        *,
-        train_freq: int = 1,
-        td_lambda: float = 0.0,
-        exploration_steps: int = 50_000,
-        **common: Any,
-    ) -> None:
-        super().__init__(
-            policy,
-            env,
-            learning_rate,
-            buffer_size,
-            train_freq=train_freq,
-            td_lambda=td_lambda,
-            exploration_steps=exploration_steps,
-            **common,
-        )
 
     def _policy_arguments(self) -> dict[str, Any]:
         return {}

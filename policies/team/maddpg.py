@@ -1,11 +1,12 @@
 """MADDPG (Lowe et al., 2017) with one actor and a critic over the set of agents (Liu et al., 2020)."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import polyak_update
 from torch.nn import functional as F
 
@@ -15,10 +16,13 @@ from policies.networks.network import Tensors
 from policies.networks.registry import shared_options
 from policies.sb3.actor_critic import INITIAL_SCORE_GAIN
 from policies.team.critics import JointCritic
-from policies.team.off_policy import OffPolicyTeamAlgorithm
+from policies.team.off_policy import OffPolicyTeamAlgorithm, ReplaySettings
 from policies.team.policy import TeamPolicy
 from policies.team.q_policy import frozen_copy
 from policies.team.replay import EpisodeReplay, StepBatch
+from policies.team.settings import Count, CountOrZero, Fraction, Positive, Scheduled, Weight
+
+_WIDEST_BOUND = 1e9
 
 
 class MADDPGPolicy(TeamPolicy):
@@ -28,7 +32,7 @@ class MADDPGPolicy(TeamPolicy):
         self,
         critic_network: str | None = None,
         critic_kwargs: Mapping[str, Any] | None = None,
-        noise: float = 0.3,
+        noise: Weight = 0.3,
     ) -> None:
         """
         :param critic_network: by default the actor's network
@@ -42,6 +46,14 @@ class MADDPGPolicy(TeamPolicy):
             raise EntityError("MADDPG learns from single steps, so it can't train a recurrent network.")
         self.noise = noise
         self.discrete = isinstance(self.action_space, spaces.Discrete)
+        if (
+            isinstance(box := self.action_space, spaces.Box)
+            and max(-float(box.low.min()), box.high.max()) > _WIDEST_BOUND
+        ):
+            raise EntityError(
+                f"MADDPG spreads its actions over the whole of {box}, whose bounds only stand for infinity. "
+                "Give the game the bounds that make sense in it."
+            )
         self.actor.scale_output(INITIAL_SCORE_GAIN)
         self.actor_target, self.critic_target = frozen_copy(self.actor), frozen_copy(self.critic)
 
@@ -65,80 +77,56 @@ class MADDPGPolicy(TeamPolicy):
     def for_env(self, actions: th.Tensor) -> Any:
         if self.discrete:
             return super().for_env(actions)
-        return self.unscale_action(actions.cpu().numpy().reshape(-1, *(self.action_space.shape or ())))
+        box: Any = self.action_space
+        low, high = box.low.astype(np.result_type(box.dtype, np.float32)), box.high
+        return super().for_env(
+            th.as_tensor(low + (actions.cpu().numpy().reshape(-1, *box.shape) + 1) / 2 * (high - low))
+        )
+
+
+@dataclass(frozen=True)
+class MADDPGSettings(ReplaySettings):
+    learning_rate: Scheduled = 2e-3
+    steps_per_episode: Count = 25
+    learning_starts: CountOrZero = 64
+    """Episodes stored before the first update."""
+    batch_size: Count = 256
+    """Steps of a world in an update."""
+    train_freq: Count = 4
+    """Episodes between rounds of updates."""
+    gradient_steps: Count = 2
+    """Updates in a round."""
+    gamma: Fraction = 0.95
+    """The discount."""
+    tau: Fraction = 0.01
+    """How far the targets move toward the networks at each update."""
+    score_penalty: Weight = 1e-3
+    """Weight of the mean squared score in the actor's loss, which keeps it from saturating."""
+    max_grad_norm: Positive = 0.5
+    """It applies to the actor and the critic apart."""
+    permuted_copies: CountOrZero = 0
+    """Extra updates on copies of each batch, with its entities and agents reordered."""
 
 
 class MADDPG(OffPolicyTeamAlgorithm):
-    """The actor climbs the team's Q-value through all agents' actions at once.
-
-    :param buffer_size: episodes that replay keeps
-    :param steps_per_episode: their mean length, which fixes the memory reserved. If they are longer, fewer are kept.
-    :param half_precision: store features as float16
-    :param learning_starts: episodes stored before the first update
-    :param batch_size: steps of a world in an update
-    :param train_freq: episodes between rounds of updates
-    :param gradient_steps: updates in a round
-    :param tau: how far the targets move toward the networks at each update
-    :param score_penalty: weight of the mean squared score in the actor's loss, which keeps it from saturating
-    :param permuted_copies: extra updates on copies of each batch, with its entities and agents reordered
-    """
+    """The actor climbs the team's Q-value through all agents' actions at once."""
 
     policy: MADDPGPolicy
+    settings_class = MADDPGSettings
     team_policy = MADDPGPolicy
     reads_state = False
     network_defaults: ClassVar[dict[str, Any]] = {"layer_norm": True}
-
-    def __init__(
-        self,
-        policy: Any,
-        env: Any,
-        learning_rate: float | Schedule = 2e-3,
-        buffer_size: int = 5000,
-        steps_per_episode: int = 25,
-        half_precision: bool = False,
-        learning_starts: int = 64,
-        batch_size: int = 256,
-        train_freq: int = 4,
-        gradient_steps: int = 2,
-        gamma: float = 0.95,
-        tau: float = 0.01,
-        score_penalty: float = 1e-3,
-        max_grad_norm: float = 0.5,
-        permuted_copies: int = 0,
-        _init_setup_model: bool = True,
-        **common: Any,
-    ) -> None:
-        super().__init__(
-            policy,
-            env,
-            learning_rate,
-            buffer_size,
-            steps_per_episode,
-            half_precision,
-            learning_starts,
-            train_freq,
-            gradient_steps,
-            permuted_copies,
-            **common,
-        )
-        self.batch_size = batch_size
-        self.gamma = gamma
-        self.tau = tau
-        self.score_penalty = score_penalty
-        self.max_grad_norm = max_grad_norm
-        if _init_setup_model:
-            self._setup_model()
 
     def _explore(self, obs: dict[str, th.Tensor], episode_start: th.Tensor) -> th.Tensor:
         return self.policy.act(obs, None, episode_start, deterministic=False)[0]
 
     def _update(self, replay: EpisodeReplay) -> dict[str, th.Tensor]:
-        batch = replay.sample_steps(self.batch_size, self._rng)
+        batch = replay.sample_steps(self.settings.batch_size, self._rng)
         for permutation in self._permutations():
             self._fit(permutation.of_steps(batch))
         figures = self._fit(batch)
-        polyak_update(self.policy.actor.parameters(), self.policy.actor_target.parameters(), self.tau)
-        polyak_update(self.policy.critic.parameters(), self.policy.critic_target.parameters(), self.tau)
+        polyak_update(self.policy.actor.parameters(), self.policy.actor_target.parameters(), self.settings.tau)
+        polyak_update(self.policy.critic.parameters(), self.policy.critic_target.parameters(), self.settings.tau)
         return figures
 
     def _fit(self, batch: StepBatch) -> dict[str, th.Tensor]:
@@ -148,14 +136,16 @@ class MADDPG(OffPolicyTeamAlgorithm):
 
         with th.no_grad():
             next_actions = policy.differentiable_actions(policy.actor_target(next_obs)[0], next_obs)
-            target = step["reward"] + self.gamma * ~step["terminated"] * policy.critic_target(next_obs, next_actions)
+            target = step["reward"] + self.settings.gamma * ~step["terminated"] * policy.critic_target(
+                next_obs, next_actions
+            )
         critic_loss = F.mse_loss(policy.critic(obs, policy.encode(step["actions"])), target)
-        self._descend(critic_loss, [policy.critic], self.max_grad_norm)
+        self._descend(critic_loss, [policy.critic], self.settings.max_grad_norm)
 
         scores, _ = policy.actor(obs)
         value = policy.critic(obs, policy.differentiable_actions(scores, obs)).mean()
-        actor_loss = self.score_penalty * (scores.square() * obs["alive"]).mean() - value
-        self._descend(actor_loss, [policy.actor], self.max_grad_norm)
+        actor_loss = self.settings.score_penalty * (scores.square() * obs["alive"]).mean() - value
+        self._descend(actor_loss, [policy.actor], self.settings.max_grad_norm)
         return {"critic_loss": critic_loss, "actor_loss": actor_loss}
 
 

@@ -11,6 +11,7 @@ from entity_envs.spec import EntitySpec
 from policies.layers.base import Affine, mlp
 from policies.layers.hyper import HyperInput
 from policies.networks.network import Tensors, read_entities, rows_of
+from policies.team.settings import Count
 from policies.team.state import flat_names, flatten
 
 
@@ -49,7 +50,9 @@ class MonotonicMixer(Mixer):
 
     size_free = False
 
-    def __init__(self, spec: EntitySpec, state_spec: EntitySpec, mixing_size: int = 32, hyper_size: int = 64) -> None:
+    def __init__(
+        self, spec: EntitySpec, state_spec: EntitySpec, mixing_size: Count = 32, hyper_size: Count = 64
+    ) -> None:
         super().__init__(spec, state_spec)
         self.state_spec = state_spec
         width = len(flat_names(state_spec))
@@ -68,7 +71,9 @@ class SetMixer(Mixer):
     An agent's weights come from its own row of the state and from the state pooled by HPN's input layer.
     """
 
-    def __init__(self, spec: EntitySpec, state_spec: EntitySpec, mixing_size: int = 32, hyper_size: int = 64) -> None:
+    def __init__(
+        self, spec: EntitySpec, state_spec: EntitySpec, mixing_size: Count = 32, hyper_size: Count = 64
+    ) -> None:
         super().__init__(spec, state_spec)
         if state_spec.team is None:
             raise EntityError("This mixer needs the state's spec to name its team group: EntitySpec(team=...).")
@@ -109,7 +114,7 @@ class DuplexMixer(Mixer):
     size_free = False
 
     def __init__(
-        self, spec: EntitySpec, state_spec: EntitySpec, hyper_size: int = 64, heads: int = 4, gate_layers: int = 2
+        self, spec: EntitySpec, state_spec: EntitySpec, hyper_size: Count = 64, heads: Count = 4, gate_layers: Count = 2
     ) -> None:
         super().__init__(spec, state_spec)
         self.state_spec, self.n_actions = state_spec, spec.n_actions

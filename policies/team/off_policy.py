@@ -1,68 +1,84 @@
 """Collecting episodes into replay."""
 
+import warnings
 from abc import abstractmethod
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.save_util import load_from_pkl, save_to_pkl
 
-from entity_envs.errors import EntityError
+from entity_envs.errors import EntityError, endless_episode
 from entity_envs.spaces import Arrays, EntitySpace, take
-from entity_envs.spec import checked_count
 from policies.team.augmentation import Permutation
 from policies.team.base import TeamAlgorithm, View, merge_axes
 from policies.team.replay import OBS, STATE, EpisodeReplay
+from policies.team.settings import Count, Settings
 from policies.team.staging import EpisodeStaging
+
+_STEPS_BETWEEN_PAUSES = 500
+
+
+@dataclass(frozen=True)
+class ReplaySettings(Settings):
+    buffer_size: Count = 5000
+    """Episodes that replay keeps."""
+    steps_per_episode: Count = 100
+    """Their mean length, which fixes the memory reserved. If they are longer, fewer are kept."""
+    half_precision: bool = False
+    """Store features as float16."""
 
 
 class OffPolicyTeamAlgorithm(TeamAlgorithm):
-    """A round is `train_freq` episodes, then `gradient_steps` updates once `learning_starts` are stored.
+    """A round is `train_freq` episodes, then `gradient_steps` updates once enough episodes are stored."""
 
-    :param buffer_size: episodes that replay keeps
-    :param steps_per_episode: their mean length, which fixes the memory reserved. If they are longer, fewer are kept.
-    :param half_precision: store features as float16
-    :param permuted_copies: extra updates on copies of each batch, with its entities and agents reordered
-    """
-
-    def __init__(
-        self,
-        policy: Any,
-        env: Any,
-        learning_rate: Any,
-        buffer_size: int,
-        steps_per_episode: int,
-        half_precision: bool,
-        learning_starts: int,
-        train_freq: int,
-        gradient_steps: int,
-        permuted_copies: int,
-        **common: Any,
-    ) -> None:
-        super().__init__(policy, env, learning_rate, **common)
-        if learning_starts > buffer_size:
-            raise EntityError(
-                f"buffer_size ({buffer_size}) is below the {learning_starts} episodes that an update needs."
-            )
-        if gradient_steps < 1 or train_freq < 1:
-            raise EntityError(
-                f"gradient_steps and train_freq must be at least 1, not {gradient_steps} and {train_freq}."
-            )
-        self.buffer_size = buffer_size
-        self.steps_per_episode = steps_per_episode
-        self.half_precision = half_precision
-        self.learning_starts = learning_starts
-        self.train_freq = train_freq
-        self.gradient_steps = gradient_steps
-        self.permuted_copies = checked_count("permuted_copies", permuted_copies, 0)
+    def _prepare(self) -> None:
         self.replay_buffer: EpisodeReplay | None = None
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        if self._least_episodes > self.settings.buffer_size:
+            raise EntityError(
+                f"buffer_size ({self.settings.buffer_size}) is below the {self._least_episodes} episodes "
+                "that an update needs."
+            )
+
+    @property
+    def _least_episodes(self) -> int:
+        return self.settings.batch_size if self.settings.learning_starts is None else self.settings.learning_starts
 
     def reserve_memory(self) -> None:
         if self.replay_buffer is None:
-            n_rows = self.buffer_size * (self.steps_per_episode + 1)
+            size, steps = self.settings.buffer_size, self.settings.steps_per_episode
             self.replay_buffer = EpisodeReplay(
-                self._example_row(), self.buffer_size, n_rows, self.half_precision, self.device
+                self._example_row(), size, size * (steps + 1), self.settings.half_precision, self.device
+            )
+
+    def save_replay_buffer(self, path: Any) -> None:
+        """Write the stored episodes, which `save` leaves out. The file is a pickle."""
+        self.reserve_memory()
+        assert self.replay_buffer is not None
+        save_to_pkl(path, self.replay_buffer.stored_episodes(), self.verbose)
+
+    def load_replay_buffer(self, path: Any, truncate_last_traj: bool = True) -> None:
+        """Put saved episodes in place of the stored ones. If they don't all fit, the latest stay."""
+        episodes, held, self.replay_buffer = load_from_pkl(path, self.verbose), self.replay_buffer, None
+        try:
+            self.reserve_memory()
+            assert self.replay_buffer is not None
+            self.replay_buffer.add_stored(episodes)
+        except EntityError:
+            self.replay_buffer = held
+            raise
+
+    def _finish_learning(self) -> None:
+        assert self.replay_buffer is not None
+        if not self.replay_buffer.episodes and (steps := self._staging.lengths.max()) > self.settings.steps_per_episode:
+            warnings.warn(
+                f"Nothing was learned, because replay holds whole episodes. {endless_episode(steps)}", stacklevel=3
             )
 
     def episodes_snapshot(self) -> dict[str, Any]:
@@ -85,12 +101,14 @@ class OffPolicyTeamAlgorithm(TeamAlgorithm):
     def _start_episodes(self) -> None:
         assert self.replay_buffer is not None
         self._hidden: th.Tensor | None = None
-        self._staging = EpisodeStaging(self._example_row(), self.n_worlds, self.replay_buffer.n_rows)
+        self._staging = EpisodeStaging(
+            self._example_row(), self.n_worlds, self.replay_buffer.n_rows, self.settings.steps_per_episode
+        )
         self._episodes_waiting = 0
 
     def _collect(self, callback: BaseCallback) -> bool:
         assert self.replay_buffer is not None
-        while self._episodes_waiting < self.train_freq and self.num_timesteps < self._total_timesteps:
+        while self._episodes_waiting < self.settings.train_freq and self.num_timesteps < self._total_timesteps:
             view, starts = self._view, th.as_tensor(self._last_episode_starts, device=self.device)
             actions = self._explore(merge_axes(self._tensors(view.obs), 0), starts)
             outcome = self._step_worlds(actions, callback)
@@ -106,25 +124,29 @@ class OffPolicyTeamAlgorithm(TeamAlgorithm):
                 self._episodes_waiting += len(ended)
             if outcome.stop:
                 return False
+            # However long an episode is, a run must get the chance to checkpoint and stop.
+            if self._staging.lengths.max() % _STEPS_BETWEEN_PAUSES == _STEPS_BETWEEN_PAUSES - 1:
+                break
         return True
 
     def train(self) -> None:
         assert self.replay_buffer is not None
         # Many worlds can end at once; the ratio of updates to episodes must not depend on how many.
-        rounds, self._episodes_waiting = divmod(self._episodes_waiting, self.train_freq)
-        if rounds and self.replay_buffer.episodes and self._episodes_stored() >= self.learning_starts:
-            self._record([self._update(self.replay_buffer) for _ in range(rounds * self.gradient_steps)])
+        rounds, self._episodes_waiting = divmod(self._episodes_waiting, self.settings.train_freq)
+        if rounds and self.replay_buffer.episodes and self._episodes_stored() >= self._least_episodes:
+            self._record([self._update(self.replay_buffer) for _ in range(rounds * self.settings.gradient_steps)])
 
     def _permutations(self) -> list[Permutation]:
         return [
-            Permutation(self.policy.spec, self.state_spec, self._rng, self.device) for _ in range(self.permuted_copies)
+            Permutation(self.policy.spec, self.state_spec, self._rng, self.device)
+            for _ in range(self.settings.permuted_copies)
         ]
 
     def _episodes_stored(self) -> int:
         """A ring that is full counts as `buffer_size` episodes, however long they are."""
         assert self.replay_buffer is not None
         full = self.replay_buffer.rows_written >= self.replay_buffer.n_rows
-        return self.buffer_size if full else len(self.replay_buffer.episodes)
+        return self.settings.buffer_size if full else len(self.replay_buffer.episodes)
 
     def _example_row(self) -> Arrays:
         n_agents = self.policy.n_agents

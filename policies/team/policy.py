@@ -13,6 +13,7 @@ from policies.masking import check_masks, check_scores
 from policies.networks.network import Tensors
 from policies.networks.registry import make_network
 from policies.sb3.base import BaseEntityPolicy
+from policies.team.settings import checked_options
 
 
 class TeamPolicy(BaseEntityPolicy):
@@ -43,7 +44,7 @@ class TeamPolicy(BaseEntityPolicy):
         self.n_agents = self.spec.n_agents or 1
         self.actor = make_network(network, self.spec, **self.network_kwargs)
         self._parts = parts
-        self.build(**parts)
+        self.build(**checked_options("key of policy_kwargs", parts, type(self).build))
         self.optimizer = self.make_optimizer(self, lr_schedule)
 
     def build(self, *args: Any, **kwargs: Any) -> None:
@@ -53,6 +54,11 @@ class TeamPolicy(BaseEntityPolicy):
     def choose(self, scores: th.Tensor, obs: Tensors, deterministic: bool) -> th.Tensor:
         """The actions for scores [slots, actions]."""
         raise NotImplementedError
+
+    def holds_whole_teams(self, obs: Tensors) -> bool:
+        """Whether a batch [slots, ...] has each world's agents together and in order, as `make_vec` gives them."""
+        ids = obs["agent_id"].flatten().tolist() if "agent_id" in obs else []
+        return bool(ids) and ids == [*range(self.n_agents)] * (len(ids) // self.n_agents)
 
     def score_step(
         self, obs: Tensors, hidden: th.Tensor | None, episode_start: th.Tensor
@@ -79,6 +85,9 @@ class TeamPolicy(BaseEntityPolicy):
         obs, is_batch = self.obs_to_tensor(observation)
         device, n_slots = obs["own"].device, len(obs["own"])
         starts = np.zeros(n_slots, bool) | np.asarray(False if episode_start is None else episode_start, bool)
+        if starts.any() and self.holds_whole_teams(obs):
+            # A team starts together. SB3's evaluate_policy leaves the flag up on slots that it no longer counts.
+            starts = starts.reshape(-1, self.n_agents).all(1).repeat(self.n_agents)
         hidden = None if state is None else th.as_tensor(state[0], device=device)
         chosen, hidden = self.act(obs, hidden, th.as_tensor(starts, device=device), deterministic)
         actions = self.for_env(chosen)
@@ -88,7 +97,9 @@ class TeamPolicy(BaseEntityPolicy):
         """Actions [slots, ...] as the environment takes them."""
         array = actions.cpu().numpy().reshape(-1, *(self.action_space.shape or ()))
         if isinstance(self.action_space, spaces.Box):
-            return array.clip(self.action_space.low, self.action_space.high)
+            array = array.clip(self.action_space.low, self.action_space.high)
+            whole = np.issubdtype(self.action_space.dtype, np.integer)
+            return array.round().astype(self.action_space.dtype) if whole else array
         return array
 
     def _predict(self, observation: Any, deterministic: bool = False) -> th.Tensor:

@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.type_aliases import Schedule
 
 from entity_envs.spaces import random_legal_actions
 from policies.team import mixers
-from policies.team.off_policy import OffPolicyTeamAlgorithm
+from policies.team.off_policy import OffPolicyTeamAlgorithm, ReplaySettings
 from policies.team.q_policy import TeamQPolicy, packed_scores
 from policies.team.replay import EpisodeBatch, EpisodeReplay
 from policies.team.returns import lambda_returns
+from policies.team.settings import Count, CountOrZero, Fraction, Positive, Span
 
 PAPER_SETTINGS = {
     "learning_rate": 1e-3,
@@ -32,89 +33,70 @@ PAPER_SETTINGS = {
 """Table 5 of Hao et al. (2023)."""
 
 
+@dataclass(frozen=True)
+class QSettings(ReplaySettings):
+    batch_size: Count = 32
+    """Episodes in an update."""
+    train_freq: Count = 8
+    """Episodes between rounds of updates."""
+    gradient_steps: Count = 1
+    """Updates in a round."""
+    gamma: Fraction = 0.99
+    """The discount."""
+    td_lambda: Fraction = 0.6
+    """0 gives one-step targets, and 1 whole returns."""
+    target_update_interval: Span = 200
+    """Episodes between copies to the target networks."""
+    exploration_steps: Span = 100_000
+    """Steps of a world over which epsilon falls to its final value."""
+    exploration_initial_eps: Fraction = 1.0
+    """The chance of a random action at first."""
+    exploration_final_eps: Fraction = 0.05
+    """That chance in the end."""
+    max_grad_norm: Positive = 10.0
+    """Gradients are clipped to this length."""
+    permuted_copies: CountOrZero = 0
+    """Extra updates on copies of each batch, with its entities and agents reordered."""
+    _: KW_ONLY
+    learning_starts: CountOrZero | None = None
+    """Episodes stored before the first update; by default, `batch_size`."""
+
+
 class TeamQLearning(OffPolicyTeamAlgorithm):
     """Double Q-learning with TD(lambda) targets on whole episodes. Agents are recurrent by default.
 
     An agent out of play has a Q-value of 0. A time limit is bootstrapped through.
-
-    :param buffer_size: episodes that replay keeps
-    :param steps_per_episode: their mean length, which fixes the memory reserved. If they are longer, fewer are kept.
-    :param half_precision: store features as float16
-    :param batch_size: episodes in an update, and those stored before the first
-    :param train_freq: episodes between rounds of updates
-    :param gradient_steps: updates in a round
-    :param target_update_interval: episodes between copies to the target networks
-    :param exploration_steps: steps of a world over which epsilon falls to its final value
-    :param permuted_copies: extra updates on copies of each batch, with its entities and agents reordered
-
-    The other arguments are those of SB3's DQN.
     """
 
     policy: TeamQPolicy
+    settings_class: ClassVar[type[QSettings]] = QSettings
     team_policy: ClassVar[type[TeamQPolicy]] = TeamQPolicy
     action_spaces = (spaces.Discrete,)
     network_defaults: ClassVar[dict[str, Any]] = {"recurrent": True}
     mixer_class: ClassVar[type[Any]]
 
-    def __init__(
-        self,
-        policy: Any,
-        env: Any,
-        learning_rate: float | Schedule = 1e-3,
-        buffer_size: int = 5000,
-        steps_per_episode: int = 100,
-        half_precision: bool = False,
-        batch_size: int = 32,
-        train_freq: int = 8,
-        gradient_steps: int = 1,
-        gamma: float = 0.99,
-        td_lambda: float = 0.6,
-        target_update_interval: int = 200,
-        exploration_steps: int = 100_000,
-        exploration_initial_eps: float = 1.0,
-        exploration_final_eps: float = 0.05,
-        max_grad_norm: float = 10.0,
-        permuted_copies: int = 0,
-        _init_setup_model: bool = True,
-        **common: Any,
-    ) -> None:
-        super().__init__(
-            policy,
-            env,
-            learning_rate,
-            buffer_size,
-            steps_per_episode,
-            half_precision,
-            batch_size,
-            train_freq,
-            gradient_steps,
-            permuted_copies,
-            **common,
-        )
-        self.batch_size = batch_size
-        self.gamma = gamma
-        self.td_lambda = td_lambda
-        self.target_update_interval = target_update_interval
-        self.exploration_steps = exploration_steps
-        self.exploration_initial_eps = exploration_initial_eps
-        self.exploration_final_eps = exploration_final_eps
-        self.max_grad_norm = max_grad_norm
+    def _prepare(self) -> None:
+        super()._prepare()
         self._episodes_learned = 0.0
-        if _init_setup_model:
-            self._setup_model()
 
     def _policy_arguments(self) -> dict[str, Any]:
         return {"mixer_class": self.mixer_class}
 
     @property
     def exploration_rate(self) -> float:
-        progress = min(self.world_steps / self.exploration_steps, 1)
-        return self.exploration_initial_eps + progress * (self.exploration_final_eps - self.exploration_initial_eps)
+        progress = (
+            1
+            if self.world_steps >= self.settings.exploration_steps
+            else self.world_steps / self.settings.exploration_steps
+        )
+        return self.settings.exploration_initial_eps + progress * (
+            self.settings.exploration_final_eps - self.settings.exploration_initial_eps
+        )
 
     @contextmanager
     def _network_noise(self) -> Iterator[None]:
         """While epsilon falls, a network with noise of its own explores too. Outside this block it never does."""
-        self.policy.actor.set_exploring(self.world_steps < self.exploration_steps)
+        self.policy.actor.set_exploring(self.world_steps < self.settings.exploration_steps)
         try:
             yield
         finally:
@@ -128,7 +110,7 @@ class TeamQLearning(OffPolicyTeamAlgorithm):
         return th.where(th.as_tensor(explores, device=self.device), th.as_tensor(random, device=self.device), greedy)
 
     def _update(self, replay: EpisodeReplay) -> dict[str, th.Tensor]:
-        return self._fit(replay.batch_of(replay.sample_episodes(self.batch_size, self._rng)))
+        return self._fit(replay.batch_of(replay.sample_episodes(self.settings.batch_size, self._rng)))
 
     def _fit(self, batch: EpisodeBatch) -> dict[str, th.Tensor]:
         """A gradient step on each permuted copy, then one on the batch itself, whose figures are returned."""
@@ -141,7 +123,7 @@ class TeamQLearning(OffPolicyTeamAlgorithm):
 
     def _descend_on(self, batch: EpisodeBatch) -> dict[str, th.Tensor]:
         figures = self._losses(batch)
-        self._descend(figures["loss"], [self.policy.online()], self.max_grad_norm)
+        self._descend(figures["loss"], [self.policy.online()], self.settings.max_grad_norm)
         return figures
 
     def _losses(self, batch: EpisodeBatch) -> dict[str, th.Tensor]:
@@ -164,16 +146,18 @@ class TeamQLearning(OffPolicyTeamAlgorithm):
         returns = lambda_returns(
             batch.reward[batch.rows].unsqueeze(-1),
             next_values=(target_values * valued)[batch.rows + 1],
-            discounts=self.gamma * ~batch.terminated[batch.rows].unsqueeze(-1),
+            discounts=self.settings.gamma * ~batch.terminated[batch.rows].unsqueeze(-1),
             # The dead have no value to bootstrap from, so the team's later reward is passed back whole.
-            traces=th.where(valued[batch.rows + 1], self.td_lambda, 1) * goes_on,
+            traces=th.where(valued[batch.rows + 1], self.settings.td_lambda, 1) * goes_on,
         )
         counted = batch.is_step.unsqueeze(-1) & valued[batch.rows]
         return th.where(counted, values[batch.rows] - returns, 0), counted
 
     def _count_toward_target_update(self) -> None:
-        self._episodes_learned += self.train_freq / self.gradient_steps
-        if self._episodes_learned >= self.target_update_interval:
+        self._episodes_learned += self.settings.train_freq / self.settings.gradient_steps
+        if (
+            self._episodes_learned >= self.settings.target_update_interval - 1e-6
+        ):  # A sum of thirds may fall just short.
             self._episodes_learned = 0
             self.policy.update_targets()
         self.logger.record("rollout/exploration_rate", self.exploration_rate)

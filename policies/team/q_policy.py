@@ -12,6 +12,7 @@ from policies.networks.network import EntityNetwork, Tensors
 from policies.team.mixers import Choices, Mixer
 from policies.team.policy import TeamPolicy
 from policies.team.replay import EpisodeBatch
+from policies.team.settings import checked_options
 
 
 def frozen_copy(module: Any) -> Any:
@@ -28,7 +29,8 @@ class TeamQPolicy(TeamPolicy):
     """The actor gives each agent's Q-values, and a mixer joins them."""
 
     def build(self, mixer_class: type[Mixer], mixer_kwargs: Mapping[str, Any] | None = None) -> None:
-        self.mixer = mixer_class(self.spec, self.state_spec, **(mixer_kwargs or {}))
+        options = checked_options("key of mixer_kwargs", mixer_kwargs or {}, mixer_class.__init__)
+        self.mixer = mixer_class(self.spec, self.state_spec, **options)
         self.actor_target, self.mixer_target = frozen_copy(self.actor), frozen_copy(self.mixer)
 
     def online(self) -> nn.Module:

@@ -6,12 +6,12 @@ from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 import torch as th
 
 from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays
 from policies.devices import to_device
+from policies.memory import refuse_if_too_large
 
 OBS, STATE = "obs/", "state/"
 """Prefixes of a row's keys. The others are "actions", "reward" and "terminated"."""
@@ -83,11 +83,9 @@ class EpisodeReplay:
         self.n_bytes = n_rows * sum(tensor.nbytes for tensor in blank.values())
         self.device = device
         fits_gpu = device.type == "cuda" and self.n_bytes < _SHARE_OF_GPU * th.cuda.mem_get_info(device)[0]
-        if not fits_gpu and self.n_bytes > (available := psutil.virtual_memory().available):
-            raise EntityError(
-                f"The replay buffer needs {self.n_bytes / 1e9:.1f} GB, but {available / 1e9:.1f} GB of memory is free. "
-                "Lower buffer_size or steps_per_episode, or set half_precision."
-            )
+        if not fits_gpu:
+            advice = "Lower buffer_size or steps_per_episode, or set half_precision."
+            refuse_if_too_large("The replay buffer", self.n_bytes, advice)
         self._home = device if fits_gpu else th.device("cpu")
         self.ring = {
             key: th.empty(n_rows, *row.shape, dtype=row.dtype, device=self._home) for key, row in blank.items()
@@ -171,6 +169,20 @@ class EpisodeReplay:
         return StepBatch(
             self._gather(self.ring, now, OBS), self._outcomes(now), self._gather(self.ring, following, OBS)
         )
+
+    def stored_episodes(self) -> list[tuple[Arrays, float]]:
+        """Each as `add` takes it, with its priority; the oldest first."""
+        spans = ((th.arange(e.first_row, e.first_row + e.n_rows) % self.n_rows, e.priority) for e in self.episodes)
+        return [({key: ring[rows].cpu().numpy() for key, ring in self.ring.items()}, rank) for rows, rank in spans]
+
+    def add_stored(self, episodes: list[tuple[Arrays, float]]) -> None:
+        shapes = {key: ring.shape[1:] for key, ring in self.ring.items()}
+        for episode, priority in episodes:
+            if {key: array.shape[1:] for key, array in episode.items()} != shapes:
+                raise EntityError("The saved episodes are of another environment, size or learner than this model's.")
+            if len(episode["reward"]) <= self.n_rows:
+                self.add(episode)
+                self.episodes[-1].priority = priority
 
     def snapshot(self) -> dict[str, Any]:
         """On the CPU, the rows are views of the ring."""

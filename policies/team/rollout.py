@@ -15,12 +15,16 @@ class RolloutStep(NamedTuple):
     obs: TensorDict  # [worlds, agents, ...]
     state: TensorDict  # [worlds, ...]
     per_agent: TensorDict  # [worlds, agents, ...]
-    in_play: np.ndarray  # [worlds, agents], on the host
+    in_play: np.ndarray  # [worlds, agents], on the host: whom an update needs
     values: th.Tensor  # [worlds, agents]
     final_values: th.Tensor  # [worlds, agents], of the last observation where a time limit struck
     reward: th.Tensor  # [worlds]
     terminated: th.Tensor  # [worlds]
     ended: th.Tensor  # [worlds]
+
+    @property
+    def alive(self) -> th.Tensor:
+        return self.obs["alive"].squeeze(-1) != 0
 
 
 class Minibatch(NamedTuple):

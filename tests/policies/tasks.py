@@ -93,3 +93,54 @@ class Salary(gym.Env):
 
 def salary(length=1, time_limit=False):
     return entity_envs.wrap(Salary(length, time_limit), EntitySpec(["one"]), lambda raw: {"own": raw})
+
+
+class Scripted(ParallelEnv):
+    """Whatever they do, two agents get `rewards[t]` at step t. After `lifetime` steps only their rival plays on."""
+
+    def __init__(self, rewards, lifetime):
+        self.rewards, self.lifetime = rewards, lifetime
+        self.possible_agents, self.metadata = ["ours_0", "ours_1", "rival"], {}
+
+    def action_space(self, agent):
+        return gym.spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.time = self.possible_agents[:], 0
+        return dict.fromkeys(self.agents, 0), {}
+
+    def step(self, actions):
+        paid = dict(zip(self.possible_agents, np.broadcast_to(self.rewards[self.time], 2).tolist(), strict=False))
+        self.time += 1
+        over = self.time == len(self.rewards)
+        ended = {agent: over or (agent != "rival" and self.time == self.lifetime) for agent in self.agents}
+        obs, self.agents = dict.fromkeys(self.agents, self.time), [agent for agent in ended if not ended[agent]]
+        return obs, paid | {"rival": 0}, ended, dict.fromkeys(ended, False), {}
+
+    def close(self):
+        pass
+
+
+def scripted(rewards, lifetime=None):
+    game = Scripted(rewards, lifetime)
+    return entity_envs.wrap(game, EntitySpec(["time"]), lambda time: {"own": [time]}, team="ours", others="random")
+
+
+class Dial(gym.Env):
+    """One step, which pays 1 for turning the dial above `goal`."""
+
+    observation_space = gym.spaces.Box(0, 1, (1,))
+
+    def __init__(self, box, goal):
+        self.action_space, self.goal = box, goal
+
+    def reset(self, *, seed=None, options=None):
+        return np.ones(1), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return np.ones(1), float(action[0] > self.goal), True, False, {}
+
+
+def dial(box, goal=0):
+    return entity_envs.wrap(Dial(box, goal), EntitySpec(["one"]), lambda raw: {"own": raw})

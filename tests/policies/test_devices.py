@@ -7,24 +7,18 @@ import torch as th
 from torch.utils._pytree import tree_map_only
 
 from entity_envs import make_vec
-from policies import CASEC, CDS, DCG, IPPO, IQL, MADDPG, MAPPO, QMIX, QPLEX, VDN, SetQMIX, make_network
+from policies import MADDPG, MAPPO, make_network
 from policies.networks.registry import NETWORKS
+from tests.policies.learners import OFF_POLICY, TEAM_LEARNERS, every_learner, quick_model
 from tests.policies.samples import battle_spec, random_obs
 from tests.policies.skirmish import Skirmish
 
-every_learner = pytest.mark.parametrize(
-    "learner", [IPPO, MAPPO, IQL, VDN, QMIX, SetQMIX, QPLEX, DCG, CASEC, CDS, MADDPG]
-)
 needs_cuda = pytest.mark.skipif(not th.cuda.is_available(), reason="needs a CUDA GPU")
 
 
 def briefly_trained(learner, device="cpu"):
-    settings = {"buffer_size": 50, "batch_size": 4, "train_freq": 2, "permuted_copies": 1}
-    if issubclass(learner, MAPPO):
-        settings = {"n_steps": 6, "n_epochs": 1, "n_minibatches": 2}
-    settings |= {MADDPG: {"learning_starts": 4}, CDS: {"predictor_interval": 1, "predictor_epochs": 1}}.get(learner, {})
-    env = make_vec(Skirmish, 2, seed=0)
-    return learner("EntityPolicy", env, seed=0, device=device, **settings).learn(24 * env.n_agents)
+    env, changes = make_vec(Skirmish, 2, seed=0), {"permuted_copies": 1} if learner in OFF_POLICY else {}
+    return quick_model(learner, env, device=device, **changes).learn(24 * env.n_agents)
 
 
 def figures_of_an_update(model, device):
@@ -60,7 +54,7 @@ def test_it_trains_on_the_gpu(learner):
 
 
 @needs_cuda
-@pytest.mark.parametrize("learner", [MAPPO, QMIX, SetQMIX, QPLEX, DCG, CDS])  # MADDPG's noise differs by device.
+@pytest.mark.parametrize("learner", [each for each in TEAM_LEARNERS if each is not MADDPG])  # Its noise differs.
 def test_an_update_on_the_gpu_has_the_losses_of_one_on_the_cpu(learner):
     on_cpu, on_gpu = (figures_of_an_update(briefly_trained(learner), device) for device in ("cpu", "cuda"))
     th.testing.assert_close(on_gpu, on_cpu, check_device=False, atol=1e-3, rtol=1e-3)

@@ -1,6 +1,7 @@
 """Exported actors, run by onnxruntime beside the model itself."""
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch as th
@@ -63,3 +64,12 @@ def test_the_normaliser_and_the_bounds_of_a_box_are_built_in(learner, continuous
 def test_agents_that_choose_together_are_refused(tmp_path):
     with pytest.raises(EntityError, match="choose together"):
         policies.export_onnx(briefly_trained(policies.DCG), tmp_path / "actor.onnx")
+
+
+def test_a_network_that_computes_in_bfloat16_is_exported_in_float32(tmp_path):
+    model = briefly_trained(policies.VDN, policy_kwargs={"network_kwargs": {"hidden_size": 16, "bfloat16": True}})
+    policies.export_onnx(model, tmp_path / "actor.onnx")
+    assert model.policy.actor.in_bfloat16
+    model.policy.actor.in_bfloat16 = False
+    assert_plays_alike(tmp_path / "actor.onnx", model, skirmish())
+    assert [opset.version for opset in onnx.load(tmp_path / "actor.onnx").opset_import] == [18]

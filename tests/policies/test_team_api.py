@@ -8,26 +8,11 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnvWrapper, VecMoni
 
 import policies
 from entity_envs import EntityError, EntityNormalize, make_vec
-from policies import IPPO, IQL, MADDPG, MAPPO, QMIX, QPLEX, VDN, SetQMIX
+from policies import IPPO, MADDPG, MAPPO, QMIX, VDN, SetQMIX
 from policies.team.base import View
 from policies.team.rollout import Chunks
+from tests.policies.learners import every_learner, quick_model, spread
 from tests.policies.tasks import pick_weakest, sacrifice
-
-every_learner = pytest.mark.parametrize("learner", [IPPO, MAPPO, IQL, VDN, QMIX, SetQMIX, QPLEX, MADDPG])
-
-
-def spread(n_agents=3, **options):
-    return make_vec("particles/simple_spread", 4, env_kwargs={"N": n_agents, "max_cycles": 5, **options})
-
-
-def quick_model(learner, env, **changes):
-    if issubclass(learner, MAPPO):
-        settings = {"n_steps": 10, "n_epochs": 1, "n_minibatches": 2}
-    else:
-        settings = {"buffer_size": 50, "batch_size": 4, "train_freq": 4} | (
-            {"learning_starts": 4} if learner is MADDPG else {}
-        )
-    return learner(policies.EntityPolicy, env, seed=0, **settings | changes)
 
 
 @every_learner
@@ -110,7 +95,13 @@ def test_the_central_critic_ignores_the_order_of_the_state_even_with_a_flat_acto
 @pytest.mark.parametrize("length", [1, 5])
 def test_what_the_dead_did_has_no_part_in_the_loss(continuous, length):
     model = quick_model(IPPO, make_vec(sacrifice, 2, env_kwargs={"continuous": continuous})).learn(40)
-    chunks = Chunks(model._rollout, length, advantages=th.randn(10, 2, 2), targets=th.zeros(10, 2, 2))
+    chunks = Chunks(
+        model._rollout,
+        length,
+        advantages=th.randn(10, 2, 2),
+        targets=th.zeros(10, 2, 2),
+        valued=model._over_time("alive"),
+    )
     [batch] = chunks.shuffled(1, np.random.default_rng(0))
     before, dead = model._losses(batch), batch.obs["alive"][..., 0] == 0
     for key in ("advantages", "log_probs", "targets"):

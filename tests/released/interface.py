@@ -32,19 +32,11 @@ def public_names():
 
 
 def parameters_of(function):
-    """{name: [kind, default]}. A learner's `**common` stands for the keywords of the classes that it extends."""
+    """{name: [kind, default]}"""
     try:
-        parameters = dict(inspect.signature(function).parameters)
+        parameters = inspect.signature(function).parameters
     except ValueError:  # An exception's class has no signature.
         return {}
-    if "common" in parameters:
-        for base in function.__mro__[1:]:
-            inherited = inspect.signature(base).parameters
-            for name, parameter in inherited.items():
-                if parameter.default is not parameter.empty:
-                    parameters.setdefault(name, parameter.replace(kind=parameter.KEYWORD_ONLY))
-            if "_init_setup_model" in inherited:
-                break
     return {
         name: [parameter.kind.name, None if parameter.default is parameter.empty else _shown(parameter.default)]
         for name, parameter in parameters.items()

@@ -41,7 +41,7 @@ def behaviour_of(model, release, worlds, normalize=dict):
 
 
 def behaviour_of_run(path, release):
-    with trained_model(*OnRun(path).open()) as (model, envs):
+    with trained_model(*OnRun(path).open()) as (model, envs, _):
         return behaviour_of(model, release, "spread", envs.normalize_obs)
 
 

@@ -234,3 +234,28 @@ def test_a_reader_that_stops_early_gets_no_message():
     result = subprocess.run(command, stdout=write_end, stderr=subprocess.PIPE, check=False)
     os.close(write_end)
     assert (result.returncode, result.stderr) == (141, b"")
+
+
+def test_a_score_names_what_it_is_of_and_the_options_that_it_leaves_behind(run, capsys):
+    named = {"env": "mpe/simple_spread", "env_arg": {"max_cycles": 5}, "checkpoint_steps": 200, "finished": True}
+    assert named.items() <= json.loads((run / "evaluation.json").read_text()).items()
+    assert (named | {"standard_error": None}).items() <= evaluate(capsys, run, "--episodes", 1).items()
+    assert main(["eval", str(run), "--env", "particles/simple_spread", "--episodes", "1"]) == 0
+    shown = capsys.readouterr()
+    assert "On particles/simple_spread, the checkpoint at 200 steps:" in shown.out
+    assert "+/- unknown" in shown.out
+    assert "--env-arg max_cycles=5" in shown.err
+    assert main(["eval", str(Path(__file__).with_name("released") / "format-1" / "stopped"), "--episodes", "2"]) == 0
+    assert "N=2 max_cycles=5, the checkpoint at 40 steps of an unfinished run" in capsys.readouterr().out
+
+
+def test_init_from_names_weights_without_a_place_and_refuses_an_actor_that_gets_none(run, tmp_path, capsys):
+    start = ["train", "particles/simple_spread", *TINY, "--no-gif", "--init-from", str(run), "--out"]
+    assert main([*start, str(tmp_path / "thinner"), "--net-arg", "n_layers=1"]) == 0
+    assert "actor.backbone.layers.1 (has no place)" in capsys.readouterr().out
+    assert main([*start, str(tmp_path / "dqn"), "--algo", "dqn"]) == 1
+    assert "None of the saved weights fits" in capsys.readouterr().err
+    assert not (tmp_path / "dqn").exists()
+    assert main([*start, str(tmp_path / "vdn"), "--algo", "vdn"]) == 0
+    weights = Checkpoints(tmp_path / "vdn" / "checkpoints").latest()["policy"]
+    assert all(weights[name].equal(weights[name.replace("_target", "")]) for name in weights)
