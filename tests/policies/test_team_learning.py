@@ -5,8 +5,9 @@ import pytest
 import torch as th
 
 import policies
-from entity_envs import make_vec
+from entity_envs import make_vec, spec_of
 from policies import IPPO, IQL, MADDPG, MAPPO, QMIX, QPLEX, VDN, SetQMIX
+from policies.team.mixers import Choices, DuplexMixer, MonotonicMixer
 from tests.policies.games import Lottery, NonMonotonic, Recall, TwoStep
 from tests.policies.tasks import pick_weakest, sacrifice, salary
 
@@ -46,19 +47,28 @@ def score(model, episodes=32):
     return policies.evaluate(model, model.env, episodes).mean_return
 
 
-@pytest.mark.parametrize(("learner", "optimum"), [(IQL, 7), (VDN, 7), (QMIX, 8), (SetQMIX, 8)])
+@pytest.mark.parametrize(("learner", "optimum"), [(IQL, 7), (VDN, 7), (QMIX, 8), (SetQMIX, 8), (QPLEX, 8)])
 def test_the_two_step_game(learner, optimum):
     assert score(trained(learner, TwoStep, 4000, ALWAYS_EXPLORING)) == optimum
 
 
-def test_qplex_solves_a_game_that_is_not_monotonic():
-    """With the mixer of its paper's matrix games. Even so, about one seed in four stays at the safe action."""
-    policy_kwargs = {"network_kwargs": {"hidden_size": 32}, "mixer_kwargs": {"heads": 10, "gate_layers": 3}}
-    models = (
-        QPLEX("EntityPolicy", make_vec(NonMonotonic, 8), seed=seed, policy_kwargs=policy_kwargs, **ALWAYS_EXPLORING)
-        for seed in range(6)
-    )
-    assert any(score(model.learn(5000)) == 8 for model in models)
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("mixer_class", [DuplexMixer, MonotonicMixer])
+def test_only_qplexs_mixer_fits_a_game_that_is_not_monotonic(mixer_class, seed):
+    """Whether the agents come to prefer the optimum is luck, so here they already do."""
+    th.manual_seed(seed)
+    game, joint = NonMonotonic(), th.cartesian_prod(th.arange(3), th.arange(3))
+    game.reset()
+    state = {key: th.as_tensor(array).expand(9, *array.shape) for key, array in game.state().items()}
+    mixer = mixer_class(spec_of(game), game.state_space.spec)
+    choices = Choices(th.tensor([4.0, -3, -3])[joint], th.full((9, 2), 4.0), joint)
+    optimizer = th.optim.Adam(mixer.parameters(), 5e-3)
+    for _ in range(200):
+        errors = mixer(choices, state).flatten() - th.tensor(game.payoff).flatten()
+        optimizer.zero_grad()
+        errors.square().mean().backward()
+        optimizer.step()
+    assert errors.abs().max() < 0.5 if mixer_class is DuplexMixer else errors.abs().max() > 5
 
 
 @pytest.mark.parametrize("learner", [VDN, QMIX])
