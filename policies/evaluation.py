@@ -1,8 +1,6 @@
 """Scoring a policy on whole episodes of a world."""
 
 import math
-import sys
-import traceback
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +8,9 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
-from entity_envs.errors import MAX_EPISODE_STEPS, endless_episode
+from entity_envs.errors import endless_episode
 from entity_envs.spec import checked_count
-from entity_envs.vector.vec_env import Episode, entity_vec_env
+from entity_envs.vector.vec_env import Episode, called_from, entity_vec_env
 
 RETURN_CONVENTION = "the sum over steps of the team's reward: the shared reward, or else the mean over agents"
 
@@ -41,14 +39,15 @@ class Evaluation:
 
 
 def evaluate(
-    model: Any, env: VecEnv, episodes: int = 100, deterministic: bool = True, max_episode_steps: int = MAX_EPISODE_STEPS
+    model: Any, env: VecEnv, episodes: int = 100, deterministic: bool = True, max_episode_steps: int | None = None
 ) -> Evaluation:
     """Play exactly `episodes` episodes on an env from `make_vec`, whose normaliser is frozen meanwhile.
 
     Each world plays a fixed share. Taking the first episodes to finish would favour short ones.
 
     :param model: anything with SB3's `predict`
-    :param max_episode_steps: an episode that is longer is taken to be endless, which is an error
+    :param max_episode_steps: an episode that is longer is taken to be endless, which is an error. By default it is
+        30,000, or the game's own time limit if that is larger.
     """
     checked_count("episodes", episodes, 1)
     _forget_episodes(model, env)
@@ -76,7 +75,7 @@ def _forget_episodes(model: Any, env: VecEnv) -> None:
     """Scoring ends the episodes under way, so a model that trains on these very worlds must start new ones."""
     if getattr(getattr(model, "env", None), "unwrapped", None) is not entity_vec_env(env):
         return
-    if any(frame.f_code.co_name == "learn" for frame, _ in traceback.walk_stack(sys._getframe())):
+    if called_from("learn"):
         warnings.warn(
             "Scoring on the worlds that are being trained on spoils their episodes: make others.", stacklevel=3
         )
@@ -84,7 +83,7 @@ def _forget_episodes(model: Any, env: VecEnv) -> None:
         model._last_obs = None
 
 
-def _play(model: Any, env: VecEnv, episodes: int, deterministic: bool, max_steps: int) -> list[Episode]:
+def _play(model: Any, env: VecEnv, episodes: int, deterministic: bool, max_steps: int | None) -> list[Episode]:
     batch = entity_vec_env(env)
     # The first worlds take the remainder, so that worlds beyond the number of episodes change nothing.
     to_play = np.bincount(np.arange(episodes) % batch.n_worlds, minlength=batch.n_worlds)
@@ -94,8 +93,8 @@ def _play(model: Any, env: VecEnv, episodes: int, deterministic: bool, max_steps
         actions, hidden = model.predict(obs, hidden, starts, deterministic=deterministic)
         obs, _, starts, _ = env.step(actions)
         lengths = (lengths + 1) * ~starts[:: batch.n_agents] * (to_play > 0)
-        if lengths.max() >= max_steps:
-            raise endless_episode(max_steps)
+        if lengths.max() >= (max_steps or batch.worlds.info.endless_after):
+            raise endless_episode(lengths.max())
         for episode in batch.finished:
             if to_play[episode.world]:
                 to_play[episode.world] -= 1

@@ -151,4 +151,5 @@ def _statistics_for(venv: VecEnv) -> dict[str, RunningMeanStd]:
 
 def _fresh_statistics(spec: EntitySpec, prefix: str) -> dict[str, RunningMeanStd]:
     widths = {"own": len(spec.own), **{name: group.width for name, group in spec.groups.items()}}
-    return {prefix + key: RunningMeanStd(shape=(width,)) for key, width in widths.items()}
+    # With SB3's small first count at 0, a feature far from 0 would seem to vary widely for a long time.
+    return {prefix + key: RunningMeanStd(0, (width,)) for key, width in widths.items()}

@@ -1,9 +1,12 @@
 """The Stable-Baselines3 view of a batch of worlds, with one slot per agent."""
 
+import sys
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
 
 from entity_envs.errors import EntityError, no_state
@@ -38,6 +41,7 @@ class EntityVecEnv(VecEnv):
         self._returns = np.zeros(self.n_worlds)
         self._lengths = np.zeros(self.n_worlds, int)
         self._obs: Arrays = {}
+        self._episodes_scored: list[int] | None = None
         super().__init__(self.n_worlds * self.n_agents, worlds.info.observation_space, worlds.info.action_space)
         self.metadata: dict[str, Any] = {**self.metadata, "render_fps": 10}
 
@@ -54,6 +58,7 @@ class EntityVecEnv(VecEnv):
         self._reset_options()
         self._returns[:] = self._lengths[:] = 0
         self.finished = []
+        self._episodes_scored = [0] * self.n_worlds if called_from("evaluate_policy") else None
         return dict(self._obs)
 
     def step_async(self, actions: np.ndarray) -> None:
@@ -81,13 +86,21 @@ class EntityVecEnv(VecEnv):
             info["TimeLimit.truncated"] = bool(self.last_step.truncated[world])
         won = next(map(bool, verdicts(infos)), None)
         episode = Episode(world, float(self._returns[world]), int(self._lengths[world]), won)
-        # On the first slot only, so that SB3's statistics count the episodes of a world. A Monitor's record stays.
-        if not (isinstance(record := infos[0].get("episode"), Mapping) and {"r", "l"} <= record.keys()):
-            infos[0]["episode"] = {"r": episode.team_return, "l": episode.length}
+        # On one slot only, so that SB3's statistics count the episodes of a world. A Monitor's record stays.
+        reporter = infos[self._reporting_slot(world)]
+        if not (isinstance(record := reporter.get("episode"), Mapping) and {"r", "l"} <= record.keys()):
+            reporter["episode"] = {"r": episode.team_return, "l": episode.length}
         if won is not None:
-            infos[0].setdefault("is_success", won)
+            reporter.setdefault("is_success", won)
         self._returns[world] = self._lengths[world] = 0
         return episode
+
+    def _reporting_slot(self, world: int) -> int:
+        """The first. But SB3's `evaluate_policy` wants as many episodes from each slot, and any more from the last."""
+        if self._episodes_scored is None:
+            return 0
+        self._episodes_scored[world] += 1
+        return -self._episodes_scored[world] % self.n_agents
 
     def state(self) -> Arrays:
         """The global state: [worlds, ...]."""
@@ -136,6 +149,9 @@ class EntityVecEnv(VecEnv):
         return self._per_world(indices, lambda world: self.worlds.call(world, method_name, args, kwargs))
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
+        if wrapper_class is Monitor and called_from("evaluate_policy"):
+            # Told no, SB3 would ignore our records of episodes, and take each agent's rewards for one.
+            return self._per_world(indices, lambda world: True)
         return self._per_world(indices, lambda world: self.worlds.is_wrapped(world, wrapper_class))
 
     def _per_world(self, indices: VecEnvIndices, function: Callable[[int], Any]) -> list[Any]:
@@ -149,6 +165,11 @@ class EntityVecEnv(VecEnv):
 
     def _to_slots(self, obs: Arrays) -> Arrays:
         return {key: array.reshape(self.num_envs, *array.shape[2:]) for key, array in obs.items()}
+
+
+def called_from(function: str) -> bool:
+    """Whether a function of this name is running. SB3's loops tell an environment nothing of themselves."""
+    return any(frame.f_code.co_name == function for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
 def entity_vec_env(env: VecEnv) -> EntityVecEnv:

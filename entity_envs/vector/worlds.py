@@ -1,5 +1,6 @@
 """A batch of worlds: what every learner's environment is underneath."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,13 +15,17 @@ from entity_envs.spaces import Arrays, EntitySpace
 
 @dataclass(frozen=True)
 class WorldsInfo:
-    """What all worlds of a batch have in common. The spaces are those of one agent, or one world's state."""
+    """What all worlds of a batch have in common. The spaces are those of one agent, or one world's state.
+
+    :param endless_after: steps after which an episode is taken to be endless
+    """
 
     agents: list[Any]
     observation_space: EntitySpace
     action_space: spaces.Space
     state_space: EntitySpace | None
     render_mode: str | None
+    endless_after: float = math.inf
 
 
 def common_info(infos: Sequence[WorldsInfo]) -> WorldsInfo:

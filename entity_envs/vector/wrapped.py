@@ -10,8 +10,8 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
 
-from entity_envs.errors import EntityError
-from entity_envs.layers import layer_with, layers
+from entity_envs.errors import MAX_EPISODE_STEPS, EntityError
+from entity_envs.layers import layer_with, layers, stated_limit
 from entity_envs.results import checked_reward, copied_info
 from entity_envs.spaces import Arrays, spec_of, stack, take
 from entity_envs.team_env import TeamStep
@@ -46,6 +46,7 @@ class World:
             self.env.action_space if self._single else self.env.action_space(agents[0]),
             getattr(self._with_state, "state_space", None),
             getattr(layer_with(env, "render_mode"), "render_mode", None),
+            max(stated_limit(env) or 0, MAX_EPISODE_STEPS),
         )
         actions, masked = self.info.action_space, "action_mask" in self.info.observation_space.spaces
         if masked != isinstance(actions, spaces.Discrete) or spaces.flatdim(actions) != spec.n_actions:

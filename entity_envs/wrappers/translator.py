@@ -60,6 +60,7 @@ class Translator:
             return self._to_action(action)
         if isinstance(self._game_actions, spaces.Discrete):
             return action + int(self._game_actions.start)
+        action = np.round(action) if np.issubdtype(self._game_actions.dtype or float, np.integer) else action
         return np.array(action, self._game_actions.dtype)  # A copy, since a game may write into it.
 
 

@@ -13,6 +13,7 @@ from stable_baselines3.common.save_util import load_from_pkl, save_to_pkl
 
 from entity_envs.errors import EntityError, endless_episode
 from entity_envs.spaces import Arrays, EntitySpace, take
+from entity_envs.vector.vec_env import entity_vec_env
 from policies.team.augmentation import Permutation
 from policies.team.base import TeamAlgorithm, View, merge_axes
 from policies.team.replay import OBS, STATE, EpisodeReplay
@@ -99,10 +100,13 @@ class OffPolicyTeamAlgorithm(TeamAlgorithm):
         """Learn from one batch. Returns the figures to log."""
 
     def _start_episodes(self) -> None:
-        assert self.replay_buffer is not None
+        assert self.replay_buffer is not None and self.env is not None
         self._hidden: th.Tensor | None = None
         self._staging = EpisodeStaging(
-            self._example_row(), self.n_worlds, self.replay_buffer.n_rows, self.settings.steps_per_episode
+            self._example_row(),
+            self.n_worlds,
+            self.replay_buffer.n_rows,
+            entity_vec_env(self.env).worlds.info.endless_after,
         )
         self._episodes_waiting = 0
 

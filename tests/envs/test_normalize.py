@@ -1,3 +1,4 @@
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -116,3 +117,9 @@ def test_other_features_are_refused(trained, tmp_path):
         EntityNormalize.load(tmp_path / "stats.pkl", other)
     with pytest.raises(EntityError, match="'foes'"):
         trained.set_statistics(trained.statistics() | {"foes.mean": np.zeros(3)})
+
+
+def test_a_small_deviation_is_found_around_a_large_mean():
+    values = itertools.cycle([9_999, 10_001])
+    venv = EntityNormalize(make_vec(lambda: wrap(Solo(), EntitySpec(["far"]), lambda _: {"own": [next(values)]}), 2))
+    assert venv.reset()["own"].ravel().tolist() == pytest.approx([-1, 1])

@@ -8,13 +8,14 @@ import torch as th
 from sb3_contrib import TRPO, RecurrentPPO
 from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 from stable_baselines3.common.callbacks import CheckpointCallback
+from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import policies
 from entity_envs import EntityError, make_vec, spec_of
 from policies import MADDPG, MAPPO, QMIX, VDN, MaskedDQN
 from tests.policies.learners import OFF_POLICY, every_learner, quick_model, spread
-from tests.policies.tasks import pick_weakest
+from tests.policies.tasks import pick_weakest, scripted
 
 EXTRACTOR = {"features_extractor_class": policies.EntityExtractor}
 
@@ -166,3 +167,25 @@ def test_training_after_a_score_on_its_own_worlds_starts_new_episodes(learner):
     )
     policies.evaluate(model.learn(32), worlds, 2)
     assert model.learn(32, reset_num_timesteps=False).num_timesteps >= 64
+
+
+@pytest.mark.parametrize(("n_worlds", "episodes"), [(1, 1), (1, 5), (3, 5), (2, 9)])
+def test_sb3s_evaluation_counts_episodes_of_a_world_and_the_teams_return(n_worlds, episodes):
+    worlds = make_vec(lambda: scripted([(5, 9), (8, 8)]), n_worlds)
+    model = quick_model(VDN, worlds)
+    assert evaluate_policy(model, worlds, episodes, return_episode_rewards=True) == ([15] * episodes, [2] * episodes)
+    worlds.reset()
+    *_, infos = [worlds.step([0] * worlds.num_envs) for _ in range(2)][-1]
+    assert ["episode" in info for info in infos] == [True, False] * n_worlds
+
+
+@pytest.mark.parametrize("episodes", [1, 4])
+def test_sb3s_evaluation_leaves_every_agent_its_memory(episodes):
+    def worlds():
+        return make_vec("particles/simple_spread", 1, seed=3)
+
+    model = quick_model(VDN, worlds())
+    for weight in model.policy.parameters():
+        weight.data.normal_()
+    expected = policies.evaluate(model, worlds(), episodes).mean_return
+    assert evaluate_policy(model, worlds(), episodes)[0] == pytest.approx(expected)

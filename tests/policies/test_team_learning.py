@@ -62,12 +62,13 @@ def test_only_qplexs_mixer_fits_a_game_that_is_not_monotonic(mixer_class, seed):
     state = {key: th.as_tensor(array).expand(9, *array.shape) for key, array in game.state().items()}
     mixer = mixer_class(spec_of(game), game.state_space.spec)
     choices = Choices(th.tensor([4.0, -3, -3])[joint], th.full((9, 2), 4.0), joint)
-    optimizer = th.optim.Adam(mixer.parameters(), 5e-3)
-    for _ in range(200):
+    optimizer = th.optim.Adam(mixer.parameters(), 1e-3)
+    for _ in range(600):
         errors = mixer(choices, state).flatten() - th.tensor(game.payoff).flatten()
         optimizer.zero_grad()
         errors.square().mean().backward()
         optimizer.step()
+    print(errors)
     assert errors.abs().max() < 0.5 if mixer_class is DuplexMixer else errors.abs().max() > 5
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 
 import policies
@@ -126,7 +127,7 @@ def test_the_value_normaliser_weighs_batches_by_their_age():
     assert normalizer.denormalize(th.tensor([0.0, 1.0])).tolist() == pytest.approx([mean, mean + deviation])
 
 
-@pytest.mark.parametrize("learner", [MAPPO, MADDPG])
+@pytest.mark.parametrize("learner", [MAPPO, MADDPG, PPO])
 def test_a_box_of_whole_numbers_is_learned_to_its_end(learner):
     worlds = make_vec(lambda: dial(spaces.Box(0, 1, (1,), np.int64)), 8)
     model = quick_model(learner, worlds, learning_rate=1e-2, batch_size=32).learn(800)

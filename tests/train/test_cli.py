@@ -259,3 +259,23 @@ def test_init_from_names_weights_without_a_place_and_refuses_an_actor_that_gets_
     assert main([*start, str(tmp_path / "vdn"), "--algo", "vdn"]) == 0
     weights = Checkpoints(tmp_path / "vdn" / "checkpoints").latest()["policy"]
     assert all(weights[name].equal(weights[name.replace("_target", "")]) for name in weights)
+
+
+@pytest.mark.parametrize(
+    ("game", "message"),
+    [
+        ("tasks:salary --env-arg length=none", "No episode ended"),
+        ("tasks:scripted --env-arg rewards=[0,1e999]", "ours_0"),
+    ],
+)
+def test_a_users_game_is_checked_before_a_run_begins(game, message, tmp_path, capsys):
+    assert main(["train", *f"tests.policies.{game}".split(), *TINY, "--out", str(tmp_path / "run")]) == 1
+    [line] = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert "--no-check" in line
+    assert not (tmp_path / "run").exists()
+
+
+def test_an_endless_game_trains_if_nothing_needs_its_episodes(tmp_path):
+    game = ["tests.policies.tasks:salary", "--env-arg", "length=none", "--algo", "a2c"]
+    assert main(["train", *game, *TINY, "--eval-episodes", "0", "--out", str(tmp_path)]) == 0

@@ -8,7 +8,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from entity_envs import EntityNormalize, spec_of
+from entity_envs import EntityError, EntityNormalize, check, make, spec_of
+from entity_envs.registry import is_factory_id
 from policies import evaluate
 from policies.team.base import TeamAlgorithm
 from policies.transfer import check_same_features
@@ -26,6 +27,8 @@ from train.run.score import Score
 from train.run.stopping import STOP_SIGNALS, Stopped, stop_requests
 from train.run.video import NoPictures, record_team
 
+_STEPS_CHECKED = 50
+
 EVALUATION_SEED = 2**32
 """Added to a seed, it gives worlds that no run trains on."""
 
@@ -38,6 +41,8 @@ def train(config: TrainConfig, out: Path | None, stop_on: Sequence[int] = STOP_S
     config = resolve(inherit(config) if config.init_from else config)
     if out:
         RunFolder(out).refuse_if_used()
+    if config.check and is_factory_id(config.env):
+        _check_game(config)
     with closing(make_envs(config)) as envs:
         model = _new_model(config, envs)
         with RunFolder.create(out, config, spec_of(envs)) as run:
@@ -63,6 +68,17 @@ def resume(run: RunFolder, config: TrainConfig, stop_on: Sequence[int] = STOP_SI
             check_same_features(run.spec(), spec_of(envs))
             model = make_model(config, envs) if checkpoint else _new_model(config, envs)
             _carry_out(run, config, model, envs, checkpoint, stop_on)
+
+
+def _check_game(config: TrainConfig) -> None:
+    """Scoring and episodic replay need episodes that end."""
+    episodic = config.eval_episodes > 0 or "steps_per_episode" in config.algo_arg
+    try:
+        with closing(make(config.env, **config.env_arg)) as game:
+            check(game, _STEPS_CHECKED, seeded=False, episodic=episodic, strict=False)
+    except EntityError as error:
+        error.add_note("(Found by a short check before training, which --no-check skips.)")
+        raise
 
 
 def _new_model(config: TrainConfig, envs: EntityNormalize) -> Any:
