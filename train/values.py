@@ -21,9 +21,6 @@ Settings = TypeVar("Settings")
 Pairs = dict[str, Any]
 """A flag of KEY=VALUE pairs, and a table in a TOML file."""
 
-COUNT_FLAG = object()
-"""It does nothing: every number is read the same way."""
-
 _NULL = "none"
 _PYTHON = "$python"
 _FREE_TEXT = {"replay_dir", "replay_prefix", "game_version"}

@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, FiniteFloat, PositiveInt, StrictBool, TypeAdapter, ValidationError
+from pydantic import BeforeValidator, Field, FiniteFloat, PositiveInt, StrictBool, TypeAdapter, ValidationError
 
 from entity_envs.errors import EntityError, refuse_unknown
 from entity_envs.smax.specs import UNIT_TYPES
 
 _Positive = Annotated[FiniteFloat, Field(gt=0)]
+_Count = Annotated[PositiveInt, BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value)]
+"""Pydantic would take True for 1."""
 _ONE_PER_TYPE = Field(min_length=len(UNIT_TYPES), max_length=len(UNIT_TYPES))
 _Positives = Annotated[tuple[_Positive, ...], _ONE_PER_TYPE]
 _NonNegatives = Annotated[tuple[Annotated[FiniteFloat, Field(ge=0)], ...], _ONE_PER_TYPE]
@@ -21,10 +23,10 @@ _TYPES: dict[str, Any] = {
     "walls_cause_death": StrictBool,
     "use_self_play_reward": StrictBool,
     "won_battle_bonus": FiniteFloat,
-    "max_steps": PositiveInt,
+    "max_steps": _Count,
     "map_width": _Positive,
     "map_height": _Positive,
-    "world_steps_per_env_step": PositiveInt,
+    "world_steps_per_env_step": _Count,
     "time_per_step": _Positive,
     "smacv2_position_generation": StrictBool,
     "smacv2_unit_type_generation": StrictBool,

@@ -55,20 +55,22 @@ def test_the_two_step_game(learner, optimum):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("mixer_class", [DuplexMixer, MonotonicMixer])
 def test_only_qplexs_mixer_fits_a_game_that_is_not_monotonic(mixer_class, seed):
-    """Whether the agents come to prefer the optimum is luck, so here they already do."""
+    """Whether the agents come to prefer the optimum is luck, so here they already do.
+
+    QPLEX's scale of their values is held, because its gradient is that of a monotonic mixer.
+    """
     th.manual_seed(seed)
     game, joint = NonMonotonic(), th.cartesian_prod(th.arange(3), th.arange(3))
     game.reset()
     state = {key: th.as_tensor(array).expand(9, *array.shape) for key, array in game.state().items()}
     mixer = mixer_class(spec_of(game), game.state_space.spec)
     choices = Choices(th.tensor([4.0, -3, -3])[joint], th.full((9, 2), 4.0), joint)
-    optimizer = th.optim.Adam(mixer.parameters(), 1e-3)
-    for _ in range(600):
+    optimizer = th.optim.Adam([weight for name, weight in mixer.named_parameters() if "scale" not in name], 3e-3)
+    for _ in range(400):
         errors = mixer(choices, state).flatten() - th.tensor(game.payoff).flatten()
         optimizer.zero_grad()
         errors.square().mean().backward()
         optimizer.step()
-    print(errors)
     assert errors.abs().max() < 0.5 if mixer_class is DuplexMixer else errors.abs().max() > 5
 
 

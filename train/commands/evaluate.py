@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field
 
 from train.commands.on_run import OnRun
-from train.values import COUNT_FLAG
 
 if TYPE_CHECKING:
     from train.run.score import Score
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
 class Eval(OnRun):
     """Score a run's latest checkpoint on fresh episodes, of its own environment or one of another size."""
 
-    episodes: Annotated[int, Field(ge=1), COUNT_FLAG] = 200
+    episodes: Annotated[int, Field(ge=1)] = 200
     """Episodes of a world to play."""
     seed: Annotated[int | None, Field(ge=0)] = None
     """Chooses the episodes, none of which any run trains on (default: the run's seed)."""
