@@ -13,7 +13,9 @@ from entity_envs.errors import match_name
 from entity_envs.registry import canonical_id
 from policies.networks.registry import network_name, network_options, shared_options
 from train.algorithms import ALGORITHMS
+from train.allocation import explaining_allocators
 from train.config import TrainConfig, merged
+from train.run.footprint import refuse_if_training_is_too_large, watching_weights
 from train.values import typed_options
 
 _FRACTIONS = ("gamma", "gae_lambda", "td_lambda", "tau", "exploration_initial_eps", "exploration_final_eps")
@@ -65,8 +67,12 @@ def resolve(config: TrainConfig, *, recorded: bool = False) -> TrainConfig:
 
 def make_envs(config: TrainConfig, *, training: bool = True) -> EntityNormalize:
     assert config.worlds is not None, "the config must be resolved"
+    with explaining_allocators("Lower --worlds, or the environment's size."):
+        venv = make_vec(
+            config.env, config.worlds, config.seed, config.env_arg, config.workers or 0, config.worker_timeout
+        )
     return EntityNormalize(
-        make_vec(config.env, config.worlds, config.seed, config.env_arg, config.workers or 0, config.worker_timeout),
+        venv,
         training=training,
         norm_obs=bool(config.normalize_obs),
         norm_reward=bool(config.normalize_reward),
@@ -75,19 +81,27 @@ def make_envs(config: TrainConfig, *, training: bool = True) -> EntityNormalize:
 
 
 def make_model(config: TrainConfig, envs: EntityNormalize) -> Any:
+    """For worlds that are made for training, it is refused if training can't fit in memory."""
     th.set_num_threads(config.threads)
     if isinstance(envs.action_space, spaces.Box) and not ALGORITHMS[config.algo].box_actions:
         able = ", ".join(name for name, other in ALGORITHMS.items() if other.box_actions)
         raise EntityError(f"{config.algo} needs Discrete actions. These take a Box: {able}.")
     algorithm, arguments = ALGORITHMS[config.algo], dict(config.algo_arg)
+    if isinstance(arguments.get("train_freq"), list | tuple):
+        arguments["train_freq"] = _checked_frequency(*arguments["train_freq"], (config.worlds or 1) * envs.n_agents)
     arguments["learning_rate"] = _scheduled(arguments["learning_rate"], config)
     arguments["policy_kwargs"] = {"network": config.net, "network_kwargs": config.net_arg, **config.policy_arg}
+    device = find_device(config.device)
+    if envs.training:
+        refuse_if_training_is_too_large(config, envs, device)
     try:
-        return algorithm.learner(
-            algorithm.policy, envs, seed=config.seed, device=find_device(config.device), **arguments
-        )
+        with watching_weights(config):
+            model = algorithm.learner(algorithm.policy, envs, seed=config.seed, device=device, **arguments)
     except AssertionError as error:  # SB3 checks its arguments with assert.
         raise EntityError(f"{config.algo} refuses these settings: {error}") from error
+    if envs.training:
+        refuse_if_training_is_too_large(config, envs, device, model.policy)
+    return model
 
 
 def find_device(name: str) -> th.device:
@@ -99,11 +113,35 @@ def find_device(name: str) -> th.device:
 
 
 def _scheduled(rate: float, config: TrainConfig) -> float | Schedule:
-    """SB3 calls a schedule with the share of the run that remains."""
-    falling = LinearSchedule(rate, 0 if config.anneal else rate, 1)
+    """SB3 calls a schedule with the share of the run that remains after collecting: at the last update, none.
+
+    So the rate falls no further than to its mean over the last round of collecting.
+    """
+    assert config.steps
+    least = min(_steps_per_round(config) / config.steps, 1) / 2
+    falling = LinearSchedule(rate, least * rate if config.anneal else rate, 1 - least)
     if warmup := config.warmup:
         return lambda remaining: falling(remaining) * min((1 - remaining) / warmup, 1)
     return falling if config.anneal else rate
+
+
+def _steps_per_round(config: TrainConfig) -> int:
+    """World steps from one update to the next; roughly, where that depends on the episodes."""
+    assert config.worlds
+    arguments = config.algo_arg
+    if "train_freq" not in arguments:
+        return arguments["n_steps"] * config.worlds
+    frequency = arguments["train_freq"]
+    count = frequency if isinstance(frequency, int) else frequency[0]
+    return count * arguments.get("steps_per_episode", config.worlds)
+
+
+def _checked_frequency(count: int, unit: str, slots: int) -> tuple[int, str]:
+    if count < 1 or unit not in ("step", "episode"):
+        raise EntityError(f"Wrong value {(count, unit)} for train_freq: give a count above 0, and 'step' or 'episode'.")
+    if unit == "episode" and slots > 1:
+        raise EntityError("train_freq can count episodes only with one agent and --worlds 1. Give a number of steps.")
+    return count, unit
 
 
 def _check_ranges(arguments: dict[str, Any]) -> None:
@@ -114,3 +152,5 @@ def _check_ranges(arguments: dict[str, Any]) -> None:
             raise EntityError(f"Wrong value {value} for {name}: it must lie between 0 and 1.")
         if value < 0 or (value == 0 and name not in _MAY_BE_ZERO):
             raise EntityError(f"Wrong value {value} for {name}: it must be above 0.")
+        if value > th.finfo(th.float32).max:
+            raise EntityError(f"Wrong value {value} for {name}: it is too large for float32.")
