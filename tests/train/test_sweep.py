@@ -6,15 +6,18 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
+from filelock import FileLock
 
 from tests.train.runs import assert_same_run
 from train.cli import main
 from train.run.checkpoints import Checkpoints
 from train.run.folder import RunFolder
+from train.sweep import local
 from train.sweep.plan import read_sweep, try_out
 
 SWEEPS = Path(__file__).parents[2] / "sweeps"
@@ -34,6 +37,23 @@ def make(fails=False, render_mode=None):
     env = entity_envs.make("exchangeable/scavenger")
     if fails:
         env.step = None
+    return env
+"""
+FRAGILE_TASK = """
+import os, pathlib, signal, entity_envs
+
+def make():
+    env = entity_envs.make("exchangeable/scavenger")
+    step = env.step
+
+    def fragile_step(action):
+        if list(pathlib.Path("runs").rglob("*.pt")) and not pathlib.Path("told").exists():
+            pathlib.Path("told").touch()
+            os.kill(os.getpid(), signal.SIGUSR2)
+            raise ConnectionError("The game is gone")
+        return step(action)
+
+    env.step = fragile_step
     return env
 """
 
@@ -62,6 +82,19 @@ def wait_for_checkpoint(path, process):
         time.sleep(0.01)
 
 
+def assert_all_end(processes):
+    alive = processes
+    for _ in range(600):
+        with suppress(psutil.NoSuchProcess):
+            alive = [process for process in alive if process.is_running() and process.status() != psutil.STATUS_ZOMBIE]
+        if not alive:
+            return
+        time.sleep(0.1)
+    for process in alive:
+        process.kill()
+    pytest.fail(f"{alive} went on.")
+
+
 def test_runs_are_every_task_with_every_method_and_every_value_of_the_grid():
     runs = planned("""
         steps = 1e6
@@ -78,6 +111,11 @@ def test_runs_are_every_task_with_every_method_and_every_value_of_the_grid():
     }
     assert {(c.label, c.net) for c in configs} == {("flat", "mlp"), (None, "hpn")}
     assert runs[0].path.parent.name.startswith("smac-MMM2-qmix-mlp-")
+
+
+def test_a_null_undoes_a_shared_setting():
+    runs = planned(QUICK + "warmup = 0.5\nmethod = [{}, { warmup = 'none' }]")
+    assert [run.config.warmup for run in runs] == [0.5, None]
 
 
 def test_a_runs_folder_depends_on_what_it_learns_and_on_nothing_else():
@@ -108,6 +146,10 @@ def test_a_runs_folder_depends_on_what_it_learns_and_on_nothing_else():
         ("slurm.partiton = 'a'", "Did you mean 'partition'?"),
         ("init_from = 'absent'", "not a run folder"),
         ("grid.seed = [0, 1", "TOML"),
+        ("grid.net = ['mlp']\nmethod = [{ net = 'hpn' }]", "[[method]] sets net to 'hpn', and [grid] to 'mlp'"),
+        ("grid.env-arg.max-cycles = [5]\ntask = [{}, { env_arg.max_cycles = 9 }]", "sets env_arg.max_cycles to 9"),
+        ("task = [{ steps = 5 }]\nmethod = [{ steps = 9 }]", "[[task]] sets steps to 5, and [[method]] to 9"),
+        ("grid.worlds = [2, 65_536]\nenv_arg.N = 1000", "of memory is free"),
     ],
 )
 def test_a_mistake_anywhere_stops_the_sweep_before_it_starts(text, message, capsys):
@@ -154,6 +196,51 @@ def test_ctrl_c_checkpoints_and_the_same_command_goes_on():
     assert main(["sweep", "my sweep.toml"]) == 0
     assert main(["train", "--config", str(RunFolder(first.path).config_file), "--out", "unbroken"]) == 0
     assert_same_run(first.path, Path("unbroken"))
+
+
+def test_the_runs_of_a_killed_sweep_checkpoint_and_stop():
+    [run] = planned(QUICK + "steps = 1e8")
+    with start_sweep() as process:
+        wait_for_checkpoint(run.path, process)
+        family = psutil.Process(process.pid).children(recursive=True)
+        process.kill()
+    assert_all_end(family)
+    [log] = Path("runs/my sweep/logs").glob("*.out")
+    assert "Stopped after" in log.read_text()
+
+
+def test_a_run_that_another_process_writes_has_not_failed(monkeypatch, capsys):
+    [run] = planned(QUICK + "steps = 20")
+    run.path.mkdir(parents=True)
+    with RunFolder(run.path).writing(), monkeypatch.context() as patch:
+        patch.setattr(local, "_PATIENCE_SECONDS", 0)
+        assert main(["sweep", "my sweep.toml"]) == 1
+    assert capsys.readouterr().out.splitlines()[1:] == [f"[1/1] {run.path} is being written by another process"]
+    lock = FileLock(RunFolder(run.path).lock_file, thread_local=False)
+    lock.acquire()
+    monkeypatch.setattr(local.time, "sleep", lambda seconds, sleep=time.sleep: (lock.release(), sleep(seconds)))
+    assert main(["sweep", "my sweep.toml"]) == 0
+
+
+def test_a_job_is_requeued_even_if_the_signal_that_its_time_is_up_ends_its_game():
+    Path("own_task.py").write_text(FRAGILE_TASK)
+    planned(QUICK.replace("particles/simple_spread", "own_task:make") + "steps = 60")
+    assert main(["sweep", "my sweep.toml"]) == 0
+    [log] = Path("runs/my sweep/logs").glob("*.out")
+    assert "The game is gone" in log.read_text() and "Resuming" in log.read_text()
+
+
+def test_without_posix_signals_only_a_dry_run_works():
+    planned(QUICK)
+    script = """if True:
+        import signal
+        del signal.SIGUSR2, signal.pthread_sigmask
+        from train.cli import main
+        assert main(["sweep", "my sweep.toml", "--dry-run"]) == 0
+        assert main(["sweep", "my sweep.toml"]) == 1
+    """
+    result = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, text=True, check=True)
+    assert "needs the signals of Linux or macOS" in result.stderr
 
 
 @pytest.mark.skipif("TEST_SLURM" in os.environ or bool(shutil.which("sbatch")), reason="Slurm is installed")

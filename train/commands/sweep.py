@@ -1,4 +1,5 @@
 import shlex
+import signal
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,13 +32,15 @@ class Sweep:
     """Check the file and list its runs, but start none."""
 
     def run(self) -> None:
+        if not (self.dry_run or (hasattr(signal, "SIGUSR2") and hasattr(signal, "pthread_sigmask"))):
+            raise EntityError("A sweep needs the signals of Linux or macOS. On Windows use WSL, or train each run.")
         from train.sweep import local, slurm
         from train.sweep.plan import read_sweep, try_out
 
         out = self.out or Path("runs", self.file.stem)
         runs, slurm_settings = read_sweep(self.file, out)
         to_do = [run for run in runs if not run.finished]
-        try_out(to_do)
+        try_out(to_do, train_here=not (self.slurm or self.dry_run))
         print(f"{len(runs)} runs in {out}: {len(runs) - len(to_do)} finished, {len(to_do)} to do", flush=True)
         if self.dry_run:
             for run in to_do:
@@ -56,11 +59,17 @@ class Sweep:
 
 
 def _follow(ended: Iterable[tuple["PlannedRun", Any]], total: int) -> None:
-    failed = 0
+    failed = elsewhere = 0
     for number, (run, job) in enumerate(ended, 1):
-        finished = run.finished
-        failed += not finished
-        outcome = "finished" if finished else f"FAILED. See {job.paths.stdout}"
+        busy = job is None or run.busy  # Asked first, because that process may finish the run at any moment.
+        if run.finished:
+            outcome = "finished"
+        elif busy:
+            elsewhere, outcome = elsewhere + 1, "is being written by another process"
+        else:
+            failed, outcome = failed + 1, f"FAILED. See {job.paths.stdout}"
         print(f"[{number}/{total}] {run.path} {outcome}", flush=True)
     if failed:
         raise EntityError(f"{failed} of {total} runs failed. The same command tries them again.")
+    if elsewhere:
+        raise EntityError(f"Another process is writing {elsewhere} of {total} runs. Run this again when it has ended.")

@@ -12,11 +12,11 @@ from typing import Any
 import submitit
 
 from train.run.stopping import STOP_SIGNALS, Stopped, stop_requests
-from train.sweep.job import PYTHON, Job
+from train.sweep.job import POLL_SECONDS, PYTHON, Job
 from train.sweep.plan import PlannedRun
 
 _NO_TIME_LIMIT = 10**7  # minutes
-_POLL_SECONDS = 0.2
+_PATIENCE_SECONDS = 30  # with another process, which may be writing its last checkpoint
 
 
 def available_cores() -> int:
@@ -24,20 +24,28 @@ def available_cores() -> int:
 
 
 def run_locally(runs: Sequence[PlannedRun], logs: Path, cores: int) -> Iterator[tuple[PlannedRun, Any]]:
-    """Keep `cores` busy, and yield each run with its job as it ends. On a signal, all checkpoint and stop."""
+    """Keep `cores` busy, and yield each run with its job as it ends. On a signal, all checkpoint and stop.
+
+    A run that another process is writing goes last. If that process stays, the run is yielded with no job.
+    """
     executor = submitit.LocalExecutor(logs, python=PYTHON)
     executor.update_parameters(timeout_min=_NO_TIME_LIMIT, stderr_to_stdout=True)
     waiting = deque(runs)
+    patience = _PATIENCE_SECONDS / POLL_SECONDS
     running: dict[Any, PlannedRun] = {}
     with stop_requests(STOP_SIGNALS) as stop:
         try:
             while (waiting or running) and not stop.signal_number:
                 free = cores - sum(run.cores for run in running.values())
                 if waiting and (waiting[0].cores <= free or not running):
-                    run = waiting.popleft()
-                    running[_submit(executor, run)] = run
-                    continue
-                time.sleep(_POLL_SECONDS)
+                    if not waiting[0].busy:
+                        run = waiting.popleft()
+                        running[_submit(executor, run)] = run
+                        continue
+                    waiting.rotate(-1)
+                    if not running and (patience := patience - 1) < 0:
+                        yield waiting.pop(), None
+                time.sleep(POLL_SECONDS)
                 for job in [job for job in running if job.done() and not stop.signal_number]:
                     yield running.pop(job), job
         finally:
@@ -52,7 +60,7 @@ def _submit(executor: submitit.LocalExecutor, run: PlannedRun) -> Any:
     # The job inherits the mask. Otherwise, on Ctrl-C, submitit would kill it in the middle of its checkpoint.
     earlier = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
-        return executor.submit(Job(run.config, run.path, environment))
+        return executor.submit(Job(run.config, run.path, environment, os.getpid()))
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
 
@@ -63,4 +71,4 @@ def _stop(jobs: list[Any]) -> None:
         for job in jobs:
             with suppress(ProcessLookupError):
                 os.kill(int(job.job_id), signal.SIGTERM)
-        time.sleep(_POLL_SECONDS)
+        time.sleep(POLL_SECONDS)

@@ -4,24 +4,56 @@ import hashlib
 import json
 import math
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import chain, product, repeat
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from entity_envs import EntityError, MissingDependencyError
 from train.config import MACHINE_SETTINGS, TABLES, TrainConfig, merged
+from train.flat import flattened
 from train.run.folder import RunFolder, safe_name
-from train.run.learner import make_envs, make_model, resolve
+from train.run.footprint import refuse_if_training_is_too_large
+from train.run.learner import find_device, make_envs, make_model, resolve
 from train.run.restoring import inherit, restore
-from train.sweep.slurm import SlurmSettings
 from train.values import checked, read_toml, with_underscores
 
 MAX_RUNS = 10_000
 
 Settings = dict[str, Any]
+# A line break would end the script's #SBATCH line, and what followed would be a command.
+Line = Annotated[str | None, Field(pattern=r"^[^\x00-\x1f\\]*$")]
+
+
+@dataclass(frozen=True)
+class SlurmSettings:
+    """The table [slurm], under sbatch's names.
+
+    :param time: minutes, after which a job checkpoints and is requeued
+    :param signal_delay_s: how long before that it is told to
+    :param cpus_per_task: by default, what the largest run needs
+    :param array_parallelism: jobs of an array that may run at once
+    :param setup: shell commands to run first, such as "module load cuda"
+    """
+
+    partition: Line = None
+    account: Line = None
+    qos: Line = None
+    constraint: Line = None
+    exclude: Line = None
+    gres: Line = None
+    mem: Line | int = None
+    comment: Line = None
+    time: Annotated[int, Field(ge=1)] = 1440
+    signal_delay_s: Annotated[int, Field(ge=1)] = 120
+    cpus_per_task: Annotated[int | None, Field(ge=1)] = None
+    gpus_per_node: Annotated[int | None, Field(ge=0)] = None
+    array_parallelism: Annotated[int, Field(ge=1)] = 256
+    setup: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -40,6 +72,16 @@ class PlannedRun:
     def finished(self) -> bool:
         return self.started and RunFolder.open(self.path).finished
 
+    @property
+    def busy(self) -> bool:
+        """Whether some process is writing it."""
+        folder = RunFolder(self.path)
+        try:
+            with folder.writing() if folder.lock_file.exists() else nullcontext():
+                return False
+        except EntityError:
+            return True
+
 
 def read_sweep(file: Path, out: Path) -> tuple[list[PlannedRun], SlurmSettings]:
     """Every combination of a task, a method and the grid's values. Names, types and ranges are checked."""
@@ -55,25 +97,40 @@ def read_sweep(file: Path, out: Path) -> tuple[list[PlannedRun], SlurmSettings]:
     runs: dict[Path, PlannedRun] = {}
     for choices in product(*axes):
         with _blaming(f"{file}, the run with {merged(*choices) or 'these settings'}"):
-            run = _planned(merged(shared, *choices), out)
+            run = _planned(_combined(shared, choices), out)
             if runs.setdefault(run.path, run) is not run:
-                raise EntityError("It is in the sweep twice. Is a value repeated, or set in [grid] and elsewhere?")
+                raise EntityError("It is in the sweep twice. Is a value repeated?")
     return list(runs.values()), slurm
 
 
-def try_out(runs: list[PlannedRun]) -> None:
-    """Make one world and a model for each kind of run: only they can say whether some settings fit."""
+def try_out(runs: list[PlannedRun], *, train_here: bool = False) -> None:
+    """Make one world and a model for each kind of run: only they can say whether some settings fit.
+
+    :param train_here: this machine's memory must hold what each run stores
+    """
     for run in {run.path.parent: run for run in runs}.values():
         with _blaming(f"The runs in {run.path.parent}"), warnings.catch_warnings(action="ignore"):
             config = resolve(inherit(run.config) if run.config.init_from else run.config)
-            config = replace(config, worlds=1, workers=0, device="cpu")
-            with closing(make_envs(config)) as envs:
-                model = make_model(config, envs)
+            with closing(make_envs(replace(config, worlds=1, workers=0), training=False)) as envs:
+                if train_here:
+                    refuse_if_training_is_too_large(config, envs, find_device(config.device))
+                model = make_model(replace(config, device="cpu"), envs)
                 if config.init_from:
                     restore(RunFolder.open(Path(config.init_from)), model, envs)
     for run in runs:
         if run.config.init_from:
             RunFolder.open(Path(run.config.init_from))
+
+
+def _combined(shared: Settings, choices: Sequence[Settings]) -> Settings:
+    """A task, a method and the grid's values replace what is shared, but never each other. A null is the default."""
+    chosen: dict[str, tuple[str, Any]] = {}
+    for place, choice in zip(chain(["[[task]]", "[[method]]"], repeat("[grid]")), choices, strict=False):
+        for key, value in flattened(choice).items():
+            other_place, other = chosen.setdefault(key, (place, value))
+            if other_place != place and other != value:
+                raise EntityError(f"{other_place} sets {key} to {other!r}, and {place} to {value!r}. Remove one.")
+    return merged({key: value for key, value in shared.items() if key not in chosen}, *choices)
 
 
 def _planned(settings: Settings, out: Path) -> PlannedRun:

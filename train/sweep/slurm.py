@@ -7,56 +7,23 @@ import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import redirect_stderr
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Any
 
 import submitit
-from pydantic import Field
 from submitit.core.utils import FailedJobError
 
 from entity_envs import EntityError
 from train.sweep.job import PYTHON, Job
-
-if TYPE_CHECKING:
-    from train.sweep.plan import PlannedRun
+from train.sweep.plan import PlannedRun, SlurmSettings
 
 _LONGEST_ARRAY = 1000  # Slurm's default limit
 _MAX_TIMEOUTS = 1000
 _POLL_SECONDS = (1, 60)
 
-# A line break would end the script's #SBATCH line, and what followed would be a command.
-Line = Annotated[str | None, Field(pattern=r"^[^\x00-\x1f\\]*$")]
 
-
-@dataclass(frozen=True)
-class SlurmSettings:
-    """The table [slurm], under sbatch's names.
-
-    :param time: minutes, after which a job checkpoints and is requeued
-    :param signal_delay_s: how long before that it is told to
-    :param cpus_per_task: by default, what the largest run needs
-    :param array_parallelism: jobs of an array that may run at once
-    :param setup: shell commands to run first, such as "module load cuda"
-    """
-
-    partition: Line = None
-    account: Line = None
-    qos: Line = None
-    constraint: Line = None
-    exclude: Line = None
-    gres: Line = None
-    mem: Line | int = None
-    comment: Line = None
-    time: Annotated[int, Field(ge=1)] = 1440
-    signal_delay_s: Annotated[int, Field(ge=1)] = 120
-    cpus_per_task: Annotated[int | None, Field(ge=1)] = None
-    gpus_per_node: Annotated[int | None, Field(ge=0)] = None
-    array_parallelism: Annotated[int, Field(ge=1)] = 256
-    setup: tuple[str, ...] = ()
-
-
-def submit(runs: Sequence["PlannedRun"], logs: Path, settings: SlurmSettings) -> dict[Any, "PlannedRun"]:
+def submit(runs: Sequence[PlannedRun], logs: Path, settings: SlurmSettings) -> dict[Any, PlannedRun]:
     """Slurm requeues a job that it pre-empts, and a job requeues itself when its time is up."""
     if not shutil.which("sbatch"):
         raise EntityError("There is no sbatch on this machine. Leave out --slurm to run the sweep here.")
@@ -88,7 +55,7 @@ def refuse_if_queued(logs: Path) -> None:
         raise EntityError(f"This sweep has jobs in the queue. Wait for them, or: scancel --name {_job_name(logs)}")
 
 
-def as_they_end(jobs: dict[Any, "PlannedRun"], logs: Path) -> Iterator[tuple["PlannedRun", Any]]:
+def as_they_end(jobs: dict[Any, PlannedRun], logs: Path) -> Iterator[tuple[PlannedRun, Any]]:
     """It asks squeue, because submitit asks sacct, which not every cluster has."""
     started, waiting = time.monotonic(), dict(jobs)
     while waiting:
