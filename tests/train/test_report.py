@@ -74,6 +74,106 @@ def test_runs_are_pooled_only_if_they_differ_in_nothing_but_the_seed(tmp_path, c
     assert [Image.open(path).width for path in tmp_path.glob("report/*.png")] == [1100, 1100]
 
 
+def pooled(folder):
+    return {(row["task"], row["method"]): int(row["seeds"]) for row in report(folder, "scores.csv")}
+
+
+@pytest.mark.parametrize(
+    "origins",
+    [
+        ["runs/hpn-seed0", "runs/hpn-seed0/", "./runs/hpn-seed0"],
+        ["runs/hpn-seed0", "runs/hpn-seed1", "runs/hpn-seed2"],
+        ["try-1/a0b/0", "try-1/a0b/1", "try-1/a0b/2"],
+    ],
+)
+def test_seeds_that_start_from_one_run_or_each_from_its_own_are_one_method(origins, tmp_path):
+    for seed, origin in enumerate(origins):
+        make_run(tmp_path / str(seed), 1, seed=seed, init_from=origin)
+    assert pooled(tmp_path) == {("mpe/simple", "ppo hpn"): 3}
+
+
+def test_one_origin_for_all_and_one_for_each_are_two_methods(tmp_path):
+    for index, (seed, origin) in enumerate([(0, 0), (1, 0), (2, 0), (1, 1), (2, 2)]):
+        make_run(tmp_path / str(index), 1, seed=seed, init_from=f"seed{origin}")
+    assert pooled(tmp_path) == {("mpe/simple", f"ppo hpn (init_from=seed{origin})"): 3 for origin in ("0", "{seed}")}
+
+
+@pytest.mark.parametrize(
+    ("env", "defaults", "other"),
+    [
+        ("particles/simple_spread", {"N": 3, "max_cycles": 25.0, "radius": None}, {"N": 4}),
+        ("particles/navigation", {"N": 6}, {"N": 3}),
+        ("mpe/simple_tag", {"num_good": 1, "continuous_actions": False}, {"num_good": 2}),
+        ("exchangeable/scavenger", {"render_mode": None}, {"render_mode": "rgb_array"}),
+        ("grf/academy_corner", {"checkpoint_reward": 0}, {"checkpoint_reward": 1}),
+        ("smax/3m", {"max_steps": 100, "enemy_shoots": True}, {"max_steps": 50}),
+    ],
+)
+def test_defaults_that_are_spelled_out_make_no_new_task(env, defaults, other, tmp_path):
+    make_run(tmp_path / "a", 1, env=env, env_arg=defaults)
+    make_run(tmp_path / "b", 1, env=env.upper(), seed=1)
+    make_run(tmp_path / "c", 1, env=env, seed=2, env_arg=other)
+    tasks = pooled(tmp_path)
+    assert (tasks[env, "ppo hpn"], len(tasks)) == (2, 2)
+
+
+def test_a_factorys_options_are_compared_by_value_and_no_code_of_the_users_is_imported(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_text("raise SystemExit('imported')")
+    for seed, options in enumerate([{"a": 3, "b": [1]}, {"b": [1.0], "a": 3.0}, {"a": "3", "b": [1]}, {}]):
+        make_run(tmp_path / str(seed), 1, env="mine:make", net="mine:net", seed=seed, env_arg=options)
+    tasks = {task: seeds for (task, _), seeds in pooled(tmp_path).items()}
+    assert tasks == {"mine:make": 1, "mine:make (a='3', b=[1])": 1, "mine:make (a=3, b=[1])": 2}
+
+
+def test_a_run_from_before_a_setting_existed_had_its_default(tmp_path):
+    make_run(tmp_path / "old", 1, algo="mappo")
+    newer = {"algo_arg": {"n_epochs": 4}, "net_arg": {"heads": 1}, "policy_arg": {"log_std_init": 0.0}}
+    make_run(tmp_path / "new", 1, algo="mappo", seed=1, warmup=0, **newer)
+    assert pooled(tmp_path) == {("mpe/simple", "mappo hpn"): 2}
+
+
+def test_versions_of_an_adapter_are_kept_apart(tmp_path, monkeypatch, capsys):
+    for version in (7, 8):
+        monkeypatch.setattr("entity_envs.mpe.VERSION", version)
+        make_run(tmp_path / str(version), 1, seed=version)
+    assert pooled(tmp_path) == {(f"mpe/simple, adapter version {version}", "ppo hpn"): 1 for version in (7, 8)}
+    assert "versions 7 and 8" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("damage", "last_step"),
+    [
+        (lambda content: b"", None),
+        (lambda content: content[:9], None),
+        (lambda content: content[:-3], 147),
+        (lambda content: content[: content.index(b"147")], 98),
+        (lambda content: content.replace(b"98,98", b"\xff\x00"), 196),
+    ],
+)
+def test_damaged_metrics_keep_the_score_and_the_sound_rows(damage, last_step, tmp_path, capsys):
+    make_run(tmp_path / "run", 2, steps=196)
+    file = tmp_path / "run" / "metrics.csv"
+    file.write_bytes(damage(file.read_bytes()))
+    [scores] = report(tmp_path, "scores.csv")
+    assert (scores["mean_return"], scores["steps"]) == ("2.0", "196" if last_step == 196 else "")
+    assert str(file) in capsys.readouterr().err
+    points = [(float(point["x"]), float(point["median"])) for point in report(tmp_path, "curves.csv")]
+    assert points[-1:] == ([(last_step, 2 * last_step)] if last_step else [])
+
+
+@pytest.mark.parametrize("content", ["", "[1]", '{"status": "done"}', '{"format": 1}', '{"mean_return": NaN}'])
+@pytest.mark.parametrize("name", ["run.json", "config.toml", "evaluation.json"])
+def test_a_damaged_run_or_a_strangers_is_named_and_spoils_no_other(name, content, tmp_path, capsys):
+    make_run(tmp_path / "sound", 1)
+    make_run(tmp_path / "odd", 9, seed=1)
+    (tmp_path / "odd" / name).write_text(content)
+    [scores] = report(tmp_path, "scores.csv")
+    assert (scores["seeds"], scores["mean_return"]) == ("1", "1.0")
+    complaint = capsys.readouterr().err
+    assert str(tmp_path / "odd") in complaint and "Upgrade" not in complaint
+
+
 def test_the_interval_agrees_with_scipys():
     values = np.random.default_rng(1).exponential(size=12)
     expected = stats.bootstrap([values], np.mean, method="percentile", rng=0).confidence_interval

@@ -17,7 +17,8 @@ class Report:
     """The report's folder (default: report/ in a single DIR, or else in the working directory)."""
 
     def run(self) -> None:
-        from train.report.runs import by_task, find_runs
+        from train.report.grouping import by_task
+        from train.report.runs import find_runs
         from train.report.writing import PAGE, with_interval, write_report
 
         if not self.dirs:

@@ -8,7 +8,8 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from train.report.statistics import AXES, SCORES, Curve
+from train.report.runs import SCORES
+from train.report.statistics import AXES, Curve
 
 Curves = dict[tuple[str, str, str], Curve]
 """By score, axis and method."""

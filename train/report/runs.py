@@ -1,89 +1,78 @@
-"""Finding runs, and sorting them by task and by method."""
+"""Finding runs, and reading what is sound in each."""
 
+import math
 import sys
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from entity_envs import EntityError
-from train.config import MACHINE_SETTINGS, TABLES, TrainConfig
+from train.config import TrainConfig
 from train.run.folder import RunFolder
 from train.run.metrics import Row, read_metrics
 
-_NOT_OF_THE_METHOD = {"env", "env_arg", "seed", "eval_episodes", *MACHINE_SETTINGS}
+SCORES = {"win_rate": "Win rate", "mean_return": "Team return"}
 
 
 @dataclass(frozen=True)
 class Run:
-    """`score` is the trained team's evaluation, if there is one yet."""
+    """`score` holds the figures of the trained team's evaluation, if there is one yet."""
 
     path: Path
     config: TrainConfig
     rows: list[Row]
-    score: dict[str, Any] | None
+    score: dict[str, float]
     finished: bool
+    adapter_version: Any
 
-
-Methods = dict[str, list[Run]]
-"""The runs of one task, by the name of their method. A method's runs differ only in their seed."""
+    @property
+    def rows_reach_the_end(self) -> bool:
+        return bool(self.rows) and self.rows[-1]["steps"] >= (self.config.steps or 0)
 
 
 def find_runs(folders: Iterable[Path]) -> list[Run]:
-    """All runs in or under the folders."""
-    runs: dict[Path, Run] = {}
+    """All runs in or under the folders. One that can't be read is named, and left out."""
+    paths: dict[Path, Path] = {}
     for folder in folders:
         if not (found := sorted(record.parent for record in folder.rglob(RunFolder(folder).record_file.name))):
             raise EntityError(f"There is no run in or under {folder}.")
-        runs |= {path.resolve(): _read(RunFolder.open(path)) for path in found}
-    return list(runs.values())
+        paths |= {path.resolve(): path for path in found}
+    runs = []
+    for path in paths.values():
+        try:
+            runs.append(_read(RunFolder.open(path)))
+        except (EntityError, OSError) as error:
+            tell(f"{path} is left out: {error}")
+    if not runs:
+        raise EntityError("There is no run that can be read.")
+    return runs
 
 
-def by_task(runs: Iterable[Run]) -> dict[str, Methods]:
-    """A task is an environment with its options."""
-    tasks = defaultdict(list)
-    for run in runs:
-        tasks[_named(run.config.env, dict(sorted(run.config.env_arg.items())))].append(run)
-    return {task: _by_method(tasks[task]) for task in sorted(tasks)}
+def tell(message: str) -> None:
+    print(f"entity-marl: {message}", file=sys.stderr)
 
 
 def _read(folder: RunFolder) -> Run:
-    rows = read_metrics(folder.metrics_file) if folder.metrics_file.exists() else []
-    return Run(folder.path, folder.config(), rows, folder.evaluation(), folder.finished)
+    config, finished, version = folder.config(), folder.finished, folder.record()["versions"].get("adapter")
+    rows = read_metrics(folder.metrics_file) if folder.metrics_file.is_file() else []
+    run = Run(folder.path, config, rows, _score_of(folder), finished, version)
+    if finished and not run.rows_reach_the_end:
+        tell(f"{folder.metrics_file} stops short of the run's end, and so does its curve.")
+    return run
 
 
-def _by_method(runs: list[Run]) -> Methods:
-    """Runs of one name are told apart by the settings in which they differ."""
-    namesakes = defaultdict(list)
-    for run in runs:
-        namesakes[run.config.label or f"{run.config.algo} {run.config.net}"].append((run, _settings_of(run.config)))
-    methods = defaultdict(list)
-    for name, members in namesakes.items():
-        keys = dict.fromkeys(key for _, settings in members for key in settings)
-        varied = [key for key in keys if any(settings.get(key) != members[0][1].get(key) for _, settings in members)]
-        for run, settings in members:
-            methods[_named(name, {key: settings[key] for key in varied if key in settings})].append(run)
-    return {name: _one_for_each_seed(methods[name]) for name in sorted(methods)}
+def _score_of(folder: RunFolder) -> dict[str, float]:
+    try:
+        if (evaluation := folder.evaluation()) is None:
+            return {}
+        if not _is_finite(evaluation["mean_return"]):
+            raise EntityError(f"{folder.evaluation_file} has no finite mean_return.")
+    except (EntityError, OSError) as error:
+        tell(f"{folder.path} counts as not scored: {error}")
+        return {}
+    return {score: evaluation[score] for score in SCORES if _is_finite(evaluation.get(score))}
 
 
-def _settings_of(config: TrainConfig) -> dict[str, Any]:
-    settings = {key: value for key, value in config.to_dict().items() if key not in _NOT_OF_THE_METHOD}
-    if config.init_from:  # Each seed may go on from an earlier run of its own.
-        settings["init_from"] = config.init_from.replace(f"seed{config.seed}", "seed{seed}")
-    for table in TABLES & settings.keys():
-        settings |= {f"{table}.{key}": value for key, value in settings.pop(table).items()}
-    return settings
-
-
-def _one_for_each_seed(runs: list[Run]) -> list[Run]:
-    """A repeated seed is no second sample. The run that got furthest stands for it."""
-    kept: dict[int, Run] = {}
-    for run in sorted(runs, key=lambda run: (run.config.seed, not run.finished, -len(run.rows))):
-        if (first := kept.setdefault(run.config.seed, run)) is not run:
-            print(f"entity-marl: {run.path} is left out, because it repeats {first.path}.", file=sys.stderr)
-    return list(kept.values())
-
-
-def _named(name: str, settings: Mapping[str, Any]) -> str:
-    return f"{name} ({', '.join(f'{key}={value}' for key, value in settings.items())})" if settings else name
+def _is_finite(value: Any) -> bool:
+    return value is not None and math.isfinite(value)

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from train.report.runs import Run
+from train.report.runs import SCORES, Run
 
-SCORES = {"win_rate": "Win rate", "mean_return": "Team return"}
 AXES = {"steps": "World steps", "seconds": "Seconds of training"}
 
 _POINTS = 50
@@ -27,9 +26,9 @@ class Curve(NamedTuple):
 def curve_of(runs: Sequence[Run], axis: str, score: str) -> Curve | None:
     """A finished run keeps its last score to the end of the axis. An unfinished one counts as far as it has got."""
     tracks = [
-        (np.array(points).T, run.finished)
+        (np.array(points).T, run.finished and run.rows_reach_the_end)
         for run in runs
-        if (points := [(row[axis], row[score]) for row in run.rows if score in row])
+        if (points := [(row[axis], row[score]) for row in run.rows if np.isfinite(row.get(score, np.nan))])
     ]
     if not tracks:
         return None
@@ -42,12 +41,13 @@ def curve_of(runs: Sequence[Run], axis: str, score: str) -> Curve | None:
 
 def final_scores(runs: Sequence[Run]) -> dict[str, Any]:
     """Each score's mean over the seeds that were evaluated, and its interval. A figure that doesn't exist is None."""
-    scored = [(run.score, run.rows[-1]) for run in runs if run.score and run.rows]
+    scored = [run for run in runs if run.score]
+    last_rows = [run.rows[-1] for run in scored if run.rows_reach_the_end]
     figures: dict[str, Any] = {"seeds": len(scored), "unscored": len(runs) - len(scored)}
     for axis in AXES:
-        figures[axis] = round(np.median([row[axis] for _, row in scored])) if scored else None
+        figures[axis] = round(np.median([row[axis] for row in last_rows])) if last_rows else None
     for score in SCORES:
-        values = [evaluation[score] for evaluation, _ in scored if evaluation.get(score) is not None]
+        values = [run.score[score] for run in scored if score in run.score]
         low, high = bootstrap_interval(values) if len(values) > 1 else (None, None)
         figures |= {score: float(np.mean(values)) if values else None, f"{score}_low": low, f"{score}_high": high}
     return figures

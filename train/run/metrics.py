@@ -1,17 +1,25 @@
 """A run's metrics, as its CSV file holds them."""
 
 import csv
+import sys
 from pathlib import Path
-
-from entity_envs import EntityError
 
 Row = dict[str, float]
 
 
 def read_metrics(path: Path) -> list[Row]:
-    with path.open(newline="", encoding="utf-8-sig") as file:
-        reader = csv.DictReader(file)
-        try:
-            return [{name: float(text) for name, text in row.items() if text} for row in reader]
-        except (ValueError, TypeError) as error:
-            raise EntityError(f"{path} is damaged at line {reader.line_num}: {error}") from error
+    """The sound rows. Damage is named, and skipped."""
+    header, *lines = path.read_text("utf-8-sig", errors="replace").splitlines(keepends=True) or [""]
+    rows = {number: _row(header, line) for number, line in enumerate(lines, 2) if line.strip()}
+    if damaged := [number for number, row in rows.items() if row is None]:
+        print(f"entity-marl: {path} is damaged at line {damaged[0]}. Its sound rows are used.", file=sys.stderr)
+    return [row for row in rows.values() if row]
+
+
+def _row(header: str, line: str) -> Row | None:
+    try:
+        row = {name: float(text) for name, text in zip(*csv.reader([header, line]), strict=True) if text}
+    except (ValueError, csv.Error):
+        return None
+    # A line without its end may stop in the middle of a number.
+    return row if line.endswith("\n") and {"steps", "seconds"} <= row.keys() else None
