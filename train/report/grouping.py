@@ -72,7 +72,7 @@ def _name_of(run: Run) -> str:
 
 def _settings_of(config: TrainConfig) -> dict[str, Any]:
     """An option that a run lacks is newer than the run, and its default is what the run did."""
-    settings = config.to_dict() | {"warmup": config.warmup or 0}
+    settings: dict[str, Any] = config.to_dict() | {"warmup": config.warmup or 0}
     tables = {}
     if algorithm := ALGORITHMS.get(config.algo):
         tables = {"algo_arg": algorithm.settings(), "policy_arg": algorithm.policy_settings()}

@@ -1,5 +1,6 @@
 """From a config to the environments and the model that it describes."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -88,7 +89,7 @@ def make_model(config: TrainConfig, envs: EntityNormalize) -> Any:
         raise EntityError(f"{config.algo} needs Discrete actions. These take a Box: {able}.")
     algorithm, arguments = ALGORITHMS[config.algo], dict(config.algo_arg)
     if isinstance(arguments.get("train_freq"), list | tuple):
-        arguments["train_freq"] = _checked_frequency(*arguments["train_freq"], (config.worlds or 1) * envs.n_agents)
+        arguments["train_freq"] = _checked_frequency(arguments["train_freq"], (config.worlds or 1) * envs.n_agents)
     arguments["learning_rate"] = _scheduled(arguments["learning_rate"], config)
     arguments["policy_kwargs"] = {"network": config.net, "network_kwargs": config.net_arg, **config.policy_arg}
     device = find_device(config.device)
@@ -136,7 +137,8 @@ def _steps_per_round(config: TrainConfig) -> int:
     return count * arguments.get("steps_per_episode", config.worlds)
 
 
-def _checked_frequency(count: int, unit: str, slots: int) -> tuple[int, str]:
+def _checked_frequency(frequency: Sequence[Any], slots: int) -> tuple[int, str]:
+    count, unit = frequency
     if count < 1 or unit not in ("step", "episode"):
         raise EntityError(f"Wrong value {(count, unit)} for train_freq: give a count above 0, and 'step' or 'episode'.")
     if unit == "episode" and slots > 1:
