@@ -11,6 +11,7 @@ from typing import Any
 
 from entity_envs.errors import EntityError, MissingDependencyError, unknown_name
 from entity_envs.vector.workers import WorkerError
+from train.allocation import explaining_allocators
 from train.commands.bench import Bench
 from train.commands.environments import Check, Inspect
 from train.commands.evaluate import Eval
@@ -51,7 +52,7 @@ def main(argv: list[str] | None = None) -> int:
             print(f"  {name:<12}{command.__doc__.splitlines()[0]}")
         return 0
     try:
-        with _short_warnings():
+        with _short_warnings(), explaining_allocators():
             parse(name, arguments).run()
         sys.stdout.flush()
     except BrokenPipeError:  # A reader such as `head` has had enough. Python would flush again as it exits.

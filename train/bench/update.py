@@ -76,11 +76,7 @@ class PaddedUpdate:
         self.agent_target, self.mixer_target = deepcopy(self.agent), deepcopy(self.mixer)
         self.parameters = [*self.agent.parameters(), *self.mixer.parameters()]
         self.optimizer = th.optim.Adam(self.parameters)
-        self.settings.gamma, self.settings.td_lambda, self.is_step = (
-            model.settings.gamma,
-            model.settings.td_lambda,
-            batch.is_step,
-        )
+        self.settings, self.is_step = model.settings, batch.is_step
         rows = th.cat([batch.rows[:1], batch.rows + 1])  # [time + 1, episodes]
         self.obs = {key: batch.unpack(packed)[rows].flatten(1, 2) for key, packed in batch.obs.items()}
         self.obs["action_mask"][..., 0] = 1

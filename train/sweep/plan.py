@@ -19,7 +19,7 @@ from train.flat import flattened
 from train.run.folder import RunFolder, safe_name
 from train.run.footprint import refuse_if_training_is_too_large
 from train.run.learner import find_device, make_envs, make_model, resolve
-from train.run.restoring import inherit, restore
+from train.run.restoring import inherit, start_from
 from train.values import checked, read_toml, with_underscores
 
 MAX_RUNS = 10_000
@@ -116,7 +116,7 @@ def try_out(runs: list[PlannedRun], *, train_here: bool = False) -> None:
                     refuse_if_training_is_too_large(config, envs, find_device(config.device))
                 model = make_model(replace(config, device="cpu"), envs)
                 if config.init_from:
-                    restore(RunFolder.open(Path(config.init_from)), model, envs)
+                    start_from(RunFolder.open(Path(config.init_from)), model, envs)
     for run in runs:
         if run.config.init_from:
             RunFolder.open(Path(run.config.init_from))
