@@ -11,7 +11,8 @@ from typing import Any
 
 from entity_envs.errors import EntityError, MissingDependencyError, unknown_name
 from entity_envs.vector.workers import WorkerError
-from train.allocation import explaining_allocators
+from entity_marl.allocation import explaining_allocators
+from entity_marl.training.stopping import Stopped
 from train.commands.bench import Bench
 from train.commands.environments import Check, Inspect
 from train.commands.evaluate import Eval
@@ -22,8 +23,8 @@ from train.commands.report import Report
 from train.commands.resume import Resume
 from train.commands.sweep import Sweep
 from train.commands.train import Train
+from train.console import showing_the_log
 from train.flags import read_flags
-from train.run.stopping import Stopped
 
 COMMANDS: dict[str, Any] = {
     "train": Train,
@@ -40,7 +41,7 @@ COMMANDS: dict[str, Any] = {
 }
 _SIGNALLED = 128
 _SIGPIPE = 13  # Windows has no name for it.
-_OUR_PACKAGES = {"entity_envs", "policies", "train"}
+_OUR_PACKAGES = {"entity_envs", "policies", "entity_marl", "train"}
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -52,7 +53,7 @@ def main(argv: list[str] | None = None) -> int:
             print(f"  {name:<12}{command.__doc__.splitlines()[0]}")
         return 0
     try:
-        with _short_warnings(), explaining_allocators():
+        with showing_the_log(), _short_warnings(), explaining_allocators():
             parse(name, arguments).run()
         sys.stdout.flush()
     except BrokenPipeError:  # A reader such as `head` has had enough. Python would flush again as it exits.

@@ -12,8 +12,8 @@ import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
 from entity_envs.errors import EntityError
-from train.spelling import SWITCHES, parse_value
-from train.values import Pairs, checked, environment_options
+from entity_marl.settings.spelling import SWITCHES, parse_value
+from entity_marl.settings.values import Pairs, checked, environment_options
 
 _METAVARS = {
     **dict.fromkeys([int, int | None], "N"),

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from train.config import TABLES
+from entity_marl.settings.config import TABLES
 
 
 def flattened(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,32 +1,12 @@
-"""Tables for the terminal, and for spreadsheets."""
+"""Tables for the terminal."""
 
-import csv
-import io
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from tabulate import tabulate
 
-from train.run.files import write_whole
-
 Rows = Sequence[Mapping[str, Any]]
-
-_STARTS_A_FORMULA = ("=", "+", "-", "@")
 
 
 def markdown_table(rows: Rows, decimals: int = 1) -> str:
     return tabulate(rows, headers="keys", tablefmt="github", floatfmt=f",.{decimals}f", intfmt=",")
-
-
-def write_csv(path: Path, rows: Rows) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(dict.fromkeys(name for row in rows for name in row)))
-    writer.writeheader()
-    writer.writerows({name: _as_text(value) for name, value in row.items()} for row in rows)
-    write_whole(path, text.getvalue().encode())
-
-
-def _as_text(value: Any) -> Any:
-    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(_STARTS_A_FORMULA) else value

@@ -5,10 +5,10 @@ import torch as th
 
 from entity_envs import make_vec
 from entity_envs.spaces import stack
+from entity_marl.restoring import trained_model
 from policies.networks.network import EntityNetwork
 from tests.policies.skirmish import Skirmish
 from train.commands.on_run import OnRun
-from train.run.restoring import trained_model
 
 WORLDS = {
     "skirmish": (Skirmish, {}),

@@ -15,9 +15,9 @@ from stable_baselines3 import SAC
 
 import policies
 from entity_envs import EntityNormalize
+from entity_marl.store.metrics import read_metrics
 from tests.released.playing import assert_alike, behaviour_of, behaviour_of_run, observations_of, worlds_of
 from train.cli import main
-from train.run.metrics import read_metrics
 
 EXPECTED = {path.parent: json.loads(path.read_text()) for path in Path(__file__).parent.glob("*/expected.json")}
 

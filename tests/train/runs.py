@@ -3,8 +3,8 @@
 import torch as th
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from train.run.checkpoints import Checkpoints
-from train.run.metrics import read_metrics
+from entity_marl.store.checkpoints import Checkpoints
+from entity_marl.store.metrics import read_metrics
 
 
 def rows_of(run):

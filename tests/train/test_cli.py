@@ -15,11 +15,11 @@ from PIL import Image
 
 import policies
 from entity_envs import make_vec
+from entity_marl.models import resolve
+from entity_marl.store.checkpoints import Checkpoints
+from entity_marl.store.metrics import read_metrics
+from entity_marl.training.loop import EVALUATION_SEED
 from train.cli import main, parse
-from train.run.checkpoints import Checkpoints
-from train.run.learner import resolve
-from train.run.metrics import read_metrics
-from train.run.training import EVALUATION_SEED
 
 TINY = ["--steps", "200", "--worlds", "2", "--eval-episodes", "4"]
 TASK = "tests.policies.tasks:pick_weakest"

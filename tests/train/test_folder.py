@@ -9,11 +9,11 @@ import torch as th
 
 import entity_envs
 from entity_envs import EntityError, EntitySpec
+from entity_marl.models import resolve
+from entity_marl.settings.config import TrainConfig
+from entity_marl.store.checkpoints import Checkpoints
+from entity_marl.store.folder import RunFolder
 from train.cli import main
-from train.config import TrainConfig
-from train.run.checkpoints import Checkpoints
-from train.run.folder import RunFolder
-from train.run.learner import resolve
 
 RELEASED = Path(__file__).parents[1] / "released" / "714f8bf" / "runs"
 CONFIG = TrainConfig(env="mpe/simple")

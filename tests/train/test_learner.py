@@ -7,11 +7,11 @@ import pytest
 import torch as th
 
 from entity_envs import EntityError
-from train.algorithms import ALGORITHMS
-from train.allocation import explaining_allocators
+from entity_marl.allocation import explaining_allocators
+from entity_marl.models import make_envs, make_model, resolve
+from entity_marl.settings.algorithms import ALGORITHMS
+from entity_marl.settings.config import TrainConfig
 from train.cli import main
-from train.config import TrainConfig
-from train.run.learner import make_envs, make_model, resolve
 
 SPREAD = "particles/simple_spread"
 BRIEF = {"batch_size": 2, "learning_starts": 1, "n_epochs": 1, "buffer_size": 50, "train_freq": 2}

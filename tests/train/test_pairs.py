@@ -6,10 +6,10 @@ from copy import deepcopy
 import pytest
 import torch as th
 
+from entity_marl.models import make_envs, make_model, resolve
+from entity_marl.settings.algorithms import ALGORITHMS
+from entity_marl.settings.config import TrainConfig
 from policies.networks.registry import NETWORKS
-from train.algorithms import ALGORITHMS
-from train.config import TrainConfig
-from train.run.learner import make_envs, make_model, resolve
 
 SKIRMISH = "tests.policies.skirmish:Skirmish"
 BRIEF = {

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from entity_marl.store.folder import FORMAT
+from entity_marl.store.metrics import read_metrics
 from train.cli import main
-from train.run.folder import FORMAT
-from train.run.metrics import read_metrics
 
 RELEASED = Path(__file__).with_name("released")
 

@@ -10,11 +10,11 @@ from PIL import Image
 from scipy import stats
 
 from entity_envs import EntitySpec
+from entity_marl.settings.config import TrainConfig
+from entity_marl.store.files import write_csv
+from entity_marl.store.folder import RunFolder
 from train.cli import main
-from train.config import TrainConfig
 from train.report.statistics import bootstrap_interval
-from train.run.folder import RunFolder
-from train.tables import write_csv
 
 
 def make_run(path, slope, rows=5, seconds=1, won=None, **settings):

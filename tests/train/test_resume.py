@@ -12,12 +12,12 @@ import psutil
 import pytest
 import torch as th
 
+from entity_marl.store.checkpoints import Checkpoints
+from entity_marl.store.folder import RunFolder
+from entity_marl.store.metrics import read_metrics
+from entity_marl.training.recorder import Recorder
 from tests.train.runs import assert_same_run
 from train.cli import main
-from train.run.checkpoints import Checkpoints
-from train.run.folder import RunFolder
-from train.run.metrics import read_metrics
-from train.run.recorder import Recorder
 
 QUICK = "--steps 240 --worlds 2 --workers 0 --eval-episodes 2 --no-gif"
 ON_POLICY = "--algo-arg n_steps=10 n_epochs=1"

@@ -13,10 +13,10 @@ import psutil
 import pytest
 from filelock import FileLock
 
+from entity_marl.store.checkpoints import Checkpoints
+from entity_marl.store.folder import RunFolder
 from tests.train.runs import assert_same_run
 from train.cli import main
-from train.run.checkpoints import Checkpoints
-from train.run.folder import RunFolder
 from train.sweep import local
 from train.sweep.plan import read_sweep, try_out
 

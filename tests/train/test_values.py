@@ -12,12 +12,12 @@ import pytest
 
 import entity_envs
 from entity_envs import EntityError, EntitySpec
+from entity_marl.models import resolve
+from entity_marl.settings.config import TrainConfig
+from entity_marl.store.folder import RunFolder
 from tests.train.faults import faulty
 from tests.train.test_resume import stopped
 from train.cli import main, parse
-from train.config import TrainConfig
-from train.run.folder import RunFolder
-from train.run.learner import resolve
 from train.sweep.plan import read_sweep
 
 ANY, TYPED = (f"{__name__}:{name}" for name in ("takes_anything", "typed"))

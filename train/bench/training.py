@@ -12,9 +12,9 @@ from mpe2 import simple_spread_v4
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 
+from entity_marl.models import make_envs, make_model, resolve
+from entity_marl.settings.config import TrainConfig
 from train.bench.measure import Row, clock
-from train.config import TrainConfig
-from train.run.learner import make_envs, make_model, resolve
 
 N_AGENTS = 6
 _HPN_FORMS = {"HPN as in the paper": {"squash_rows": False, "row_bias": False}, "HPN with its defaults": {}}

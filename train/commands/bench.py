@@ -28,8 +28,8 @@ class Bench:
     def run(self) -> None:
         import torch as th
 
+        from entity_marl.models import find_device
         from train.bench import agent, training, update
-        from train.run.learner import find_device
 
         benchmarks = {
             "agent": ("The recurrent agent, forward and backward", agent.compare_agents),

@@ -9,7 +9,7 @@ from tyro.conf import Positional
 import entity_envs
 from entity_envs.spaces import EntitySpace
 from entity_envs.vector.wrapped import World, layer_with
-from train.values import Pairs
+from entity_marl.settings.values import Pairs
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pydantic import Field
 from train.commands.on_run import OnRun
 
 if TYPE_CHECKING:
-    from train.run.score import Score
+    from entity_marl.score import Score
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,11 @@ class Eval(OnRun):
         print(score.to_json(without=("win_rate",) if score.win_rate is None else ()) if self.json else score)
 
     def _score(self) -> "Score":
+        from entity_marl.restoring import on_raw, trained_model
+        from entity_marl.score import Score
+        from entity_marl.training.loop import EVALUATION_SEED
+        from entity_marl.video import record_team, video_writer
         from policies import evaluate
-        from train.run.restoring import trained_model
-        from train.run.score import Score
-        from train.run.training import EVALUATION_SEED
-        from train.run.video import record_team, video_writer
 
         run, config = self.open()
         seed = EVALUATION_SEED + (config.seed if self.seed is None else self.seed)
@@ -46,7 +46,7 @@ class Eval(OnRun):
         config = replace(config, worlds=min(config.worlds or 1, self.episodes))
         with trained_model(run, config) as (model, envs, steps):
             if self.video:
-                record_team(model, envs, config, seed, self.video)
+                record_team(on_raw(model, envs), config, seed, self.video)
                 print(f"Video: {self.video}")
             envs.seed(seed)
             score = evaluate(model, envs, self.episodes, deterministic=not self.stochastic)

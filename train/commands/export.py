@@ -14,8 +14,8 @@ class Export(OnRun):
     """A torch device for loading the run. The file is the same on any."""
 
     def run(self) -> None:
+        from entity_marl.restoring import trained_model
         from policies import export_onnx
-        from train.run.restoring import trained_model
 
         run, config = self.open()
         out = self.out or run.path / "actor.onnx"

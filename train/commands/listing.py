@@ -13,8 +13,8 @@ class List:
     """List the environments, learners and networks, and which go together."""
 
     def run(self) -> None:
+        from entity_marl.settings.algorithms import ALGORITHMS
         from policies.networks.registry import NETWORKS
-        from train.algorithms import ALGORITHMS
 
         print("Environments (or package.module:factory)")
         for _, ids in groupby(env_ids(), lambda env_id: env_id.partition("/")[0]):

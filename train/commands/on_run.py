@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING
 
 from tyro.conf import Positional
 
-from train.config import TrainConfig
-from train.values import Pairs
+from entity_marl.settings.config import TrainConfig
+from entity_marl.settings.values import Pairs
 
 if TYPE_CHECKING:
-    from train.run.folder import RunFolder
+    from entity_marl.store.folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,9 @@ class OnRun:
     """A torch device; auto takes a GPU if there is one."""
 
     def open(self) -> tuple["RunFolder", TrainConfig]:
-        from train.run.folder import RunFolder
-        from train.run.learner import resolve
-        from train.run.restoring import config_on
+        from entity_marl.models import resolve
+        from entity_marl.restoring import config_on
+        from entity_marl.store.folder import RunFolder
 
         run = RunFolder.open(self.dir)
         config = resolve(config_on(run, self.env, self.env_arg, self.net), recorded=True)

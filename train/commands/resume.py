@@ -12,7 +12,7 @@ class Resume(OnRun):
     """A torch device (default: the run's)."""
 
     def run(self) -> None:
-        from train.run.training import resume
+        from entity_marl.training.loop import resume
 
         run, config = self.open()
         if (config.env, config.env_arg) != (run.config().env, run.config().env_arg):

@@ -3,9 +3,9 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
-from train.config import TrainConfig
-from train.run.folder import RunFolder
-from train.values import checked, read_toml, with_underscores
+from entity_marl.settings.config import TrainConfig
+from entity_marl.settings.values import checked, read_toml, with_underscores
+from entity_marl.store.folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,6 @@ class Train(TrainConfig):
         return cls(**checked(TrainConfig, with_underscores(read_toml(path, nulls_in_lists=not of_a_run))).to_dict())
 
     def run(self) -> None:
-        from train.run.training import train
+        from entity_marl.training.loop import train
 
         train(TrainConfig.from_dict(self.to_dict()), self.out)

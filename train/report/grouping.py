@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 from entity_envs import EntityError
 from entity_envs.defaults import default_options
 from entity_envs.registry import canonical_id
+from entity_marl.settings.algorithms import ALGORITHMS
+from entity_marl.settings.config import MACHINE_SETTINGS, TrainConfig
 from policies.networks.registry import is_network_code, network_options
-from train.algorithms import ALGORITHMS
-from train.config import MACHINE_SETTINGS, TrainConfig
 from train.flat import flattened
 from train.report.runs import Run, tell
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from entity_envs import EntityError
-from train.config import TrainConfig
-from train.run.folder import RunFolder
-from train.run.metrics import Row, read_metrics
+from entity_marl.settings.config import TrainConfig
+from entity_marl.store.folder import RunFolder
+from entity_marl.store.metrics import Row, read_metrics
 
 SCORES = {"win_rate": "Win rate", "mean_return": "Team return"}
 

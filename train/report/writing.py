@@ -9,13 +9,12 @@ from typing import Any
 
 import jinja2
 
+from entity_marl.store.files import write_csv, write_whole
+from entity_marl.store.folder import safe_name
 from train.report.grouping import Methods
 from train.report.plots import Curves, draw_curves
 from train.report.runs import SCORES
 from train.report.statistics import AXES, curve_of, final_scores
-from train.run.files import write_whole
-from train.run.folder import safe_name
-from train.tables import write_csv
 
 PAGE = "report.html"
 

@@ -16,8 +16,8 @@ import psutil
 from submitit.helpers import Checkpointable
 
 from entity_envs import EntityError
-from train.allocation import explaining_allocators
-from train.config import MACHINE_SETTINGS, TrainConfig
+from entity_marl.allocation import explaining_allocators
+from entity_marl.settings.config import MACHINE_SETTINGS, TrainConfig
 
 # Without -P, a user's train.py in the working directory would hide this package.
 PYTHON = f"{shlex.quote(sys.executable)} -P"
@@ -45,7 +45,7 @@ class Job(Checkpointable):
         for name, value in self.environment.items():
             os.environ.pop(name, None)
             os.environ.update({} if value is None else {name: value})
-        from train.run.stopping import Stopped
+        from entity_marl.training.stopping import Stopped
 
         print(f"Job for {self.path}", flush=True)
         try:
@@ -58,9 +58,9 @@ class Job(Checkpointable):
             sys.exit(f"entity-marl: {error}")
 
     def _train(self) -> None:
-        from train.run.folder import RunFolder
-        from train.run.restoring import config_on
-        from train.run.training import resume, train
+        from entity_marl.restoring import config_on
+        from entity_marl.store.folder import RunFolder
+        from entity_marl.training.loop import resume, train
 
         config, stop_on = self.config, (signal.SIGTERM, signal.SIGUSR2)
         if not RunFolder(self.path).record_file.exists():

@@ -11,7 +11,7 @@ from typing import Any
 
 import submitit
 
-from train.run.stopping import STOP_SIGNALS, Stopped, stop_requests
+from entity_marl.training.stopping import STOP_SIGNALS, Stopped, stop_requests
 from train.sweep.job import POLL_SECONDS, PYTHON, Job
 from train.sweep.plan import PlannedRun
 

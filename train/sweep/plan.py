@@ -14,13 +14,13 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from entity_envs import EntityError, MissingDependencyError
-from train.config import MACHINE_SETTINGS, TABLES, TrainConfig, merged
+from entity_marl.footprint import refuse_if_training_is_too_large
+from entity_marl.models import find_device, make_envs, make_model, resolve
+from entity_marl.restoring import inherit, start_from
+from entity_marl.settings.config import MACHINE_SETTINGS, TABLES, TrainConfig, merged
+from entity_marl.settings.values import checked, read_toml, with_underscores
+from entity_marl.store.folder import RunFolder, safe_name
 from train.flat import flattened
-from train.run.folder import RunFolder, safe_name
-from train.run.footprint import refuse_if_training_is_too_large
-from train.run.learner import find_device, make_envs, make_model, resolve
-from train.run.restoring import inherit, start_from
-from train.values import checked, read_toml, with_underscores
 
 MAX_RUNS = 10_000
 

@@ -7,11 +7,11 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from entity_envs import EntityNormalize
 from entity_envs.vector.vec_env import entity_vec_env
+from entity_marl.settings.config import TrainConfig
+from entity_marl.store.checkpoints import Checkpoint, Checkpoints
+from entity_marl.training.recorder import Recorder
+from entity_marl.training.stopping import Stopped, StopRequest
 from policies.snapshots import restore_snapshot, take_snapshot
-from train.config import TrainConfig
-from train.run.checkpoints import Checkpoint, Checkpoints
-from train.run.recorder import Recorder
-from train.run.stopping import Stopped, StopRequest
 
 _CHECKPOINTS_PER_RUN = 10
 

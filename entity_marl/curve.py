@@ -5,7 +5,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from train.run.metrics import Row
+from entity_marl.store.metrics import Row
 
 _LABELS = {"mean_return": "Team return of training episodes", "win_rate": "Win rate of training episodes"}
 

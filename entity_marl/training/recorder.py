@@ -14,9 +14,9 @@ from tqdm import tqdm
 
 from entity_envs import EntityNormalize
 from entity_envs.vector.vec_env import Episode, entity_vec_env
-from train.run.folder import RunFolder
-from train.run.metrics import Row
-from train.tables import write_csv
+from entity_marl.store.files import write_csv
+from entity_marl.store.folder import RunFolder
+from entity_marl.store.metrics import Row
 
 ROWS_PER_RUN = 100
 

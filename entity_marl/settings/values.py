@@ -14,7 +14,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from entity_envs.errors import EntityError, keywords_of, refuse_unknown
 from entity_envs.registry import import_object, is_factory_id
-from train.spelling import from_float, from_text, literal, plain, settled
+from entity_marl.settings.spelling import from_float, from_text, literal, plain, settled
 
 Settings = TypeVar("Settings")
 

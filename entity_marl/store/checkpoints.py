@@ -10,7 +10,7 @@ import numpy as np
 import torch as th
 
 from entity_envs import EntityError
-from train.run.files import PARTIAL, writing_whole
+from entity_marl.store.files import PARTIAL, writing_whole
 
 Checkpoint = dict[str, Any]
 

@@ -1,10 +1,12 @@
 """A run's metrics, as its CSV file holds them."""
 
 import csv
-import sys
+import logging
 from pathlib import Path
 
 Row = dict[str, float]
+
+_log = logging.getLogger(__name__)
 
 
 def read_metrics(path: Path) -> list[Row]:
@@ -12,7 +14,7 @@ def read_metrics(path: Path) -> list[Row]:
     header, *lines = path.read_text("utf-8-sig", errors="replace").splitlines(keepends=True) or [""]
     rows = {number: _row(header, line) for number, line in enumerate(lines, 2) if line.strip()}
     if damaged := [number for number, row in rows.items() if row is None]:
-        print(f"entity-marl: {path} is damaged at line {damaged[0]}. Its sound rows are used.", file=sys.stderr)
+        _log.warning(f"{path} is damaged at line {damaged[0]}. Its sound rows are used.")
     return [row for row in rows.values() if row]
 
 

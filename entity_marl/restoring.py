@@ -6,16 +6,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from entity_envs import EntityError, EntityNormalize, spec_of
 from entity_envs.registry import canonical_id, is_factory_id
+from entity_marl.models import make_envs, make_model, resolve
+from entity_marl.settings.config import TrainConfig, merged
+from entity_marl.store.checkpoints import Checkpoints
+from entity_marl.store.folder import RunFolder
 from policies.networks.registry import is_network_code, network_name, shared_options
 from policies.transfer import Carried, carry_over, check_same_features, is_resized
-from train.config import TrainConfig, merged
-from train.run.checkpoints import Checkpoints
-from train.run.folder import RunFolder
-from train.run.learner import make_envs, make_model, resolve
 
 
 def config_on(run: RunFolder, env: str | None, env_arg: Mapping[str, Any], nets: Sequence[str] = ()) -> TrainConfig:
@@ -68,6 +69,10 @@ def start_from(run: RunFolder, model: Any, envs: EntityNormalize) -> Carried:
     carried, _ = restore(run, model, envs)
     carried.require_some_actor()
     return carried
+
+
+def on_raw(model: Any, envs: EntityNormalize) -> Any:
+    return SimpleNamespace(predict=lambda obs, *rest, **named: model.predict(envs.normalize_obs(obs), *rest, **named))
 
 
 @contextmanager

@@ -8,16 +8,17 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import LinearSchedule, get_device
+from stable_baselines3.common.vec_env import VecEnv
 
 from entity_envs import EntityError, EntityNormalize, make_vec
 from entity_envs.errors import match_name
 from entity_envs.registry import canonical_id
+from entity_marl.allocation import explaining_allocators
+from entity_marl.footprint import refuse_if_training_is_too_large, watching_weights
+from entity_marl.settings.algorithms import ALGORITHMS
+from entity_marl.settings.config import TrainConfig, merged
+from entity_marl.settings.values import typed_options
 from policies.networks.registry import network_name, network_options, shared_options
-from train.algorithms import ALGORITHMS
-from train.allocation import explaining_allocators
-from train.config import TrainConfig, merged
-from train.run.footprint import refuse_if_training_is_too_large, watching_weights
-from train.values import typed_options
 
 _FRACTIONS = ("gamma", "gae_lambda", "td_lambda", "tau", "exploration_initial_eps", "exploration_final_eps")
 _MAY_BE_ZERO = {
@@ -66,14 +67,18 @@ def resolve(config: TrainConfig, *, recorded: bool = False) -> TrainConfig:
     return TrainConfig.from_dict(settings)
 
 
-def make_envs(config: TrainConfig, *, training: bool = True) -> EntityNormalize:
+def make_worlds(config: TrainConfig) -> VecEnv:
+    """They give raw observations and rewards."""
     assert config.worlds is not None, "the config must be resolved"
     with explaining_allocators("Lower --worlds, or the environment's size."):
-        venv = make_vec(
+        return make_vec(
             config.env, config.worlds, config.seed, config.env_arg, config.workers or 0, config.worker_timeout
         )
+
+
+def make_envs(config: TrainConfig, *, training: bool = True) -> EntityNormalize:
     return EntityNormalize(
-        venv,
+        make_worlds(config),
         training=training,
         norm_obs=bool(config.normalize_obs),
         norm_reward=bool(config.normalize_reward),

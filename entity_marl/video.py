@@ -10,12 +10,12 @@ import numpy as np
 from PIL import Image
 from stable_baselines3.common.vec_env import VecEnv
 
-from entity_envs import EntityError, EntityNormalize
+from entity_envs import EntityError
 from entity_envs.errors import require
 from entity_envs.registry import takes_option
-from train.config import TrainConfig
-from train.run.files import writing_whole
-from train.run.learner import make_envs
+from entity_marl.models import make_worlds
+from entity_marl.settings.config import TrainConfig
+from entity_marl.store.files import writing_whole
 
 _SIDE = 400
 _EPISODES = 4
@@ -29,16 +29,15 @@ class NoPictures(EntityError):
     """The environment can't be recorded."""
 
 
-def record_team(model: Any, trained_on: EntityNormalize, config: TrainConfig, seed: int, path: Path) -> None:
-    """Record a few greedy episodes as a GIF or an MP4."""
+def record_team(model: Any, config: TrainConfig, seed: int, path: Path) -> None:
+    """Record a few greedy episodes as a GIF or an MP4. The model's `predict` takes raw observations."""
     write = video_writer(path)
     if not takes_option(config.env, "render_mode"):
         raise NoPictures(f"{config.env} takes no render_mode.")
     rendering = replace(config, worlds=1, workers=0, env_arg=config.env_arg | {"render_mode": "rgb_array"})
-    with closing(make_envs(rendering, training=False)) as env:
+    with closing(make_worlds(rendering)) as env:
         if env.render_mode != "rgb_array":
             raise NoPictures(f"{config.env} doesn't render to arrays.")
-        env.set_statistics(trained_on.statistics())
         env.seed(seed)
         write(_frames(model, env), path)
 

@@ -16,10 +16,10 @@ from filelock import FileLock, Timeout
 
 from entity_envs import EntityError, EntitySpec
 from entity_envs.registry import find_adapter, is_factory_id
-from train.config import TABLES, TrainConfig
-from train.run.files import PARTIAL, write_whole
-from train.spelling import plain
-from train.values import checked, read_toml, to_toml, with_underscores
+from entity_marl.settings.config import TABLES, TrainConfig
+from entity_marl.settings.spelling import plain
+from entity_marl.settings.values import checked, read_toml, to_toml, with_underscores
+from entity_marl.store.files import PARTIAL, write_whole
 
 FORMAT = 1
 _LONGEST_NAME = 150

@@ -12,12 +12,12 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from entity_envs import EntityNormalize
 from entity_envs.spaces import EntitySpace
+from entity_marl.allocation import explaining_allocators
+from entity_marl.settings.algorithms import ALGORITHMS
+from entity_marl.settings.config import TrainConfig
 from policies.memory import refuse_if_too_large
 from policies.networks.network import EntityNetwork
 from policies.team.base import TeamAlgorithm
-from train.algorithms import ALGORITHMS
-from train.allocation import explaining_allocators
-from train.config import TrainConfig
 
 _SMALLER_NETWORK = "Lower hidden_size, or another of the network's sizes."
 _NEGLIGIBLE = 10**7  # bytes

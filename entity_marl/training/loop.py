@@ -10,22 +10,22 @@ from typing import Any
 
 from entity_envs import EntityError, EntityNormalize, check, make, spec_of
 from entity_envs.registry import is_factory_id
+from entity_marl.curve import draw_curve
+from entity_marl.models import make_envs, make_model, resolve
+from entity_marl.restoring import inherit, on_raw, start_from
+from entity_marl.score import Score
+from entity_marl.settings.config import TrainConfig
+from entity_marl.store.checkpoints import Checkpoint, Checkpoints
+from entity_marl.store.files import write_whole
+from entity_marl.store.folder import RunFolder, versions_of
+from entity_marl.store.metrics import read_metrics
+from entity_marl.training.checkpointer import Checkpointer
+from entity_marl.training.recorder import Recorder
+from entity_marl.training.stopping import STOP_SIGNALS, Stopped, stop_requests
+from entity_marl.video import NoPictures, record_team
 from policies import evaluate
 from policies.team.base import TeamAlgorithm
 from policies.transfer import check_same_features
-from train.config import TrainConfig
-from train.run.checkpointer import Checkpointer
-from train.run.checkpoints import Checkpoint, Checkpoints
-from train.run.curve import draw_curve
-from train.run.files import write_whole
-from train.run.folder import RunFolder, versions_of
-from train.run.learner import make_envs, make_model, resolve
-from train.run.metrics import read_metrics
-from train.run.recorder import Recorder
-from train.run.restoring import inherit, start_from
-from train.run.score import Score
-from train.run.stopping import STOP_SIGNALS, Stopped, stop_requests
-from train.run.video import NoPictures, record_team
 
 _STEPS_CHECKED = 50
 
@@ -117,7 +117,7 @@ def _carry_out(
     print(f"Learning curve: {run.curve_file}")
     if config.gif:
         try:
-            record_team(model, envs, config, EVALUATION_SEED + config.seed, run.gif_file)
+            record_team(on_raw(model, envs), config, EVALUATION_SEED + config.seed, run.gif_file)
             print(f"GIF of the team: {run.gif_file}")
         except NoPictures as reason:
             print(f"No GIF: {reason}")

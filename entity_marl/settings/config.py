@@ -8,8 +8,8 @@ from pydantic import Field
 
 from entity_envs.registry import is_factory_id
 from entity_envs.vector import MAX_WORLDS
-from train.spelling import is_spelled
-from train.values import Pairs, checked, environment_options, validated, with_underscores
+from entity_marl.settings.spelling import is_spelled
+from entity_marl.settings.values import Pairs, checked, environment_options, validated, with_underscores
 
 TABLES = {"env_arg", "algo_arg", "net_arg", "policy_arg"}
 MACHINE_SETTINGS = {"workers", "worker_timeout", "check", "gif", "checkpoint_seconds", "device", "threads"}

@@ -1,0 +1,1 @@
+"""Experiments as a library: configs, tuned settings, run folders and training."""

@@ -1,0 +1,1 @@
+"""Training a run, and what is recorded on the way."""

@@ -1,1 +1,0 @@
-"""A run: its folder, its learner, and what is recorded while it trains."""
