@@ -74,7 +74,8 @@ class Battles:
         """Take the game's action numbers. A crash is a truncation, and so is a timeout that no agent sees coming."""
         self._just_launched = False
         timeouts, restarts = self.game.timeouts, self.game.force_restarts
-        reward, ended, info = self._unless_crashed(partial(self._env.step, actions)) or (0, True, {})
+        result: Any = self._unless_crashed(partial(self._env.step, actions)) or (0, True, {})
+        reward, ended, info = result
         self._look()
         if not ended:
             return Outcome(reward, False, False, {})

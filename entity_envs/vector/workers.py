@@ -13,7 +13,7 @@ import numpy as np
 
 from entity_envs.spaces import Arrays, concatenate
 from entity_envs.vector import processes
-from entity_envs.vector.worlds import Worlds, WorldsStep
+from entity_envs.vector.worlds import Worlds, WorldsStep, common_info
 
 _SECONDS_TO_START = 60
 
@@ -47,7 +47,7 @@ class WorkerWorlds(Worlds):
         self._unended = list(self._processes)
         atexit.register(self.close)  # Workers ignore the SIGTERM with which Python would end them.
         try:
-            self.info = self._gather(range(len(self._pipes)))[0]
+            self.info = common_info(self._gather(range(len(self._pipes))))
         except WorkerError as error:
             error.add_note("A script that uses workers needs an `if __name__ == '__main__':` guard.")
             raise

@@ -7,10 +7,12 @@ import subprocess
 import sys
 import time
 from contextlib import closing, suppress
+from dataclasses import replace
 
 import psutil
 import pytest
 
+from entity_envs import EntityError
 from entity_envs.vector import processes
 from entity_envs.vector.workers import WorkerError, WorkerWorlds
 from entity_envs.vector.wrapped import WrappedWorlds
@@ -64,6 +66,18 @@ def test_workers_survive_a_schedulers_signals_from_their_start(monkeypatch):
         engine.terminate()
         assert has_ended(engine)
     assert not signal.pthread_sigmask(signal.SIG_BLOCK, [])
+
+
+def test_workers_whose_worlds_differ_are_refused():
+    def make_worlds(n_worlds):
+        worlds = WithEngine(n_worlds)
+        worlds.info = replace(worlds.info, agents=worlds.info.agents[:n_worlds])
+        return worlds
+
+    before = set(multiprocessing.active_children())
+    with pytest.raises(EntityError, match="agents"):
+        WorkerWorlds(make_worlds, 3, 2, 60)
+    assert set(multiprocessing.active_children()) == before
 
 
 def test_a_killed_workers_game_ends():
