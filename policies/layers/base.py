@@ -30,14 +30,31 @@ class Rows(NamedTuple):
         return Rows(th.cat([self.x, self.mask.unsqueeze(-1).to(self.x.dtype)], -1), self.mask)
 
 
+class Encoding(NamedTuple):
+    """The agent's vector [..., size], and by group a vector for each row. Here hidden rows need not be zero."""
+
+    agent: th.Tensor
+    rows: Mapping[str, Rows]
+
+    def to(self, dtype: th.dtype) -> "Encoding":
+        return Encoding(self.agent.to(dtype), {name: Rows(x.to(dtype), mask) for name, (x, mask) in self.rows.items()})
+
+
+def as_encoding(output: th.Tensor | Encoding) -> Encoding:
+    return output if isinstance(output, Encoding) else Encoding(output, {})
+
+
 class InputLayer(nn.Module):
     """Module A. Built as `Layer(spec, size, **options)`."""
 
     size_free = True
     """Whether the weights mean the same at any number of slots."""
 
-    def forward(self, own: th.Tensor, groups: Mapping[str, Rows]) -> th.Tensor:
-        """own [..., width] and each group's rows -> [..., size]"""
+    row_sizes: Mapping[str, int] = {}
+    """If it gives an `Encoding`: the groups in it, and the width of their vectors."""
+
+    def forward(self, own: th.Tensor, groups: Mapping[str, Rows]) -> th.Tensor | Encoding:
+        """own [..., width] and each group's rows -> [..., size], alone or with a vector for each row"""
         raise NotImplementedError
 
 
@@ -52,6 +69,9 @@ class Head(nn.Module):
 
     equivariant = True
     """Whether reordering the rows reorders the scores, given the same features."""
+
+    reads_encoded_rows = False
+    """Whether its `rows` are the `Encoding`'s, in place of the observation's."""
 
     def forward(self, features: th.Tensor, rows: Rows) -> th.Tensor:
         """features [..., size] -> scores [..., slots, action.size]"""

@@ -6,8 +6,8 @@ import torch as th
 from torch import nn
 from torch.nn import functional as F
 
-from entity_envs.spec import EntitySpec
-from policies.layers.base import Affine, ByName, InputLayer, Rows, join, masked_mean, mlp, widths_of
+from entity_envs.spec import EntitySpec, Pooled, Targeted
+from policies.layers.base import Affine, ByName, Encoding, Head, InputLayer, Rows, join, masked_mean, mlp, widths_of
 
 
 class TokenEmbedding(nn.Module):
@@ -20,9 +20,8 @@ class TokenEmbedding(nn.Module):
         self.shared = Affine(self.width, size) if shared else None
         self.separate = ByName({} if shared else {name: Affine(width, size) for name, width in widths.items()})
 
-    def forward(self, own: th.Tensor, groups: Mapping[str, Rows]) -> Rows:
-        """Tokens [..., 1 + all slots, size], and which are visible."""
-        return join(self._embed("own", own), [Rows(self._embed(name, x), mask) for name, (x, mask) in groups.items()])
+    def forward(self, own: th.Tensor, groups: Mapping[str, Rows]) -> Encoding:
+        return Encoding(self._embed("own", own), {n: Rows(self._embed(n, x), mask) for n, (x, mask) in groups.items()})
 
     def _embed(self, name: str, x: th.Tensor) -> th.Tensor:
         return self.separate[name](x) if self.shared is None else self.shared(F.pad(x, (0, self.width - x.shape[-1])))
@@ -79,5 +78,22 @@ class SelfAttentionInput(InputLayer):
         self.transformer = Transformer(size, blocks, attention_heads)
 
     def forward(self, own: th.Tensor, groups: Mapping[str, Rows]) -> th.Tensor:
-        tokens, mask = self.embedding(own, groups)
+        agent, rows = self.embedding(own, groups)
+        tokens, mask = join(agent, [*rows.values()])
         return masked_mean(self.transformer(tokens, mask), mask)
+
+
+class RowHead(Head):
+    """A linear layer on each row's vector."""
+
+    reads_encoded_rows = True
+
+    def __init__(self, spec: EntitySpec, action: Targeted | Pooled, size: int, input_layer: InputLayer) -> None:
+        super().__init__()
+        self.linear = Affine(input_layer.row_sizes[action.group], action.size)
+
+    def forward(self, features: th.Tensor, rows: Rows) -> th.Tensor:
+        return self.linear(rows.x)
+
+    def scale_output(self, gain: float) -> None:
+        self.linear.scale_output(gain)

@@ -1,5 +1,6 @@
 """Module B: what lies between the input layer and the heads."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch as th
@@ -7,63 +8,66 @@ from torch import nn
 
 from policies.kernels import compiled_loops_take, norm_relu
 from policies.kernels.gru import GruSequence
-from policies.layers.base import Affine
+from policies.layers.base import Affine, Encoding, Rows
+
+WithHidden = tuple[Encoding, th.Tensor | None]
 
 
 class Backbone(nn.Module):
-    """Turns the input layer's output into features. The invariant head reads the first `size` of them."""
+    """Keeps an encoding's shapes. Built as `Backbone(size, **options)`, with the `spec` too if it names one."""
 
     state_size = 0
-    """Width of the recurrent state; 0 for a feed-forward backbone."""
+    """Width of the recurrent state; 0 for a feed-forward backbone, which takes any leading axes."""
 
-    def forward(
-        self, z: th.Tensor, hidden: th.Tensor | None, episode_start: th.Tensor | None
-    ) -> tuple[th.Tensor, th.Tensor | None]:
+    def forward(self, z: Encoding, hidden: th.Tensor | None, episode_start: th.Tensor | None) -> WithHidden:
         """z [time, batch, ...], hidden [batch, state_size], episode_start [time, batch]"""
-        hidden = z.new_zeros(z.shape[1], self.state_size) if hidden is None else hidden
+        if not self.state_size:
+            return self.transform(z), hidden
+        hidden = z.agent.new_zeros(z.agent.shape[1], self.state_size) if hidden is None else hidden
         outputs = []
-        for time, z_now in enumerate(z.unbind()):
+        for time, z_now in enumerate(_parted(z, lambda x: x.unbind())):
             if episode_start is not None:
                 hidden = th.where(episode_start[time].bool().unsqueeze(-1), 0, hidden)
-            features, hidden = self.step(z_now, hidden)
-            outputs.append(features)
-        return th.stack(outputs), hidden
+            output, hidden = self.step(z_now, hidden)
+            outputs.append(output)
+        return _gathered(outputs, th.stack, z), hidden
 
-    def packed(self, z: th.Tensor, batch_sizes: list[int]) -> th.Tensor:
-        """Features of sequences that start afresh, packed [steps, ...] as for `nn.utils.rnn`."""
-        hidden, outputs = z.new_zeros(batch_sizes[0], self.state_size), []
-        for z_now in z.split(batch_sizes):
-            features, hidden = self.step(z_now, hidden[: len(z_now)])
-            outputs.append(features)
-        return th.cat(outputs)
+    def packed(self, z: Encoding, batch_sizes: list[int]) -> Encoding:
+        """Sequences that start afresh, packed [steps, ...] as for `nn.utils.rnn`."""
+        if not self.state_size:
+            return self.transform(z)
+        hidden, outputs = z.agent.new_zeros(batch_sizes[0], self.state_size), []
+        for z_now in _parted(z, lambda x: x.split(batch_sizes)):
+            output, hidden = self.step(z_now, hidden[: len(z_now.agent)])
+            outputs.append(output)
+        return _gathered(outputs, th.cat, z)
 
-    def step(self, z: th.Tensor, hidden: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        """One time step of a recurrent backbone: z [batch, ...] -> features, hidden."""
+    def transform(self, z: Encoding) -> Encoding:
+        """All of a feed-forward backbone."""
+        raise NotImplementedError
+
+    def step(self, z: Encoding, hidden: th.Tensor) -> tuple[Encoding, th.Tensor]:
+        """One time step of a recurrent backbone: z [batch, ...] -> output, hidden."""
         raise NotImplementedError
 
 
 class FeedForward(Backbone):
-    """A ReLU, then `n_layers` of Linear and ReLU. It takes any leading axes."""
+    """A ReLU, then `n_layers` of Linear and ReLU, on the agent's vector. Rows pass by."""
 
     def __init__(self, size: int, n_layers: int = 1, layer_norm: bool = False) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(size) if layer_norm else None
         self.layers: Any = nn.ModuleList(Affine(size, size) for _ in range(n_layers))
 
-    def forward(
-        self, z: th.Tensor, hidden: th.Tensor | None, episode_start: th.Tensor | None
-    ) -> tuple[th.Tensor, th.Tensor | None]:
-        return self.packed(z, []), hidden
-
-    def packed(self, z: th.Tensor, batch_sizes: list[int]) -> th.Tensor:
-        z = norm_relu(z, self.norm)
+    def transform(self, z: Encoding) -> Encoding:
+        agent = norm_relu(z.agent, self.norm)
         for layer in self.layers:
-            z = layer.with_relu(z)
-        return z
+            agent = layer.with_relu(agent)
+        return Encoding(agent, z.rows)
 
 
 class Gru(Backbone):
-    """A ReLU, then a GRU: the paper's backbone."""
+    """A ReLU, then a GRU, on the agent's vector: the paper's backbone. Rows pass by."""
 
     def __init__(self, size: int, layer_norm: bool = False) -> None:
         super().__init__()
@@ -71,23 +75,22 @@ class Gru(Backbone):
         self.norm = nn.LayerNorm(size) if layer_norm else None
         self.cell = nn.GRUCell(size, size)
 
-    def forward(
-        self, z: th.Tensor, hidden: th.Tensor | None, episode_start: th.Tensor | None
-    ) -> tuple[th.Tensor, th.Tensor | None]:
-        if not compiled_loops_take(z, self.cell.weight_ih, self.state_size):
-            return super().forward(z, hidden, episode_start)
-        starts = None if episode_start is None else episode_start.bool().expand(z.shape[:2]).flatten()
-        features = self._compiled(z.flatten(0, 1), [z.shape[1]] * len(z), hidden, starts).view(z.shape)
-        return features, features[-1]
+    def forward(self, z: Encoding, hidden: th.Tensor | None, episode_start: th.Tensor | None) -> WithHidden:
+        if not compiled_loops_take(x := z.agent, self.cell.weight_ih, self.state_size):
+            output, hidden = super().forward(Encoding(x, {}), hidden, episode_start)
+            return Encoding(output.agent, z.rows), hidden
+        starts = None if episode_start is None else episode_start.bool().expand(x.shape[:2]).flatten()
+        agent = self._compiled(x.flatten(0, 1), [x.shape[1]] * len(x), hidden, starts).view(x.shape)
+        return Encoding(agent, z.rows), agent[-1]
 
-    def packed(self, z: th.Tensor, batch_sizes: list[int]) -> th.Tensor:
-        if not compiled_loops_take(z, self.cell.weight_ih, self.state_size):
-            return super().packed(z, batch_sizes)
-        return self._compiled(z, batch_sizes, None, None)
+    def packed(self, z: Encoding, batch_sizes: list[int]) -> Encoding:
+        if not compiled_loops_take(z.agent, self.cell.weight_ih, self.state_size):
+            return Encoding(super().packed(Encoding(z.agent, {}), batch_sizes).agent, z.rows)
+        return Encoding(self._compiled(z.agent, batch_sizes, None, None), z.rows)
 
-    def step(self, z: th.Tensor, hidden: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        hidden = self.cell(norm_relu(z, self.norm), hidden)
-        return hidden, hidden
+    def step(self, z: Encoding, hidden: th.Tensor) -> tuple[Encoding, th.Tensor]:
+        hidden = self.cell(norm_relu(z.agent, self.norm), hidden)
+        return Encoding(hidden, z.rows), hidden
 
     def _compiled(
         self, z: th.Tensor, batch_sizes: list[int], hidden: th.Tensor | None, starts: th.Tensor | None
@@ -99,3 +102,13 @@ class Gru(Backbone):
         cell = self.cell
         parameters = (cell.weight_ih, cell.weight_hh, cell.bias_ih, cell.bias_hh)
         return GruSequence.apply(norm_relu(z, self.norm), hidden, starts, batch_sizes, *parameters)
+
+
+def _parted(z: Encoding, part: Callable[[th.Tensor], Sequence[th.Tensor]]) -> list[Encoding]:
+    groups = {name: list(map(Rows, part(x), part(mask))) for name, (x, mask) in z.rows.items()}
+    return [Encoding(agent, {name: rows[i] for name, rows in groups.items()}) for i, agent in enumerate(part(z.agent))]
+
+
+def _gathered(parts: list[Encoding], gather: Callable[[list[th.Tensor]], th.Tensor], like: Encoding) -> Encoding:
+    rows = {name: Rows(gather([part.rows[name].x for part in parts]), mask) for name, (_, mask) in like.rows.items()}
+    return Encoding(gather([part.agent for part in parts]), rows)

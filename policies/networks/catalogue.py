@@ -11,10 +11,9 @@ from policies.layers.hyper import HyperHead, HyperInput
 from policies.layers.pooling import AttentionInput, DeepSetInput
 from policies.layers.selection import SelectionHead, SelectionInput
 from policies.layers.sorting import SortedHead, SortedInput
-from policies.layers.transformer import SelfAttentionInput
+from policies.layers.transformer import RowHead, SelfAttentionInput
 from policies.networks.asn import AsnFeedForward, AsnHead, AsnInput, AsnRecurrent
 from policies.networks.backbones import Backbone, FeedForward, Gru
-from policies.networks.tokens import TokenHead
 from policies.networks.updet import UpdetFeedForward, UpdetInput, UpdetRecurrent
 
 
@@ -26,7 +25,7 @@ class NetworkType:
     :param defaults: options that differ from the parts' own defaults
     :param feed_forward: the backbone without memory, or None if the network has no such form
     :param recurrent: likewise, with memory
-    :param critic: the network that stands in as its critic, if its input layer doesn't give one vector
+    :param critic: the network that stands in as its critic, if that is another
     """
 
     input_layer: type[InputLayer]
@@ -67,7 +66,7 @@ BUILT_IN = {
     "self-attention": NetworkType(SelfAttentionInput, FlatHead, True, "a transformer over the entities, pooled"),
     "updet": NetworkType(
         UpdetInput,
-        TokenHead,
+        RowHead,
         True,
         "a transformer whose tokens score the actions",
         {"hidden_size": 32, "blocks": 2},

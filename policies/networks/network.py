@@ -7,10 +7,10 @@ import torch as th
 from torch import nn
 
 from entity_envs.errors import EntityError
-from entity_envs.spec import EntitySpec, Invariant, Pooled, Targeted, mask_key
+from entity_envs.spec import EntitySpec, Invariant, Pooled, mask_key
 from policies.kernels import zero_hidden_rows
-from policies.layers.base import Affine, ByName, Head, InputLayer, Noisy, Rows, masked_max
-from policies.networks.backbones import Backbone
+from policies.layers.base import Affine, ByName, Encoding, Head, InputLayer, Noisy, Rows, as_encoding, masked_max
+from policies.networks.backbones import Backbone, WithHidden
 
 Tensors = Mapping[str, th.Tensor]
 """An observation or a state, with any leading axes."""
@@ -22,8 +22,8 @@ class EntityNetwork(nn.Module):
     Tensors are [time, batch, ...]. A feed-forward network takes any leading axes.
 
     :param heads: a head for each targeted or pooled action group, by its name
-    :param size: width of the features that the invariant head reads
-    :param n_agent_ids: if not 0, an embedding of `agent_id` is added to the input layer's output
+    :param size: width of the agent's vector
+    :param n_agent_ids: if not 0, an embedding of `agent_id` is added to that vector before the backbone
     :param bfloat16: the input layer and the entity heads compute in bfloat16
     """
 
@@ -49,8 +49,12 @@ class EntityNetwork(nn.Module):
         )
 
     @property
+    def state_size(self) -> int:
+        return self.backbone.state_size
+
+    @property
     def recurrent(self) -> bool:
-        return self.backbone.state_size > 0
+        return self.state_size > 0
 
     def forward(
         self, obs: Tensors, hidden: th.Tensor | None = None, episode_start: th.Tensor | None = None
@@ -59,41 +63,52 @@ class EntityNetwork(nn.Module):
 
         `episode_start` [time, batch] clears the hidden state before the steps that it marks.
         """
-        features, hidden = self.features(obs, hidden, episode_start)
-        return self.scores(features, obs), hidden
+        encoding, hidden = self.encode(obs, hidden, episode_start)
+        return self.scores(encoding, obs), hidden
+
+    def encode(
+        self,
+        obs: Tensors,
+        hidden: th.Tensor | None = None,
+        episode_start: th.Tensor | None = None,
+        context: th.Tensor | None = None,
+    ) -> WithHidden:
+        """The first half. `context` [time, batch, size] is added to the agent's vector before the backbone."""
+        if self.recurrent and obs["own"].ndim != 3:
+            raise EntityError(f"A recurrent network takes [time, batch, ...], but 'own' is {obs['own'].shape}.")
+        z = self.embed(obs)
+        return self.backbone(as_encoding(z if context is None else _added(z, context)), hidden, episode_start)
+
+    def encode_packed(self, obs: Tensors, batch_sizes: list[int]) -> Encoding:
+        """The same for sequences of uneven length, packed [steps, ...] as for `nn.utils.rnn`."""
+        return self.backbone.packed(as_encoding(self.embed(obs)), batch_sizes)
 
     def features(
         self, obs: Tensors, hidden: th.Tensor | None = None, episode_start: th.Tensor | None = None
     ) -> tuple[th.Tensor, th.Tensor | None]:
-        """The first half: features [time, batch, n] and the next hidden state.
-
-        The first `size` features describe the agent. Only UPDeT and ASN have more, for their entities.
-        """
-        if self.recurrent and obs["own"].ndim != 3:
-            raise EntityError(f"A recurrent network takes [time, batch, ...], but 'own' is {obs['own'].shape}.")
-        return self.backbone(self.embed(obs), hidden, episode_start)
+        """`encode` as one tensor [time, batch, n]: the agent's `size` numbers, then those of any encoded rows."""
+        encoding, hidden = self.encode(obs, hidden, episode_start)
+        return _flattened(encoding), hidden
 
     def packed_features(self, obs: Tensors, batch_sizes: list[int]) -> th.Tensor:
-        """Features of sequences of uneven length, packed [steps, ...] as for `nn.utils.rnn`."""
-        return self.backbone.packed(self.embed(obs), batch_sizes)
+        return _flattened(self.encode_packed(obs, batch_sizes))
 
-    def embed(self, obs: Tensors) -> th.Tensor:
+    def embed(self, obs: Tensors) -> th.Tensor | Encoding:
         """The input layer, on all time steps at once."""
         z = self._on_entities(self.input_layer, *read_entities(self.spec, obs))
-        if self.agent_ids is not None:
-            z = self._add_agent_id(z, self.agent_ids(obs["agent_id"].squeeze(-1).long()))
-        return z
+        return z if self.agent_ids is None else _added(z, self.agent_ids(obs["agent_id"].squeeze(-1).long()))
 
-    def scores(self, features: th.Tensor, obs: Tensors) -> th.Tensor:
-        """The second half: [..., actions]."""
+    def scores(self, features: Encoding | th.Tensor, obs: Tensors) -> th.Tensor:
+        """The second half: [..., actions], from what `encode` or `features` gave."""
+        agent, encoded = features if isinstance(features, Encoding) else self._unflattened(features, obs)
         scores = []
         for action in self.spec.actions:
             head = self.heads[action.name]
             if isinstance(action, Invariant):
-                scores.append(head(features[..., : self.size]))
+                scores.append(head(agent))
                 continue
-            rows = rows_of(obs, action.group)
-            per_row = self._on_entities(head, self._features_for(action, features, obs), rows)
+            rows = encoded[action.group] if head.reads_encoded_rows else rows_of(obs, action.group)
+            per_row = self._on_entities(head, agent, rows)
             scores.append(masked_max(per_row, rows.mask) if isinstance(action, Pooled) else per_row.flatten(-2))
         return th.cat(scores, -1)
 
@@ -108,19 +123,28 @@ class EntityNetwork(nn.Module):
             if isinstance(module, Noisy):
                 module.exploring = exploring
 
-    def _on_entities(self, layer: nn.Module, x: th.Tensor, rows: Any) -> th.Tensor:
+    def _on_entities(self, layer: nn.Module, x: th.Tensor, rows: Any) -> Any:
         """Only the work that grows with the entities loses precision. Weights and memory keep theirs."""
         if not self.in_bfloat16:
             return layer(x, rows)
         with th.autocast(x.device.type, th.bfloat16):
             return layer(x, rows).to(x.dtype)
 
-    def _add_agent_id(self, z: th.Tensor, embedding: th.Tensor) -> th.Tensor:
-        return z + embedding
+    def _unflattened(self, features: th.Tensor, obs: Tensors) -> Encoding:
+        rows, start = {}, self.size
+        for name, width in sorted(self.input_layer.row_sizes.items()):
+            mask = obs[mask_key(name)] != 0
+            x = features.narrow(-1, start, mask.shape[-1] * width)
+            rows[name], start = Rows(x.unflatten(-1, (mask.shape[-1], width)), mask), start + x.shape[-1]
+        return Encoding(features[..., : self.size], rows)
 
-    def _features_for(self, action: Targeted | Pooled, features: th.Tensor, obs: Tensors) -> th.Tensor:
-        """What the action's head reads."""
-        return features
+
+def _flattened(z: Encoding) -> th.Tensor:
+    return th.cat([z.agent, *(z.rows[name].x.flatten(-2) for name in sorted(z.rows))], -1) if z.rows else z.agent
+
+
+def _added(z: th.Tensor | Encoding, to_agent: th.Tensor) -> th.Tensor | Encoding:
+    return Encoding(z.agent + to_agent, z.rows) if isinstance(z, Encoding) else z + to_agent
 
 
 def read_entities(spec: EntitySpec, obs: Tensors) -> tuple[th.Tensor, dict[str, Rows]]:

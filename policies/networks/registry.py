@@ -13,7 +13,6 @@ from policies.layers.base import VALUE, Head, InputLayer
 from policies.networks.backbones import Backbone
 from policies.networks.catalogue import BUILT_IN, NetworkType
 from policies.networks.network import EntityNetwork
-from policies.networks.tokens import TokenHead, TokenInput, TokenNetwork
 
 NETWORKS = dict(BUILT_IN)
 
@@ -35,7 +34,7 @@ def register_network(
         if not (isinstance(part, type) and issubclass(part, base)):
             raise EntityError(f"Network {name!r} needs a subclass of {base.__name__}, not {part!r}.")
     summary = (input_layer.__doc__ or "").strip().partition("\n")[0]
-    NETWORKS[name.lower()] = _with_head(name, NetworkType(input_layer, head, invariant, summary), head)
+    NETWORKS[name.lower()] = NetworkType(input_layer, head, invariant, summary)
     return NETWORKS[name.lower()]
 
 
@@ -55,8 +54,8 @@ def network_name(name: str) -> str:
 def network_type(name: str) -> NetworkType:
     first, _, second = network_name(name).partition("+")
     if second:
-        kind = _with_head(name, network_type(first), network_type(second).head)
-        return replace(kind, summary=f"the input layer of {first} with the head of {second}")
+        summary = f"the input layer of {first} with the head of {second}"
+        return replace(network_type(first), head=network_type(second).head, summary=summary)
     found = import_object(first) if is_network_code(first) else NETWORKS[first]
     if not isinstance(found, NetworkType):
         raise EntityError(f"{first} must be what register_network returns, not {found!r}.")
@@ -120,18 +119,19 @@ def _assemble(
     if agent_id and not spec.n_agents:
         raise EntityError("agent_id needs a multi-agent spec: this one has no n_agents.")
     kind = network_type(name)
-    on_tokens = issubclass(kind.input_layer, TokenInput)
     input_layer = _build(kind.input_layer, options, spec, hidden_size)
-    backbone = _build(_backbone(name, recurrent), options, *((spec, hidden_size) if on_tokens else (hidden_size,)))
+    backbone = _build(_backbone(name, recurrent), options, hidden_size, spec=spec)
     aimed = [action for action in spec.actions if not isinstance(action, Invariant)]
+    if kind.head.reads_encoded_rows and any(action.group not in input_layer.row_sizes for action in aimed):
+        raise EntityError(f"The head of {name!r} needs a vector for each entity, which its input layer doesn't give.")
     heads = {action.name: _build(kind.head, options, spec, action, hidden_size, input_layer) for action in aimed}
     n_agent_ids = (spec.n_agents or 0) if agent_id else 0
-    network_class = TokenNetwork if on_tokens else EntityNetwork
-    return network_class(spec, input_layer, backbone, heads, hidden_size, n_agent_ids, bfloat16)
+    return EntityNetwork(spec, input_layer, backbone, heads, hidden_size, n_agent_ids, bfloat16)
 
 
-def _build(part: Callable[..., Any], options: Mapping[str, Any], *arguments: Any) -> Any:
-    return part(*arguments, **{key: options[key] for key in options_of(part) if key in options})
+def _build(part: Callable[..., Any], options: Mapping[str, Any], *arguments: Any, **if_named: Any) -> Any:
+    named = {key: value for key, value in if_named.items() if key in inspect.signature(part).parameters}
+    return part(*arguments, **named, **{key: options[key] for key in options_of(part) if key in options})
 
 
 def _backbone(name: str, recurrent: bool) -> Callable[..., Backbone]:
@@ -139,15 +139,6 @@ def _backbone(name: str, recurrent: bool) -> Callable[..., Backbone]:
     if (backbone := kind.recurrent if recurrent else kind.feed_forward) is None:
         raise EntityError(f"The network {name!r} has no backbone for recurrent={recurrent}.")
     return backbone
-
-
-def _with_head(name: str, kind: NetworkType, head: type[Head]) -> NetworkType:
-    if issubclass(head, TokenHead) and not issubclass(kind.input_layer, TokenInput):
-        raise EntityError(
-            f"The network {name!r} can't be built: its head reads a vector for each entity, "
-            "which only updet and asn compute. Use another head, such as hpn."
-        )
-    return replace(kind, head=head)
 
 
 def _for_critic(kind: NetworkType, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import torch as th
 from torch import nn
 
 from entity_envs.spec import Targeted
-from policies.layers.base import Affine
+from policies.layers.base import Affine, Encoding, as_encoding
 from policies.networks.backbones import Backbone
 from policies.networks.network import EntityNetwork, Tensors
 
@@ -44,11 +44,11 @@ class NetworkWithAgentHeads(EntityNetwork):
     def backbone(self) -> Backbone:  # type: ignore[override]
         return self.shared.backbone
 
-    def embed(self, obs: Tensors) -> th.Tensor:
+    def embed(self, obs: Tensors) -> th.Tensor | Encoding:
         return self.shared.embed(obs)
 
-    def scores(self, features: th.Tensor, obs: Tensors) -> th.Tensor:
-        return self.shared.scores(features, obs) + of_own_head(self.agent_heads(features), obs)
+    def scores(self, features: Encoding | th.Tensor, obs: Tensors) -> th.Tensor:
+        return self.shared.scores(features, obs) + of_own_head(self.agent_heads(as_encoding(features).agent), obs)
 
     def scale_output(self, gain: float) -> None:
         self.shared.scale_output(gain)

@@ -7,6 +7,7 @@ import torch as th
 from torch import nn
 
 from entity_envs.spec import EntitySpec, Group, mask_key
+from policies.layers.base import as_encoding
 from policies.networks.network import Tensors, read_entities
 from policies.networks.registry import make_critic, make_input_layer
 from policies.team.state import flat_names, flatten
@@ -35,11 +36,11 @@ class AgentCritic(nn.Module):
         episode_start: th.Tensor | None,
     ) -> tuple[th.Tensor, th.Tensor | None]:
         """obs [time, slots, ...], state [time, worlds, ...] and world_of_slot [slots] -> [time, slots], hidden."""
-        z = self.network.embed(obs)
+        context = None
         if self.state_layer and self.state_spec:
-            pooled = self.state_layer(*read_entities(self.state_spec, state))
-            z = z + pooled.transpose(0, 1).index_select(0, world_of_slot).transpose(0, 1)
-        features, hidden = self.network.backbone(z, hidden, episode_start)
+            pooled = as_encoding(self.state_layer(*read_entities(self.state_spec, state))).agent
+            context = pooled.transpose(0, 1).index_select(0, world_of_slot).transpose(0, 1)
+        features, hidden = self.network.encode(obs, hidden, episode_start, context)
         return self.network.scores(features, obs).squeeze(-1), hidden
 
 

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from entity_envs import Invariant, Pooled
 from policies import make_network
+from policies.layers.base import as_encoding
 from tests.policies.samples import battle_spec, quick, random_obs, specs
 
 SIZE = 64
@@ -28,7 +29,7 @@ def literal_scores(net, obs, heads, options):
         assert biases.shape[-1] == options.get("row_bias", False)
         z = z + average_heads(layer, th.einsum("...jd,...jkhd->...kh", x, matrices))
         z = z + average_heads(layer, th.einsum("...j,...jkhb->...kh", obs[f"{name}_mask"].to(x.dtype), biases))
-    h, _ = net.backbone(z, None, None)
+    h = net.backbone(as_encoding(z), None, None)[0].agent
     scores = []
     for action in spec.actions:
         head = net.heads[action.name]

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from entity_envs import EntitySpec, Group, Invariant, Pooled, Targeted
 from policies import make_network
 from policies.kernels import linear, norm_relu, plain_torch
+from policies.layers.base import as_encoding
 from policies.networks.backbones import Gru
 from policies.networks.network import rows_of
 from policies.networks.registry import BUILT_IN
@@ -36,8 +37,8 @@ def test_the_gru_matches_torchs(size, time, batch, scale):
     z, hidden = (scale * th.randn(time, batch, size)).requires_grad_(), th.randn(batch, size, requires_grad=True)
 
     def features_and_state():
-        features, last = gru(z, hidden, starts)
-        return th.cat([features, last[None]])
+        features, last = gru(as_encoding(z), hidden, starts)
+        return th.cat([features.agent, last[None]])
 
     assert_same_with_plain_torch(features_and_state, [z, hidden, *gru.parameters()])
 
@@ -47,20 +48,22 @@ def test_the_gru_matches_torchs(size, time, batch, scale):
 def test_the_gru_matches_torchs_on_sequences_of_uneven_length(batch_sizes):
     th.manual_seed(0)
     gru, z = Gru(64), th.randn(sum(batch_sizes), 64, requires_grad=True)
-    assert_same_with_plain_torch(lambda: gru.packed(z, sorted(batch_sizes)[::-1]), [z, *gru.parameters()])
+    assert_same_with_plain_torch(
+        lambda: gru.packed(as_encoding(z), sorted(batch_sizes)[::-1]).agent, [z, *gru.parameters()]
+    )
 
 
 def test_the_gru_saturates_on_huge_inputs_and_passes_nan_on():
     gru, z = Gru(64), 1e20 * th.randn(2, 3, 64)
     z[0, 0, 0] = th.nan
-    features = gru(z, None, None)[0]
+    features = gru(as_encoding(z), None, None)[0].agent
     assert features[:, 0].isnan().all()
     assert features[:, 1:].abs().max() == 1
 
 
 def test_a_hidden_state_of_the_wrong_size_is_refused():
     with pytest.raises(RuntimeError, match="size"):
-        Gru(64)(th.zeros(2, 3, 64), th.zeros(2, 64), None)
+        Gru(64)(as_encoding(th.zeros(2, 3, 64)), th.zeros(2, 64), None)
 
 
 @quick

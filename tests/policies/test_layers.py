@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from entity_envs import EntitySpec, Group, Invariant, Targeted
 from policies import make_network
-from policies.layers.base import Rows
+from policies.layers.base import Rows, as_encoding
 from policies.layers.transformer import Block
 from policies.networks.network import read_entities
 from tests.policies.samples import battle_spec, names, quick, random_obs, shuffled, specs
@@ -70,7 +70,7 @@ def test_dpn_matches_equations_4_to_6_in_outputs_and_gradients(spec, bank, tempe
         choices = straight_through(net.input_layer.selectors[name], x, temperature)
         matrices = th.einsum("bjk,hkd->bjdh", choices, net.input_layer.banks[name].weight.view(SIZE, bank, x.shape[-1]))
         z = z + th.einsum("bjd,bjdh->bh", x, matrices)
-    h, _ = net.backbone(z, None, None)
+    h = net.backbone(as_encoding(z), None, None)[0].agent
     scores = [net.heads["move"](h)]
     for action in aimed:
         head = net.heads[action.name]

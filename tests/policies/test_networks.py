@@ -108,8 +108,10 @@ def test_empty_and_featureless_groups_are_scored(name, recurrent):
     groups = {"none": Group(0, ["dx"]), "blank": Group(3, []), "some": Group(2, ["dx", "dy"])}
     actions = [kind(f"{kind.__name__} {group}", group, 2) for group in groups for kind in (Targeted, Pooled)]
     spec = EntitySpec(groups=groups, actions=actions)
-    scores, _ = build(name, spec, recurrent)(random_obs(spec, 2, 3))
+    net, obs = build(name, spec, recurrent), random_obs(spec, 2, 3)
+    scores, _ = net(obs)
     assert scores.shape == (2, 3, 16) and scores.isfinite().all()
+    th.testing.assert_close(net.scores(net.features(obs)[0], obs), scores)
 
 
 @every_network
@@ -118,7 +120,17 @@ def test_packed_sequences_equal_padded_ones(name, recurrent):
     net, obs = build(name, battle_spec(), recurrent), random_obs(battle_spec(), 4, 3)
     kept = th.arange(4).unsqueeze(1) < th.tensor([4, 2, 1])
     packed = {key: value[kept] for key, value in obs.items()}
-    th.testing.assert_close(net.scores(net.packed_features(packed, [3, 2, 1, 1]), packed), net(obs)[0][kept])
+    for first_half in (net.encode_packed, net.packed_features):
+        th.testing.assert_close(net.scores(first_half(packed, [3, 2, 1, 1]), packed), net(obs)[0][kept])
+
+
+@every_network
+@either_backbone
+def test_a_context_joins_the_agents_vector_as_its_id_does(name, recurrent):
+    net, obs = make_network(name, battle_spec(), recurrent, agent_id=True).double(), random_obs(battle_spec(), 2, 3)
+    expected, ids, net.agent_ids = net.encode(obs), net.agent_ids, None
+    th.testing.assert_close(net.encode(obs, context=ids(obs["agent_id"][..., 0].long())), expected)
+    assert not th.allclose(net.encode(obs)[0].agent, expected[0].agent)
 
 
 @every_network

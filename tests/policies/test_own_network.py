@@ -8,21 +8,27 @@ from pathlib import Path
 import pytest
 import torch as th
 
-from entity_envs import EntityError
-from policies import make_network
+from entity_envs import EntityError, make_vec
+from policies import CDS, MAPPO, export_onnx, make_network
 from policies.layers.flat import FlatInput
 from policies.networks.registry import NETWORKS, is_network_code, network_name, network_type, register_network
 from tests.policies.samples import battle_spec, random_obs, shuffled
+from tests.policies.skirmish import Skirmish
+from tests.policies.test_export import assert_plays_alike
+
+ROW_NET = "my_row_nets:row_net"
 
 
 @pytest.fixture
 def my_nets(tmp_path, monkeypatch):
     manual = (Path(__file__).parents[2] / "docs" / "tutorials" / "own-network.md").read_text()
-    (tmp_path / "my_nets.py").write_text(re.search(r"# my_nets.py\n(.*?)```", manual, re.DOTALL)[1])
+    for module in ("my_nets", "my_row_nets"):
+        (tmp_path / f"{module}.py").write_text(re.search(rf"# {module}.py\n(.*?)```", manual, re.DOTALL)[1])
     monkeypatch.syspath_prepend(tmp_path)
     yield
-    sys.modules.pop("my_nets", None)
-    NETWORKS.pop("max", None)
+    for module, name in (("my_nets", "max"), ("my_row_nets", "rows")):
+        sys.modules.pop(module, None)
+        NETWORKS.pop(name, None)
 
 
 @pytest.mark.usefixtures("my_nets")
@@ -37,6 +43,38 @@ def test_the_manuals_network_works_by_import_path_by_name_and_with_another_head(
         net = make_network(name, spec, scale=2.0).double()
         assert network_type(name).equivariant and network_type(name).size_free
         th.testing.assert_close(net(reordered)[0], net(obs)[0][..., actions])
+
+
+@pytest.mark.usefixtures("my_nets")
+@pytest.mark.parametrize("recurrent", [False, True])
+@pytest.mark.parametrize("dtype", [th.float32, th.float64], ids=["fused", "plain"])
+def test_encoded_rows_pass_by_the_backbone_to_the_head(recurrent, dtype):
+    spec = battle_spec()
+    net, obs = make_network(ROW_NET, spec, recurrent, agent_id=True).to(dtype), random_obs(spec, 4, 3, dtype=dtype)
+    scores, (agent, rows) = net(obs)[0], net.encode(obs)[0]
+    expected = net.input_layer.embed["enemies"](obs["enemies"] * obs["enemies_mask"].unsqueeze(-1))
+    th.testing.assert_close(rows["enemies"].x, expected)
+    th.testing.assert_close(scores[..., 6:], (expected * net.heads["attack"].query(agent).unsqueeze(-2)).sum(-1))
+    th.testing.assert_close(net.scores(net.features(obs)[0], obs), scores)
+    kept = th.arange(4).unsqueeze(1) < th.tensor([4, 2, 1])
+    packed = {key: value[kept] for key, value in obs.items()}
+    th.testing.assert_close(net.scores(net.encode_packed(packed, [3, 2, 1, 1]), packed), scores[kept])
+
+
+@pytest.mark.usefixtures("my_nets")
+@pytest.mark.parametrize("learner", [MAPPO, CDS])
+def test_a_network_with_encoded_rows_trains_in_bfloat16_and_exports(learner, tmp_path):
+    options = {"agent_id": True, "recurrent": True, "bfloat16": True}
+    settings = {"n_steps": 10} if learner is MAPPO else {"batch_size": 2, "buffer_size": 8, "predictor_epochs": 1}
+    worlds = make_vec(Skirmish, 2, seed=0)
+    model = learner("EntityPolicy", worlds, policy_kwargs={"network": ROW_NET, "network_kwargs": options}, **settings)
+    actor = getattr(model.policy.actor, "shared", model.policy.actor)
+    before = actor.input_layer.embed["enemies"][0].weight.clone()
+    model.learn(600)
+    assert not th.equal(before, actor.input_layer.embed["enemies"][0].weight)
+    actor.in_bfloat16 = False
+    export_onnx(model, tmp_path / "model.onnx")
+    assert_plays_alike(tmp_path / "model.onnx", model, worlds)
 
 
 @pytest.mark.parametrize(
