@@ -1,5 +1,6 @@
 """A recording of a trained team."""
 
+import math
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
@@ -7,19 +8,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 from stable_baselines3.common.vec_env import VecEnv
 
 from entity_envs import EntityError
 from entity_envs.errors import require
 from entity_envs.registry import takes_option
+from entity_envs.vector.vec_env import entity_vec_env
 from entity_marl.models import make_worlds
 from entity_marl.settings.config import TrainConfig
 from entity_marl.store.files import writing_whole
 
-_SIDE = 400
+_SMALLEST, _LARGEST = 400, 600
+"""Pixels on a picture's longer side."""
+_CAPTION_HEIGHT = 32
 _EPISODES = 4
-_MAX_FRAMES = 400
+_MAX_STEPS = 400
 _FRAMES_PER_SECOND = 10
 
 Frames = list[Image.Image]
@@ -55,20 +59,57 @@ def video_writer(path: Path) -> Callable[[Frames, Path], None]:
 
 
 def _frames(model: Any, env: VecEnv) -> Frames:
+    obs, hidden, starts = env.reset(), None, np.ones(env.num_envs, bool)
     frames: Frames = []
-    obs, hidden, starts, episodes = env.reset(), None, np.ones(env.num_envs, bool), 0
-    while episodes < _EPISODES and len(frames) < _MAX_FRAMES:
-        frames.append(Image.fromarray(np.asarray(env.get_images()[0])).convert("RGB"))
-        frames[-1].thumbnail((_SIDE, _SIDE))
+    size, episodes, step, team_return = None, 0, 0, 0.0
+    for _ in range(_MAX_STEPS):
+        picture = _picture(env, size)
+        size = picture.size
+        frames.append(_captioned(picture, f"Step {step}", f"Return {_figure(team_return)}"))
         actions, hidden = model.predict(obs, hidden, starts, deterministic=True)
-        obs, _, starts, _ = env.step(actions)
-        episodes += bool(starts[0])
+        obs, rewards, starts, _ = env.step(actions)
+        step, team_return = step + 1, team_return + float(rewards.mean())
+        for episode in entity_vec_env(env).finished:
+            # The world has restarted already, so its last picture stays on, for a second.
+            ending = f"{'Won' if episode.won else 'Ended'} at step {episode.length}"
+            frames += [_captioned(picture, ending, f"Final return {_figure(episode.team_return)}")] * _FRAMES_PER_SECOND
+            episodes, step, team_return = episodes + 1, 0, 0.0
+        if episodes == _EPISODES:
+            break
     return frames
 
 
+def _picture(env: VecEnv, size: tuple[int, int] | None) -> Image.Image:
+    """At a size that is easy to see, or at the `size` of earlier ones, since a game's may vary."""
+    pixels = np.asarray(env.get_images()[0])
+    try:
+        picture = Image.fromarray(pixels).convert("RGB")
+    except (TypeError, ValueError) as error:
+        raise NoPictures(f"The game rendered {pixels.dtype} {pixels.shape}, not uint8 (height, width, 3).") from error
+    picture = ImageOps.scale(picture, math.ceil(_SMALLEST / max(picture.size)), Image.Resampling.NEAREST)
+    picture.thumbnail((_LARGEST, _LARGEST))
+    return ImageOps.pad(picture, size or picture.size)
+
+
+def _captioned(picture: Image.Image, left: str, right: str) -> Image.Image:
+    """With a line of text above it. The sides are even, as MP4 needs."""
+    width, height = (side + side % 2 for side in (max(picture.width, _SMALLEST), picture.height + _CAPTION_HEIGHT))
+    frame = Image.new("RGB", (width, height), "#1a202c")
+    frame.paste(picture, ((width - picture.width) // 2, height - picture.height))
+    pen, font = ImageDraw.Draw(frame), ImageFont.load_default(18)
+    pen.text((10, _CAPTION_HEIGHT / 2), left, "white", font, anchor="lm")
+    pen.text((width - 10, _CAPTION_HEIGHT / 2), right, "white", font, anchor="rm")
+    return frame
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.2f}" if value == 0 or 0.1 <= abs(value) < 1e5 else f"{value:.3g}"
+
+
 def _write_gif(frames: Frames, path: Path) -> None:
+    first, *rest = (frame.quantize(method=Image.Quantize.FASTOCTREE) for frame in frames)  # The default is slower.
     with writing_whole(path) as file:
-        frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=1000 / _FRAMES_PER_SECOND, loop=0)
+        first.save(file, "GIF", save_all=True, append_images=rest, duration=1000 / _FRAMES_PER_SECOND, loop=0)
 
 
 def _write_mp4(frames: Frames, path: Path) -> None:

@@ -168,7 +168,7 @@ def test_eval_records_a_video(name, run, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert evaluate(capsys, run, "--episodes", 1, f"--video={name}")["episodes"] == 1
     frames = Image.open(name).n_frames if name.endswith("gif") else count_frames_and_secs(tmp_path / name)[0]
-    assert 5 < frames <= 20
+    assert 5 < frames <= 60
     assert main(["eval", str(run), "--video", "team.avi"]) == 1
     assert ".gif or .mp4" in capsys.readouterr().err
 
