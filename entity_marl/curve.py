@@ -1,23 +1,45 @@
 """A run's learning curve."""
 
 from pathlib import Path
+from typing import Any
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from entity_marl.store.metrics import Row
 
-_LABELS = {"mean_return": "Team return of training episodes", "win_rate": "Win rate of training episodes"}
+SCORES = {"win_rate": "Win rate", "mean_return": "Team return"}
+GREEDY, SAMPLED, TRAINING = "greedy test", "sampled test", "training episodes"
+COLUMNS = {
+    "eval/win_rate": ("win_rate", GREEDY),
+    "eval/sampled_win_rate": ("win_rate", SAMPLED),
+    "eval/mean_return": ("mean_return", GREEDY),
+    "eval/sampled_return": ("mean_return", SAMPLED),
+    "win_rate": ("win_rate", TRAINING),
+    "mean_return": ("mean_return", TRAINING),
+}
+"""The columns of the metrics that are drawn: which score each holds, and of what episodes."""
+
+_STYLES: dict[str, dict[str, Any]] = {
+    GREEDY: {"color": "C0", "marker": "o"},
+    SAMPLED: {"color": "C1", "marker": "s", "linestyle": "--"},
+    TRAINING: {"color": "0.6", "marker": ".", "linewidth": 1, "zorder": 1.9},
+}
 
 
 def draw_curve(rows: list[Row], title: str, path: Path) -> None:
-    shown = [name for name in _LABELS if name == "mean_return" or any(name in row for row in rows)]
-    figure = Figure(figsize=(6 * len(shown), 4), layout="constrained")
+    """The test scores, over those of the training episodes."""
+    drawn = {column: kind for column, kind in COLUMNS.items() if any(column in row for row in rows)}
+    scores = sorted({"mean_return", *(score for score, _ in drawn.values())})
+    figure = Figure(figsize=(6 * len(scores), 4), layout="constrained")
     figure.suptitle(title, parse_math=False)
-    for axes, name in zip(figure.subplots(1, len(shown), squeeze=False)[0], shown, strict=True):
-        scored = [row for row in rows if name in row]
-        axes.plot([row["steps"] for row in scored], [row[name] for row in scored], marker=".", markersize=3)
-        axes.set(xlabel="World steps", ylabel=_LABELS[name])
-        axes.xaxis.set_major_formatter(EngFormatter())
-        axes.grid(alpha=0.3)
+    panels = dict(zip(scores, figure.subplots(1, len(scores), squeeze=False)[0], strict=True))
+    for column, (score, episodes) in drawn.items():
+        points = zip(*((row["steps"], row[column]) for row in rows if column in row), strict=True)
+        panels[score].plot(*points, label=episodes.capitalize(), markersize=4, **_STYLES[episodes])
+        panels[score].legend()
+    for score, panel in panels.items():
+        panel.set(xlabel="World steps", ylabel=SCORES[score])
+        panel.xaxis.set_major_formatter(EngFormatter())
+        panel.grid(alpha=0.3)
     figure.savefig(path, dpi=120)

@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from PIL import Image
 from scipy import stats
 
@@ -17,16 +18,23 @@ from train.cli import main
 from train.report.statistics import bootstrap_interval
 
 
-def make_run(path, slope, rows=5, seconds=1, won=None, **settings):
-    """Its return is `slope` times its steps, and it is scored at `slope`. With fewer rows it is unfinished."""
+def make_run(path, slope, rows=5, seconds=1, won=None, tests=(), sampled=False, **settings):
+    """Its return is `slope` times its steps, and it is scored at `slope`. With fewer rows it is unfinished.
+
+    At the rows in `tests` it scores minus its return, or half of that when sampled.
+    """
     with RunFolder.create(path, TrainConfig(**{"env": "mpe/simple"} | settings), EntitySpec()) as run:
         wins = {} if won is None else {"win_rate": won}
-        steps = 49 * np.arange(rows)
-        write_csv(
-            run.metrics_file, [{"steps": n, "seconds": seconds * n, "mean_return": slope * n, **wins} for n in steps]
-        )
+        table = [
+            {"steps": n, "seconds": seconds * n, "mean_return": slope * n, **wins}
+            | {"eval/mean_return": -slope * n if index in tests else None}
+            | {"eval/sampled_return": -slope * n / 2 if index in tests and sampled else None}
+            for index, n in enumerate(49 * np.arange(rows))
+        ]
+        write_csv(run.metrics_file, table)
         if rows == 5:
-            run.evaluation_file.write_text(json.dumps({"mean_return": slope, "win_rate": won}))
+            also = {"sampled_return": slope / 2, "sampled_win_rate": won and won / 2} if sampled else {}
+            run.evaluation_file.write_text(json.dumps({"mean_return": slope, "win_rate": won, **also}))
             run.mark_finished()
 
 
@@ -44,6 +52,45 @@ def test_curves_are_the_quartiles_over_seeds(tmp_path):
     np.testing.assert_allclose(figures, np.outer(np.arange(0, 197, 4), [1, 2, 3, 4]))
     [scores] = report(tmp_path, "scores.csv")
     assert (scores["seeds"], float(scores["mean_return"]), scores["win_rate"]) == ("5", 12, "")
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """By the label of its y axis, the last value of each line in the pictures' panels."""
+    found, save = {}, Figure.savefig
+
+    def note(figure, *args, **kwargs):
+        found.update(
+            {a.get_ylabel(): [line.get_ydata()[-1] for line in a.lines] for a in figure.axes if a.get_ylabel()}
+        )
+        save(figure, *args, **kwargs)
+
+    monkeypatch.setattr(Figure, "savefig", note)
+    return found
+
+
+def test_curves_and_tables_show_greedy_and_sampled_tests(tmp_path, drawn, capsys):
+    make_run(tmp_path / "ppo", 2, won=0.5, tests=(0, 2, 4), sampled=True)
+    make_run(tmp_path / "qmix", 3, won=1.0, tests=(1, 4), algo="qmix")
+    scores = report(tmp_path, "scores.csv")
+    assert drawn == {"Team return, greedy test": [-392, -588], "Team return, sampled test": [-196]}
+    assert [(row["sampled_return"], row["sampled_win_rate"]) for row in scores] == [("1.0", "0.25"), ("", "")]
+    for table in (capsys.readouterr().out, (tmp_path / "report" / "report.html").read_text("utf-8")):
+        assert "sampled return" in table.lower() and "25.0%" in table
+    kinds = {point["score"] for point in report(tmp_path, "curves.csv")}
+    assert kinds == {"eval/mean_return", "eval/sampled_return", "mean_return", "win_rate"}
+
+
+@pytest.mark.parametrize("settings", [{"seed": 1}, {"net": "mlp"}], ids=["a seed", "a method"])
+def test_training_episodes_stand_in_for_tests_in_panels_of_their_own(settings, tmp_path, drawn, capsys):
+    make_run(tmp_path / "old", 1, **settings)
+    report(tmp_path, "curves.csv")
+    assert drawn == {"Team return, training episodes": [196]} and not capsys.readouterr().err
+    make_run(tmp_path / "new", 3, tests=(0, 4))
+    report(tmp_path, "curves.csv")
+    training = [392] if "seed" in settings else [588, 196]
+    assert drawn == {"Team return, greedy test": [-588], "Team return, training episodes": training}
+    assert f"{tmp_path / 'old'} has no curve of tests" in capsys.readouterr().err
 
 
 def test_an_unfinished_run_counts_as_far_as_it_got_and_a_quick_one_keeps_its_last_score(tmp_path):

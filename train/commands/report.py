@@ -19,16 +19,17 @@ class Report:
     def run(self) -> None:
         from train.report.grouping import by_task
         from train.report.runs import find_runs
-        from train.report.writing import PAGE, with_interval, write_report
+        from train.report.writing import PAGE, scores_in, with_interval, write_report
 
         if not self.dirs:
             raise EntityError("Name the runs, as in: entity-marl report runs")
         out = self.out or (self.dirs[0] if len(self.dirs) == 1 else Path()) / "report"
         scores = write_report(by_task(find_runs(self.dirs)), out)
+        columns = dict.fromkeys(["mean_return", "win_rate", *scores_in(scores)])
         shown = [
             {
                 **{name: row[name] for name in ("task", "method", "seeds")},
-                **{score.replace("_", " "): with_interval(row, score) for score in ("mean_return", "win_rate")},
+                **{score.replace("_", " "): with_interval(row, score) for score in columns},
             }
             for row in scores
         ]

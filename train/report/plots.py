@@ -5,33 +5,36 @@ import textwrap
 from itertools import cycle, product
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from train.report.runs import SCORES
+from entity_marl.curve import COLUMNS, SCORES
 from train.report.statistics import AXES, Curve
 
 Curves = dict[tuple[str, str, str], Curve]
-"""By score, axis and method."""
+"""By column of the metrics, axis and method."""
 
 
 @matplotlib.rc_context({"text.parse_math": False})  # A $ in a user's name is no formula.
 def draw_curves(task: str, curves: Curves) -> bytes:
-    """A PNG with a row for each score, and a column for each axis."""
-    scores, methods = (list(dict.fromkeys(key[part] for key in curves)) for part in (0, 2))
+    """A PNG with a row for each column of the metrics, so that no panel mixes tests and training episodes."""
+    columns, methods = (list(dict.fromkeys(key[part] for key in curves)) for part in (0, 2))
     styles = dict(zip(methods, cycle(product(["-", "--", ":", "-."], range(10))), strict=False))
     legend_columns = 1 if max(map(len, methods)) > 60 else 2 if max(map(len, methods)) > 25 else 4
-    figure = Figure(figsize=(11, 0.7 + 3.2 * len(scores) + 0.22 * len(methods) / legend_columns), layout="constrained")
+    figure = Figure(figsize=(11, 0.7 + 3.2 * len(columns) + 0.22 * len(methods) / legend_columns), layout="constrained")
     figure.suptitle(textwrap.fill(task, 110))  # Matplotlib's own wrapping would read formulas.
-    panels = figure.subplots(len(scores), len(AXES), squeeze=False, sharey="row")
-    lines = {}
-    for (score, axis, method), curve in curves.items():
-        panel = panels[scores.index(score), list(AXES).index(axis)]
+    panels = figure.subplots(len(columns), len(AXES), squeeze=False)
+    lines, first_of_score = {}, dict[str, Axes]()
+    for (column, axis, method), curve in curves.items():
+        panel = panels[columns.index(column), list(AXES).index(axis)]
+        score, episodes = COLUMNS[column]
+        panel.sharey(first_of_score.setdefault(score, panel))
         dashes, colour = styles[method]
         marker = "o" if len(curve.x) == 1 else ""
         [lines[method]] = panel.plot(curve.x, curve.median, linestyle=dashes, marker=marker, color=f"C{colour}")
         panel.fill_between(curve.x, curve.lower, curve.upper, color=f"C{colour}", alpha=0.2, linewidth=0)
-        panel.set(xlabel=AXES[axis], ylabel=SCORES[score] if axis == "steps" else "")
+        panel.set(xlabel=AXES[axis], ylabel=f"{SCORES[score]}, {episodes}" if axis == "steps" else "")
         panel.grid(True, alpha=0.3)
         if axis == "steps":
             panel.xaxis.set_major_formatter(EngFormatter())

@@ -12,7 +12,12 @@ from entity_marl.settings.config import TrainConfig
 from entity_marl.store.folder import RunFolder
 from entity_marl.store.metrics import Row, read_metrics
 
-SCORES = {"win_rate": "Win rate", "mean_return": "Team return"}
+FINAL_SCORES = {
+    "win_rate": "Win rate",
+    "mean_return": "Team return",
+    "sampled_win_rate": "Sampled win rate",
+    "sampled_return": "Sampled return",
+}
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,12 @@ class Run:
     @property
     def rows_reach_the_end(self) -> bool:
         return bool(self.rows) and self.rows[-1]["steps"] >= (self.config.steps or 0)
+
+    @property
+    def lacks_a_test_curve(self) -> bool:
+        """It has scores to draw, but not from two tests during training."""
+        tests = sum("eval/mean_return" in row for row in self.rows)
+        return tests < 2 and any("mean_return" in row for row in self.rows)
 
 
 def find_runs(folders: Iterable[Path]) -> list[Run]:
@@ -71,8 +82,8 @@ def _score_of(folder: RunFolder) -> dict[str, float]:
     except (EntityError, OSError) as error:
         tell(f"{folder.path} counts as not scored: {error}")
         return {}
-    return {score: evaluation[score] for score in SCORES if _is_finite(evaluation.get(score))}
+    return {score: evaluation[score] for score in FINAL_SCORES if _is_finite(evaluation.get(score))}
 
 
 def _is_finite(value: Any) -> bool:
-    return value is not None and math.isfinite(value)
+    return isinstance(value, int | float) and math.isfinite(value)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from train.report.runs import SCORES, Run
+from train.report.runs import FINAL_SCORES, Run
 
 AXES = {"steps": "World steps", "seconds": "Seconds of training"}
 
@@ -23,12 +23,12 @@ class Curve(NamedTuple):
     seeds: np.ndarray
 
 
-def curve_of(runs: Sequence[Run], axis: str, score: str) -> Curve | None:
+def curve_of(runs: Sequence[Run], axis: str, column: str) -> Curve | None:
     """A finished run keeps its last score to the end of the axis. An unfinished one counts as far as it has got."""
     tracks = [
         (np.array(points).T, run.finished and run.rows_reach_the_end)
         for run in runs
-        if (points := [(row[axis], row[score]) for row in run.rows if np.isfinite(row.get(score, np.nan))])
+        if (points := [(row[axis], row[column]) for row in run.rows if np.isfinite(row.get(column, np.nan))])
     ]
     if not tracks:
         return None
@@ -46,7 +46,7 @@ def final_scores(runs: Sequence[Run]) -> dict[str, Any]:
     figures: dict[str, Any] = {"seeds": len(scored), "unscored": len(runs) - len(scored)}
     for axis in AXES:
         figures[axis] = round(np.median([row[axis] for row in last_rows])) if last_rows else None
-    for score in SCORES:
+    for score in FINAL_SCORES:
         values = [run.score[score] for run in scored if score in run.score]
         low, high = bootstrap_interval(values) if len(values) > 1 else (None, None)
         figures |= {score: float(np.mean(values)) if values else None, f"{score}_low": low, f"{score}_high": high}
