@@ -46,11 +46,12 @@ def check(
         )
     trial = _Trial(world, seed, strict=strict)
     first = [trial.outcome, *[trial.step() for _ in range(steps)][: _STEPS_COMPARED - 1]]
+    if seeded:
+        _compare(first, _Trial(world, seed, strict=strict))
+        trial.start_over()
     if episodic:
         trial.play_on()
     trial.judge()
-    if seeded:
-        _compare(first, _Trial(world, seed, strict=strict))
     for doubt in trial.doubts.values():
         warnings.warn(doubt, stacklevel=2)
 
@@ -98,6 +99,11 @@ class _Trial:
             "the ending": np.array([step.terminated, step.truncated]),
         }
         return self.outcome
+
+    def start_over(self) -> None:
+        """Drop the episode under way, after another trial has used the world."""
+        self._lengths[-1] = 0
+        self._look(self.world.reset(), "reset", "after reset")
 
     def play_on(self) -> None:
         """Play until an episode ends. After one short episode, see another end: a reset may forget the clock."""

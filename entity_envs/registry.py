@@ -3,7 +3,8 @@
 import importlib
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -26,6 +27,8 @@ FAMILIES = {
 - `is_name(name)`, if it takes more names than it lists
 - `make_worlds(name, n_worlds, **options)`, if it has a batch of its own, such as a simulator of many worlds
 """
+
+_appended: set[str] = set()
 
 
 def env_ids() -> list[str]:
@@ -83,8 +86,8 @@ def _takes_any_keyword(factory: Callable[..., Any]) -> bool:
 def import_object(path: str) -> Callable[..., Any]:
     """Import `package.module:name`, looking in the working directory last."""
     module_name, _, name = path.partition(":")
-    # Appended: at the front, a user's train.py would hide our `train` package from spawned workers.
     if str(Path.cwd()) not in sys.path:
+        _appended.add(str(Path.cwd()))
         sys.path.append(str(Path.cwd()))
     try:
         module = importlib.import_module(module_name)
@@ -94,6 +97,17 @@ def import_object(path: str) -> Callable[..., Any]:
         public = [attribute for attribute in vars(module) if not attribute.startswith("_")]
         raise unknown_name(f"name in {module.__file__}:", name, public)
     return getattr(module, name)
+
+
+@contextmanager
+def without_working_directory() -> Iterator[None]:
+    """For starting a process that inherits `sys.path`: a user's train.py there could hide our `train` package."""
+    before = sys.path[:]
+    sys.path[:] = [folder for folder in before if folder not in _appended]
+    try:
+        yield
+    finally:
+        sys.path[:] = before
 
 
 def _adapter(family: str) -> ModuleType:

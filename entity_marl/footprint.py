@@ -17,7 +17,7 @@ from entity_marl.settings.algorithms import ALGORITHMS
 from entity_marl.settings.config import TrainConfig
 from policies.memory import refuse_if_too_large
 from policies.networks.network import EntityNetwork
-from policies.team.base import TeamAlgorithm
+from policies.team.common.algorithm import TeamAlgorithm
 
 _SMALLER_NETWORK = "Lower hidden_size, or another of the network's sizes."
 _NEGLIGIBLE = 10**7  # bytes

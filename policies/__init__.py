@@ -4,12 +4,15 @@ from policies.evaluation import evaluate
 from policies.export import export_onnx
 from policies.loading import load
 from policies.networks.registry import make_network, register_network
+from policies.released import keep_moved_modules_importable as _keep_moved_modules_importable
 from policies.sb3.actor_critic import EntityPolicy, MaskableEntityPolicy
 from policies.sb3.dqn import MaskedDQN
 from policies.sb3.extractor import EntityExtractor
-from policies.team.casec import CASEC
 from policies.team.cds import CDS
-from policies.team.dcg import DCG
+from policies.team.common.algorithm import TeamAlgorithm
+from policies.team.common.learner import Learner
+from policies.team.common.settings import Settings
+from policies.team.dcg import CASEC, DCG
 from policies.team.maddpg import MADDPG
 from policies.team.ppo import IPPO, MAPPO
 from policies.team.q_learning import IQL, PAPER_SETTINGS, QMIX, QPLEX, VDN, SetQMIX
@@ -28,12 +31,17 @@ __all__ = [
     "VDN",
     "EntityExtractor",
     "EntityPolicy",
+    "Learner",
     "MaskableEntityPolicy",
     "MaskedDQN",
     "SetQMIX",
+    "Settings",
+    "TeamAlgorithm",
     "evaluate",
     "export_onnx",
     "load",
     "make_network",
     "register_network",
 ]
+
+_keep_moved_modules_importable()

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
-from entity_envs.errors import endless_episode
+from entity_envs.errors import EntityError, endless_episode
 from entity_envs.spec import checked_count
 from entity_envs.vector.vec_env import Episode, called_from, entity_vec_env
+from policies.team.common.algorithm import TeamAlgorithm
+from policies.transfer import normalization_of
 
 RETURN_CONVENTION = "the sum over steps of the team's reward: the shared reward, or else the mean over agents"
 
@@ -45,13 +47,16 @@ def evaluate(
 
     Each world plays a fixed share. Taking the first episodes to finish would favour short ones.
 
-    :param model: anything with SB3's `predict`
+    :param model: anything with SB3's `predict`. If it trained under an `EntityNormalize`, bare worlds get a copy.
     :param max_episode_steps: an episode that is longer is taken to be endless, which is an error. By default it is
         30,000, or the game's own time limit if that is larger.
     """
     checked_count("episodes", episodes, 1)
     _forget_episodes(model, env)
-    normalizer = unwrap_vec_normalize(env)
+    if not (normalizer := unwrap_vec_normalize(env)) and (normalization := normalization_of(model)):
+        env = normalizer = normalization.onto(env)
+    elif normalizer and normalizer.norm_obs and getattr(getattr(model, "policy", model), "normalizer", None):
+        raise EntityError("This model normalises observations itself: score it on worlds without EntityNormalize.")
     was_training = bool(normalizer and normalizer.training)
     try:
         if normalizer:
@@ -75,6 +80,8 @@ def _forget_episodes(model: Any, env: VecEnv) -> None:
     """Scoring ends the episodes under way, so a model that trains on these very worlds must start new ones."""
     if getattr(getattr(model, "env", None), "unwrapped", None) is not entity_vec_env(env):
         return
+    if isinstance(model, TeamAlgorithm):
+        return  # Its collector notices.
     if called_from("learn"):
         warnings.warn(
             "Scoring on the worlds that are being trained on spoils their episodes: make others.", stacklevel=3

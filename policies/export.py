@@ -2,23 +2,23 @@
 
 import logging
 import warnings
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
 from entity_envs import EntityError, EntityNormalize
 from entity_envs.errors import require
 from entity_envs.spec import EntitySpec, Targeted, mask_key
-from policies.masking import mask_scores
 from policies.networks.network import EntityNetwork, Tensors
+from policies.normalizer import Normalizer
 from policies.sb3.base import BaseEntityPolicy
-from policies.sb3.dqn import EntityDQNPolicy
-from policies.team.maddpg import MADDPGPolicy
-from policies.team.q_policy import frozen_copy
+from policies.transfer import normalization_of
 
 HIDDEN = "hidden_state"
 OUTPUTS = ("best_action", "action_scores", "next_hidden_state")
@@ -28,43 +28,21 @@ _OPSET = 18
 
 
 class Actor(nn.Module):
-    """One greedy step on raw observations [batch, ...], with the normaliser's statistics as constants."""
+    """One greedy step on raw observations [batch, ...]."""
 
-    def __init__(self, policy: Any, normalizer: EntityNormalize | None) -> None:
+    def __init__(self, policy: BaseEntityPolicy, normalizer: Normalizer | None) -> None:
         super().__init__()
-        self.network = frozen_copy(policy.q_net.network if isinstance(policy, EntityDQNPolicy) else policy.actor).cpu()
-        for module in self.network.modules():
+        self.network, self.normalizer = deepcopy((policy.acting_network, normalizer))
+        self.actions = policy.actions
+        for module in self.requires_grad_(False).cpu().modules():
             if isinstance(module, EntityNetwork):
                 module.in_bfloat16 = False  # onnxruntime lacks most operators in it.
-        self.action_space: Any = policy.action_space
-        self.squashed = isinstance(policy, MADDPGPolicy)
-        self.normalizer = normalizer if normalizer and normalizer.norm_obs else None
 
     def forward(self, obs: Tensors, hidden: th.Tensor | None = None) -> tuple[th.Tensor, ...]:
-        normalized = {**obs, **self._normalized(obs)}
+        normalized = self.normalizer(obs) if self.normalizer else obs
         scores, hidden = self.network({key: value[None] for key, value in normalized.items()}, hidden)
-        results = (self._best_action(scores[0], obs), scores[0])
+        results = (self.actions.for_env(self.actions.greedy(scores[0], obs)), scores[0])
         return results if hidden is None else (*results, hidden)
-
-    def _normalized(self, obs: Tensors) -> Tensors:
-        if self.normalizer is None:
-            return {}
-        scaled, limit = {}, self.normalizer.clip_obs
-        for key in ("own", *self.network.spec.groups):
-            statistics = self.normalizer.obs_rms[key]
-            mean, scale = _constant(statistics.mean), _constant((statistics.var + self.normalizer.epsilon) ** -0.5)
-            scaled[key] = ((obs[key] - mean) * scale).clamp(-limit, limit)
-            if "alive" in obs:
-                scaled[key] = th.where((obs["alive"] if key == "own" else obs["alive"][:, None]) != 0, scaled[key], 0)
-        return scaled
-
-    def _best_action(self, scores: th.Tensor, obs: Tensors) -> th.Tensor:
-        if isinstance(self.action_space, spaces.Discrete):
-            return mask_scores(scores, obs["action_mask"]).argmax(-1)
-        low, high = _constant(self.action_space.low), _constant(self.action_space.high)
-        scores = scores.unflatten(-1, low.shape)
-        actions = low + (scores.tanh() + 1) / 2 * (high - low) if self.squashed else scores.clamp(low, high)
-        return actions.round() if np.issubdtype(self.action_space.dtype, np.integer) else actions
 
 
 def export_onnx(model: Any, path: str | Path, normalizer: EntityNormalize | None = None) -> None:
@@ -74,29 +52,26 @@ def export_onnx(model: Any, path: str | Path, normalizer: EntityNormalize | None
     episode starts. Its outputs are "best_action", the unmasked "action_scores", and "next_hidden_state".
     The batch is free, and so are the groups' slots if the network is size-free.
 
-    :param normalizer: built into the file, which then takes raw observations. By default, that of the model's env.
+    :param normalizer: built into the file, which then takes raw observations. By default, the model's own.
     """
     require("onnxscript", "pip install onnx onnxscript")
     policy = model.policy
-    normalizer = normalizer or model.get_vec_normalize_env()
     if not isinstance(policy, BaseEntityPolicy):
         raise EntityError(
             f"Only entity policies can be exported, and this is SB3's own {type(policy).__name__}. "
             "For a model on EntityExtractor, follow SB3's guide to exporting."
         )
-    if normalizer and normalizer.norm_obs and not isinstance(normalizer, EntityNormalize):
-        raise EntityError("VecNormalize's statistics can't be built in: train under entity_envs.EntityNormalize.")
     if not getattr(policy, "decentralised", True):
         raise EntityError(f"{type(model).__name__}'s agents choose together, so there is no actor to export.")
     if clashes := {HIDDEN, *OUTPUTS} & policy.spec.groups.keys():
         raise EntityError(f"The group {clashes.pop()!r} has the name of one of the exported file's own tensors.")
-    actor = Actor(policy, normalizer).eval()
+    actor = Actor(policy, _normalizer_for(model, normalizer or model.get_vec_normalize_env())).eval()
     size_free = all(getattr(module, "size_free", True) for module in actor.modules())
     obs, free_axes = _example(policy.observation_space, policy.spec, size_free)
     inputs: dict[str, Any] = {"obs": obs}
     axes: dict[str, Any] = {"obs": free_axes}
     if recurrent := actor.network.recurrent:
-        inputs["hidden"], axes["hidden"] = th.zeros(_EXAMPLE_BATCH, actor.network.backbone.state_size), {0: "batch"}
+        inputs["hidden"], axes["hidden"] = th.zeros(_EXAMPLE_BATCH, actor.network.state_size), {0: "batch"}
     exporter_log = logging.getLogger("torch.onnx")
     level = exporter_log.level
     try:
@@ -137,5 +112,12 @@ def _example(
     return {key: th.as_tensor(np.ones(shapes[key], box.dtype)) for key, box in space.items()}, axes
 
 
-def _constant(array: np.ndarray) -> th.Tensor:
-    return th.tensor(array.tolist(), dtype=th.float32)
+def _normalizer_for(model: Any, wrapper: VecNormalize | None) -> Normalizer | None:
+    if wrapper and wrapper.norm_obs and not isinstance(wrapper, EntityNormalize):
+        raise EntityError("VecNormalize's statistics can't be built in: train under entity_envs.EntityNormalize.")
+    if not (outside := normalization_of(model, wrapper)):
+        return model.policy.normalizer
+    settings, statistics = outside.parts()
+    normalizer = Normalizer(model.policy.spec, settings["clip_obs"], settings["epsilon"])
+    normalizer.set_statistics(statistics)
+    return normalizer

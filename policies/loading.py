@@ -8,12 +8,13 @@ import torch as th
 from sb3_contrib import QRDQN, TQC, TRPO, CrossQ, MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 from stable_baselines3.common.save_util import load_from_zip_file
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from entity_envs.errors import EntityError
 from entity_envs.spaces import spec_of
 from policies.sb3.dqn import MaskedDQN
 from policies.seeding import keeping_seed_of
-from policies.transfer import carry_over, check_same_features
+from policies.transfer import check_same_features, put_weights
 
 # Those whose policies extend another's come first.
 _SB3_ALGORITHMS = (MaskedDQN, MaskablePPO, RecurrentPPO, QRDQN, TQC, CrossQ, SAC, TD3, DQN)
@@ -33,10 +34,12 @@ def load(path: str | Path, env: Any = None, device: th.device | str = "auto", **
     algorithm = _algorithm_of(data)
     if env is None:
         return algorithm.load(path, None, device, **kwargs)
-    env = algorithm._wrap_env(env, data["verbose"])
+    env = _normalized_as_in_training(algorithm._wrap_env(env, data["verbose"]), data)
     with keeping_seed_of(env, kwargs):
         if _has_the_saved_size(env, data):
-            return algorithm.load(path, env, device, **kwargs)
+            model = algorithm.load(path, env, device, **kwargs)
+            model.observation_space = env.observation_space  # It leads to the normaliser that is in use now.
+            return model
         changes = {
             name: kwargs[name] for name in kwargs.keys() - {"custom_objects", "force_reset", "print_system_info"}
         }
@@ -48,7 +51,7 @@ def _zip_named(path: Any) -> Any:
     if not (isinstance(path, str | Path) and Path(path).is_dir()):
         return path
     if not Path(f"{path}.zip").is_file():
-        raise EntityError(f"{path} is a folder, not a saved model's zip. To score a run: entity-marl eval {path}")
+        raise EntityError(f"{path} is a folder, not a saved model's zip. To open a run: entity_marl.Run(path)")
     return f"{path}.zip"
 
 
@@ -60,6 +63,27 @@ def _read(path: Any, device: th.device | str, custom_objects: Any) -> tuple[dict
     if not data or "policy_class" not in data:
         raise EntityError(f"{path} holds no Stable-Baselines3 model.")
     return data, parameters
+
+
+def _normalized_as_in_training(env: VecEnv, data: dict[str, Any]) -> VecEnv:
+    """Without the normaliser that it trained under, a model plays worse and nothing fails."""
+    if unwrap_vec_normalize(env):
+        return env
+    if normalization := getattr(data["observation_space"], "normalization", None):
+        warnings.warn(
+            "This model trained under EntityNormalize, so predict takes normalised observations. "
+            "model.get_env() has these worlds under that normaliser, and policies.evaluate adds it by itself.",
+            stacklevel=3,
+        )
+        return normalization.onto(env)
+    # Older zips hold only this trace of one. SB3's off-policy learners leave it without one, too.
+    if data.get("_last_original_obs") is not None and "replay_buffer_class" not in data:
+        warnings.warn(
+            "This model trained under a normaliser, which these worlds are missing. "
+            "If it scaled observations, wrap them: entity_envs.EntityNormalize.load(path, worlds).",
+            stacklevel=3,
+        )
+    return env
 
 
 def _has_the_saved_size(env: Any, data: dict[str, Any]) -> bool:
@@ -79,12 +103,13 @@ def _resized(algorithm: Any, data: dict[str, Any], weights: Any, env: Any, devic
     if "features_extractor_kwargs" in policy_kwargs:
         policy_kwargs["features_extractor_kwargs"] = extractor_kwargs
     saved_space = data["observation_space"]
-    check_same_features(getattr(saved_space, "spec", given) or spec_of(saved_space), spec_of(env))
+    saved_spec = getattr(saved_space, "spec", given) or spec_of(saved_space)
+    check_same_features(saved_spec, spec_of(env))
     model = algorithm(policy=data["policy_class"], env=env, device=device, _init_setup_model=False)
     resized = {name: getattr(model, name) for name in ("observation_space", "action_space", "n_envs")}
     vars(model).update({**data, **resized, "policy_kwargs": policy_kwargs, "_last_obs": None})
     model._setup_model()
-    carried = carry_over(weights, model.policy, resized=True)
+    carried = put_weights(model, weights, saved_spec)
     carried.require_whole_actor()
     if carried.fresh:
         warnings.warn(f"These parts depend on the size and start afresh: {', '.join(carried.fresh)}.", stacklevel=3)

@@ -26,7 +26,7 @@ def refuse_if_too_large(what: str, n_bytes: int, advice: str) -> None:
 
 
 def _size(n_bytes: int) -> str:
-    return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e6:.0f} MB"
+    return f"{n_bytes / 1e9:.1f} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e6:.0f} MB"
 
 
 def _left_by_ulimit() -> Iterator[int]:

@@ -1,8 +1,29 @@
 """What earlier releases saved, in today's form."""
 
+import sys
 from collections.abc import Mapping
+from typing import Any
 
+import numpy as np
 import torch as th
+
+from entity_envs.spaces import Arrays
+
+MOVED_MODULES = {
+    "policies.team.base": "policies.team.common.algorithm",
+    "policies.team.policy": "policies.team.common.policy",
+    "policies.team.ppo_policy": "policies.team.ppo.policy",
+    "policies.team.q_policy": "policies.team.q_learning.policy",
+    "policies.team.mixers": "policies.team.q_learning.mixers",
+    "policies.team.casec": "policies.team.dcg.casec",
+}
+"""SB3's zips are pickles, which name a class by the module that it was in."""
+
+_COUNTERS = ("n_updates", "episodes_learned", "episodes_since_predictors")
+
+
+def keep_moved_modules_importable() -> None:
+    sys.modules.update({old: sys.modules[new] for old, new in MOVED_MODULES.items()})
 
 
 def upgraded_weights(weights: Mapping[str, th.Tensor]) -> dict[str, th.Tensor]:
@@ -11,3 +32,41 @@ def upgraded_weights(weights: Mapping[str, th.Tensor]) -> dict[str, th.Tensor]:
         weight, mean, mean_square = moments[0], *moments[1:].double() / moments[0]
         upgraded["value_normalizer.statistics"] = th.stack([weight, mean, mean_square - mean**2]).float()
     return upgraded
+
+
+def saved_learner_state(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Take a learner's state out of the attributes that a zip held. Its counters were once among them."""
+    counters = {name: attributes[f"_{name}"] for name in _COUNTERS if f"_{name}" in attributes}
+    return counters | attributes.pop("learner_state", {})
+
+
+def upgraded_snapshot(snapshot: dict[str, Any], model: Any, statistics: Arrays) -> dict[str, Any]:
+    """A team learner's, of run format 1."""
+    if "learner" in snapshot:
+        return snapshot
+    held, replay = snapshot["team_episodes"], snapshot["replay"]
+    memories = held["hidden"] if isinstance(held["hidden"], list) else [held["hidden"], None]
+    memory, critic_memory = (each if each is not None and each.numel() else None for each in memories)
+    episodes = {"memory": memory, "critic_memory": critic_memory}
+    if replay is not None:
+        staged = held["staged"] | {"arrays": _unnormalized(held["staged"]["arrays"], model, statistics)}
+        episodes |= {"staged": staged, "waiting": held["waiting"]}
+        replay = replay | {"rows": _unnormalized(replay["rows"], model, statistics)}
+    learner = {"optimizer": snapshot["optimizers"]["policy.optimizer"], "generator": snapshot["generator"]}
+    learner |= saved_learner_state(snapshot["counters"]) | {"episodes": episodes}
+    return snapshot | {"learner": learner, "replay": replay}
+
+
+def _unnormalized(rows: Arrays, model: Any, statistics: Arrays) -> Arrays:
+    """Replay held normalised values. The statistics of their own time are lost, so the latest stand in."""
+    wrapper, raw = model.get_vec_normalize_env(), {}
+    scaled = model.policy.normalizer or (wrapper and wrapper.norm_obs)
+    for key, array in rows.items():
+        if key.startswith("state/") and not model.learner.read.reads_state:
+            continue  # Observations that stood in for a state are now joined as they are read.
+        raw[key], name = array, key.removeprefix("obs/")
+        if scaled and f"{name}.mean" in statistics:
+            raw[key] = (array * np.sqrt(statistics[f"{name}.var"]) + statistics[f"{name}.mean"]).astype(array.dtype)
+    if wrapper:
+        raw["reward"] = wrapper.unnormalize_reward(raw["reward"]).astype(np.float32)
+    return raw

@@ -1,6 +1,6 @@
 """Everything on which the rest of a training run depends, as a tree of arrays, tensors and plain values.
 
-A snapshot is taken when a rollout starts: the last update is done, and no rollout is under way.
+A snapshot is taken when a rollout starts or `learn` has returned: the last update is done, and no rollout is under way.
 """
 
 import random
@@ -9,73 +9,80 @@ from typing import Any
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.buffers import DictReplayBuffer
 
-from policies.team.base import TeamAlgorithm
+from policies.released import upgraded_snapshot
+from policies.team.common.algorithm import TeamAlgorithm
+from policies.transfer import statistics_of
 
 Snapshot = dict[str, Any]
 
-_PUBLIC_COUNTERS = ("num_timesteps", "exploration_rate")
+_COUNTERS = ("num_timesteps", "_n_updates", "_episode_num", "_current_progress_remaining")
+_COUNTERS_OF_DQN = ("_n_calls", "exploration_rate")
 _EPISODE_ARRAYS = ("_last_obs", "_last_original_obs", "_last_episode_starts")
 _TRANSITION_ARRAYS = ("actions", "rewards", "dones", "timeouts")
 
 
-def take_snapshot(model: BaseAlgorithm) -> Snapshot:
+def take_snapshot(model: Any) -> Snapshot:
     """All but the policy's weights. It shares memory with the model, so save it before training goes on."""
-    replay = getattr(model, "replay_buffer", None)
-    if isinstance(replay, DictReplayBuffer):
-        replay = {"pos": replay.pos, "full": replay.full, "arrays": _filled_arrays(replay)}
-    elif replay is not None:
-        replay = replay.snapshot()
-    return {
-        "optimizers": {name: state for name, state in model.get_parameters().items() if name != "policy"},
-        "counters": {
-            name: value
-            for name, value in vars(model).items()
-            if isinstance(value, int | float) and (name.startswith("_") or name in _PUBLIC_COUNTERS)
-        },
-        "replay": replay,
-        "episodes": {name: getattr(model, name) for name in _EPISODE_ARRAYS},
-        "team_episodes": model.episodes_snapshot() if isinstance(model, TeamAlgorithm) else None,
+    if isinstance(model, TeamAlgorithm):
+        replay = getattr(model, "replay_buffer", None)
+        learned = {"learner": model.learner.state_dict(), "replay": replay and replay.snapshot()}
+    else:
+        learned = _of_sb3(model)
+    return learned | {
+        "counters": {name: vars(model)[name] for name in (*_COUNTERS, *_COUNTERS_OF_DQN) if name in vars(model)},
         "python": random.getstate(),
         "numpy": np.random.get_state(legacy=False),
-        "generator": _generator(model).bit_generator.state,
         "torch": th.get_rng_state(),
         "cuda": th.cuda.get_rng_state(model.device) if model.device.type == "cuda" else None,
     }
 
 
 def restore_snapshot(model: Any, snapshot: Snapshot, *, mid_episode: bool) -> None:
-    """Prepare a new model for `learn(..., reset_num_timesteps=False)`.
+    """Prepare a new model for `learn(..., reset_num_timesteps=False)`. Its weights and statistics come first.
 
+    :param snapshot: its "replay" may be None, and the model's then stays empty
     :param mid_episode: whether the worlds have been put back too. If not, `learn` resets them.
     """
-    model.set_parameters(deepcopy(snapshot["optimizers"]), exact_match=False)
-    vars(model).update(snapshot["counters"])
     if isinstance(model, TeamAlgorithm):
+        snapshot = upgraded_snapshot(snapshot, model, statistics_of(model))
         model.reserve_memory()
-    replay = getattr(model, "replay_buffer", None)
-    if isinstance(replay, DictReplayBuffer):
-        replay.pos, replay.full = snapshot["replay"]["pos"], snapshot["replay"]["full"]
-        for name, array in _filled_arrays(replay).items():
-            array[:] = snapshot["replay"]["arrays"][name]
-    elif replay is not None:
-        replay.restore(snapshot["replay"])
-    if mid_episode:
-        vars(model).update(snapshot["episodes"])
-        if isinstance(model, TeamAlgorithm):
-            model.restore_episodes(snapshot["team_episodes"])
+        model.learner.load_state_dict(snapshot["learner"])
+        if snapshot["replay"] is not None:
+            model.learner.replay.restore(snapshot["replay"])
+        if mid_episode:
+            model.restore_episodes(snapshot["learner"]["episodes"])
+    else:
+        _restore_sb3(model, snapshot, mid_episode)
+    vars(model).update(snapshot["counters"])
     random.setstate(snapshot["python"])
     np.random.set_state(snapshot["numpy"])
-    _generator(model).bit_generator.state = snapshot["generator"]
     th.set_rng_state(snapshot["torch"])
     if model.device.type == "cuda" and snapshot["cuda"] is not None:
         th.cuda.set_rng_state(snapshot["cuda"], model.device)
 
 
-def _generator(model: BaseAlgorithm) -> np.random.Generator:
-    return model._rng if isinstance(model, TeamAlgorithm) else model.action_space.np_random
+def _of_sb3(model: Any) -> Snapshot:
+    """SB3's own learners have no `state_dict`."""
+    replay = getattr(model, "replay_buffer", None)
+    return {
+        "optimizers": {name: state for name, state in model.get_parameters().items() if name != "policy"},
+        "replay": replay and {"pos": replay.pos, "full": replay.full, "arrays": _filled_arrays(replay)},
+        "episodes": {name: getattr(model, name) for name in _EPISODE_ARRAYS},
+        "generator": model.action_space.np_random.bit_generator.state,
+    }
+
+
+def _restore_sb3(model: Any, snapshot: Snapshot, mid_episode: bool) -> None:
+    model.set_parameters(deepcopy(snapshot["optimizers"]), exact_match=False)
+    if (saved := snapshot["replay"]) is not None:
+        model.replay_buffer.pos, model.replay_buffer.full = saved["pos"], saved["full"]
+        for name, array in _filled_arrays(model.replay_buffer).items():
+            array[:] = saved["arrays"][name]
+    if mid_episode:
+        vars(model).update(snapshot["episodes"])
+    model.action_space.np_random.bit_generator.state = snapshot["generator"]
 
 
 def _filled_arrays(replay: DictReplayBuffer) -> dict[str, np.ndarray]:

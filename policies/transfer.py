@@ -1,16 +1,20 @@
-"""Moving weights to a policy for another number of entities or agents."""
+"""Putting saved weights and statistics into a model, at any number of entities or agents."""
 
+import re
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch as th
 from torch import nn
 
 from entity_envs.errors import EntityError
+from entity_envs.spaces import Arrays
 from entity_envs.spec import EntitySpec
+from entity_envs.vector.normalize import EntityNormalize, Normalization
 from policies.released import upgraded_weights
 
-_ONLY_FOR_TRAINING = ("critic", "mixer", "predictors", "value", "vf_", "_target")
+_UNNAMED = r"\w+_target\b|(state_)?normalizer\b"
+_ONLY_FOR_TRAINING = ("critic", "mixer", "predictors", "value", "vf_")
 
 
 def check_same_features(saved: EntitySpec, present: EntitySpec) -> None:
@@ -23,7 +27,7 @@ def is_resized(saved: EntitySpec, present: EntitySpec) -> bool:
 
 
 class Carried(NamedTuple):
-    """Names of layers, without those of target networks.
+    """Names of layers, without those of target networks and normalisers.
 
     :param copied: they have the saved weights
     :param fresh: places for which no saved weights fit
@@ -50,6 +54,40 @@ class Carried(NamedTuple):
             )
 
 
+def put_weights(
+    model: Any, weights: Mapping[str, th.Tensor], saved_spec: EntitySpec, statistics: Arrays | None = None
+) -> Carried:
+    """Give a new model all that fits of a saved one's weights, and its normalisers the `statistics`."""
+    spec = getattr(model.observation_space, "spec", None) or model.policy.spec
+    check_same_features(saved_spec, spec)
+    carried = carry_over(weights, model.policy, resized=is_resized(saved_spec, spec))
+    if statistics:
+        for prefix, normalizer in _built_in(model).items():
+            normalizer.set_statistics(statistics, prefix)
+        if isinstance(wrapper := model.get_vec_normalize_env(), EntityNormalize):
+            wrapper.set_statistics(wrapper.statistics() | statistics)
+    return carried
+
+
+def statistics_of(model: Any) -> Arrays:
+    """Those of the `EntityNormalize` that the model trains under, and of its own normalisers, as named arrays."""
+    wrapper = model.get_vec_normalize_env()
+    statistics = wrapper.statistics() if isinstance(wrapper, EntityNormalize) else {}
+    for prefix, normalizer in _built_in(model).items():
+        statistics |= normalizer.statistics(prefix)
+    return statistics
+
+
+def normalization_of(model: Any, wrapper: Any = None) -> Normalization | None:
+    """What observations must go through before the model gets them, if it trained under an `EntityNormalize`."""
+    source = wrapper or getattr(model, "env", None) or model  # A model that has no worlds has its saved space.
+    return getattr(getattr(source, "observation_space", None), "normalization", None)
+
+
+def _built_in(model: Any) -> dict[str, Any]:
+    return model.policy.normalizers() if hasattr(model.policy, "normalizers") else {}
+
+
 def carry_over(weights: Mapping[str, th.Tensor], policy: nn.Module, *, resized: bool) -> Carried:
     """Copy the layers whose weights keep their meaning.
 
@@ -70,7 +108,9 @@ def carry_over(weights: Mapping[str, th.Tensor], policy: nn.Module, *, resized: 
     fitting = {key: tensor for key, tensor in found.items() if _layers([key])[0] not in fresh}
     policy.load_state_dict(fitting, strict=False)
     unused = _layers(key for key in saved if key not in places)
-    return Carried(*([name for name in part if "_target" not in name] for part in (_layers(fitting), fresh, unused)))
+    return Carried(
+        *([name for name in part if not re.match(_UNNAMED, name)] for part in (_layers(fitting), fresh, unused))
+    )
 
 
 def _layers(keys: Iterable[str]) -> list[str]:

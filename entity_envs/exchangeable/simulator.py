@@ -27,20 +27,19 @@ class TaskSimulator(Simulator):
             for world, seed in enumerate(seeds)
         ]
         self._scene = stack([self.task.start(rng) for rng in self._rngs])
-        return self._observe(self._scene)
+        return self._observe()
 
-    def step(self, actions: np.ndarray) -> WorldsStep:
+    def step(self, actions: np.ndarray, with_state: bool = False) -> WorldsStep:
         self._require_reset()
         rewards, terminated, truncated, won = self.task.step(self._scene, actions[:, 0])
-        final_obs = final_state = None
+        obs, state = final_obs, final_state = self._observe(), self.state() if with_state else None
         if ended := np.flatnonzero(terminated | truncated).tolist():
-            final = take(self._scene, ended)
-            final_obs, final_state = self._observe(final), self.task.state(final)
             for key, array in stack([self.task.start(self._rngs[world]) for world in ended]).items():
                 self._scene[key][ended] = array
+            obs, state = self._observe(), self.state() if with_state else None
         infos = {world: [{"won": bool(won[world])}] for world in ended}
         rewards = rewards[:, None].astype(np.float32)
-        return WorldsStep(self._observe(self._scene), rewards, terminated, truncated, final_obs, final_state, infos)
+        return WorldsStep(obs, rewards, terminated, truncated, final_obs, state, final_state, infos)
 
     def state(self) -> Arrays:
         self._require_reset()
@@ -61,6 +60,6 @@ class TaskSimulator(Simulator):
         if not self._rngs:
             raise EntityError("No episode is under way: call reset() first.")
 
-    def _observe(self, scene: Scene) -> Arrays:
+    def _observe(self) -> Arrays:
         """With the axis of the one agent: [worlds, 1, ...]."""
-        return take(self.task.observe(scene), np.s_[:, None])
+        return take(self.task.observe(self._scene), np.s_[:, None])

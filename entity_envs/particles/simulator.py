@@ -59,7 +59,7 @@ class ParticleSimulator(Simulator):
         self._restart(np.arange(self.n_worlds))
         return self.observe()
 
-    def step(self, actions: np.ndarray) -> WorldsStep:
+    def step(self, actions: np.ndarray, with_state: bool = False) -> WorldsStep:
         self._require_reset()
         scripted = DIRECTIONS.take(self.game.scripted_moves(self._motion), 0)
         force = self._thrust * np.concatenate([self._directions(actions), scripted], 1)
@@ -69,22 +69,33 @@ class ParticleSimulator(Simulator):
         rewards, succeeded = self.game.score(self._motion)
         terminated = succeeded & self.game.terminate_on_success
         truncated = (self._steps >= self.max_cycles) & ~terminated
-        final_obs = final_state = None
+        obs, state = final_obs, final_state = self.observe(), self.state() if with_state else None
         if (ended := np.flatnonzero(terminated | truncated)).size:
-            final = self._motion[ended]
-            final_obs, final_state = self._observe(final), self._state(final)
             self._restart(ended)
-        rewards = rewards.astype(np.float32)
-        return WorldsStep(self.observe(), rewards, terminated, truncated, final_obs, final_state)
+            obs, state = self.observe(), self.state() if with_state else None
+        return WorldsStep(obs, rewards.astype(np.float32), terminated, truncated, final_obs, state, final_state)
 
     def observe(self) -> Arrays:
         """The present observations: [worlds, agents, ...]."""
         self._require_reset()
-        return self._observe(self._motion)
+        motion = self._motion
+        team = (self.n_worlds, self._n_agents)
+        obs: Arrays = {"own": motion[:, : self._n_agents].take(_VELOCITY_FIRST, 2).astype(np.float32)}
+        for pool in self.game.pools:
+            obs |= pool.observe(motion, self._n_agents, self.game.spec)
+        if not self._continuous:
+            obs["action_mask"] = np.ones((*team, len(DIRECTIONS)), np.int8)
+        obs["alive"] = np.ones((*team, 1), np.int8)
+        obs["agent_id"] = np.arange(self._n_agents, dtype=np.int32)[None, :, None].repeat(self.n_worlds, 0)
+        return obs
 
     def state(self) -> Arrays:
         self._require_reset()
-        return self._state(self._motion)
+        state: Arrays = {"own": np.zeros((self.n_worlds, 0), np.float32)}
+        for name, group in self.game.state_spec.groups.items():
+            state[name] = self._motion[:, self.game.bodies[name].span, : group.width].astype(np.float32)
+            state[mask_key(name)] = np.ones((self.n_worlds, group.slots), np.int8)
+        return state
 
     def draw(self, state: Arrays) -> np.ndarray:
         # Bodies that stay put are drawn last, so that an agent doesn't hide the landmark that it covers.
@@ -144,21 +155,3 @@ class ParticleSimulator(Simulator):
                 f"Action {actions[world, agent]} of {self.info.agents[agent]} in world {world} "
                 f"is outside {self.info.action_space}."
             )
-
-    def _observe(self, motion: np.ndarray) -> Arrays:
-        team = (len(motion), self._n_agents)
-        obs: Arrays = {"own": motion[:, : self._n_agents].take(_VELOCITY_FIRST, 2).astype(np.float32)}
-        for pool in self.game.pools:
-            obs |= pool.observe(motion, self._n_agents, self.game.spec)
-        if not self._continuous:
-            obs["action_mask"] = np.ones((*team, len(DIRECTIONS)), np.int8)
-        obs["alive"] = np.ones((*team, 1), np.int8)
-        obs["agent_id"] = np.arange(self._n_agents, dtype=np.int32)[None, :, None].repeat(len(motion), 0)
-        return obs
-
-    def _state(self, motion: np.ndarray) -> Arrays:
-        state: Arrays = {"own": np.zeros((len(motion), 0), np.float32)}
-        for name, group in self.game.state_spec.groups.items():
-            state[name] = motion[:, self.game.bodies[name].span, : group.width].astype(np.float32)
-            state[mask_key(name)] = np.ones((len(motion), group.slots), np.int8)
-        return state

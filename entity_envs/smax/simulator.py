@@ -55,21 +55,17 @@ class SmaxSimulator(Simulator):
         self._batch, _ = self.battle.advance(jax.device_put(batch), any_actions, True)
         return _copied(self.batch.current.view.obs)
 
-    def step(self, actions: np.ndarray) -> WorldsStep:
+    def step(self, actions: np.ndarray, with_state: bool = False) -> WorldsStep:
         self._batch, outcome = self.battle.advance(self.batch, self._checked(actions), False)
         n_agents = len(self.info.agents)
-        step = WorldsStep(
-            _copied(self.batch.current.view.obs),
-            np.asarray(outcome.reward)[:, None].repeat(n_agents, 1),
-            np.array(outcome.terminated),
-            np.array(outcome.truncated),
-        )
-        ended = np.flatnonzero(step.terminated | step.truncated)
-        if ended.size:
-            step.final_obs = _copied(outcome.view.obs, ended)
-            step.final_state = _copied(outcome.view.state, ended)
+        obs, state = _copied(self.batch.current.view.obs), self.state() if with_state else None
+        rewards = np.asarray(outcome.reward)[:, None].repeat(n_agents, 1)
+        step = WorldsStep(obs, rewards, np.array(outcome.terminated), np.array(outcome.truncated), obs, state, state)
+        if ended := np.flatnonzero(step.ended).tolist():
+            step.final_obs = _copied(outcome.view.obs)
+            step.final_state = _copied(outcome.view.state) if with_state else None
             won = np.asarray(outcome.won).tolist()
-            step.infos = {world: [{"won": won[world]} for _ in range(n_agents)] for world in ended.tolist()}
+            step.infos = {world: [{"won": won[world]} for _ in range(n_agents)] for world in ended}
         return step
 
     def state(self) -> Arrays:
@@ -98,6 +94,6 @@ class SmaxSimulator(Simulator):
         return actions.astype(np.int32)
 
 
-def _copied(arrays: JaxArrays, worlds: Any = slice(None)) -> Arrays:
+def _copied(arrays: JaxArrays) -> Arrays:
     """A copy, because views of JAX's buffers are read-only and torch warns of those."""
-    return {key: np.asarray(array)[worlds].copy() for key, array in arrays.items()}
+    return {key: np.array(array) for key, array in arrays.items()}

@@ -1,8 +1,25 @@
 """The normaliser's passes over rows [n, width], of which only the `visible` [n] count. NumPy is slow on short rows."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from entity_envs.compiling import compiled
+from entity_envs.spec import mask_key
+
+
+def visible_rows(entities: Mapping[str, Any], key: str) -> Any:
+    """Which rows of "own" or a group count, for arrays or tensors: those that an agent in play sees."""
+    if key == "own":
+        return entities["alive"][..., 0] != 0 if "alive" in entities else entities["own"][..., :0].sum(-1) == 0
+    shown = entities[mask_key(key)] != 0
+    return shown & (entities["alive"] != 0) if "alive" in entities else shown
+
+
+def as_rows(array: np.ndarray, visible: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """The compiled passes check no bounds, but `reshape` does."""
+    return np.require(array, np.float32, ["C", "W"]).reshape(visible.size, width), np.array(visible).ravel()
 
 
 @compiled

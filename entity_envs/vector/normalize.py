@@ -1,6 +1,7 @@
 """Running normalisation that keeps the symmetry."""
 
 from collections.abc import Iterator, Mapping
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,12 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
 
 from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays, spec_of, stack, take
-from entity_envs.spec import EntitySpec, mask_key
-from entity_envs.vector.moments import standardized, visible_moments
+from entity_envs.spec import EntitySpec
+from entity_envs.vector.moments import as_rows, standardized, visible_moments, visible_rows
 
-_STATE = "state/"
+STATE_PREFIX = "state/"
 _RETURNS = "returns/"
+_SETTINGS = ("training", "norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon")
 
 
 class EntityNormalize(VecNormalize):
@@ -41,6 +43,7 @@ class EntityNormalize(VecNormalize):
         self.norm_obs = norm_obs
         self._spec = spec_of(venv)
         self.obs_rms = _statistics_for(venv)
+        self._sign_space()
 
     def set_venv(self, venv: VecEnv) -> None:
         if differences := self._spec.differences(spec_of(venv)):
@@ -50,6 +53,13 @@ class EntityNormalize(VecNormalize):
         self.returns = np.zeros(self.num_envs)
         self.obs_rms = _statistics_for(venv)
         self.set_statistics(saved)
+        self._sign_space()
+
+    def _sign_space(self) -> None:
+        """SB3 saves a model's observation space with it, so the model then brings these statistics along."""
+        if self.norm_obs:
+            self.observation_space = copy(self.observation_space)
+            self.observation_space.normalization = Normalization(self)  # type: ignore[attr-defined]
 
     def reset(self) -> Arrays:
         self.returns = np.zeros(self.num_envs)
@@ -80,8 +90,8 @@ class EntityNormalize(VecNormalize):
     def normalize_state(self, state: Arrays, *, update: bool = False) -> Arrays:
         """Normalise a global state. With `update`, it also counts toward the statistics while training."""
         if update:
-            self._update(state, _STATE)
-        return self._normalize(state, _STATE)
+            self._update(state, STATE_PREFIX)
+        return self._normalize(state, STATE_PREFIX)
 
     def statistics(self) -> Arrays:
         """The running statistics as named arrays, for saving without pickle."""
@@ -96,7 +106,7 @@ class EntityNormalize(VecNormalize):
         for key, stats in {**self.obs_rms, _RETURNS: self.ret_rms}.items():
             saved = arrays.get(f"{key}.mean")
             if saved is None or saved.shape != stats.mean.shape:
-                if key.startswith(_STATE):
+                if key.startswith(STATE_PREFIX):
                     continue
                 raise EntityError(f"The saved statistics don't fit the features of {key!r}.")
             stats.mean, stats.var = arrays[f"{key}.mean"].copy(), arrays[f"{key}.var"].copy()
@@ -117,12 +127,12 @@ class EntityNormalize(VecNormalize):
     def _update(self, arrays: Arrays, prefix: str) -> None:
         for key, stats, visible in self._parts(arrays, prefix):
             if self.training and visible.any():
-                stats.update_from_moments(*visible_moments(*_as_rows(arrays[key], visible, stats)))
+                stats.update_from_moments(*visible_moments(*as_rows(arrays[key], visible, len(stats.mean))))
 
     def _normalize(self, arrays: Arrays, prefix: str) -> Arrays:
         normalized = dict(arrays)
         for key, stats, visible in self._parts(arrays, prefix):
-            rows, scale = _as_rows(arrays[key], visible, stats), 1 / np.sqrt(stats.var + self.epsilon)
+            rows, scale = as_rows(arrays[key], visible, len(stats.mean)), 1 / np.sqrt(stats.var + self.epsilon)
             normalized[key] = standardized(*rows, stats.mean, scale, float(self.clip_obs)).reshape(arrays[key].shape)
         return normalized
 
@@ -130,22 +140,37 @@ class EntityNormalize(VecNormalize):
         """Each key that holds features, with its statistics and which of its rows count."""
         if not self.norm_obs:
             return
-        alive = arrays["alive"][..., 0] != 0 if "alive" in arrays else np.ones(arrays["own"].shape[:-1], bool)
         for key in arrays:
             if stats := self.obs_rms.get(prefix + key):
-                yield key, stats, alive if key == "own" else (arrays[mask_key(key)] != 0) & alive[..., None]
+                yield key, stats, visible_rows(arrays, key)
 
 
-def _as_rows(array: np.ndarray, visible: np.ndarray, stats: RunningMeanStd) -> tuple[np.ndarray, np.ndarray]:
-    """The compiled passes check no bounds, but `reshape` does."""
-    rows = np.require(array, np.float32, ["C", "W"]).reshape(visible.size, len(stats.mean))
-    return rows, np.array(visible).ravel()
+class Normalization:
+    """The settings and statistics of an `EntityNormalize`. It follows that wrapper until it is pickled."""
+
+    def __init__(self, source: EntityNormalize) -> None:
+        self._source: Any = source
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_source": self.parts()}
+
+    def parts(self) -> tuple[dict[str, Any], Arrays]:
+        if isinstance(self._source, tuple):
+            return self._source
+        return {name: getattr(self._source, name) for name in _SETTINGS}, self._source.statistics()
+
+    def onto(self, venv: VecEnv) -> EntityNormalize:
+        """Other worlds under a normaliser that starts out the same."""
+        settings, statistics = self.parts()
+        normalizer = EntityNormalize(venv, **settings)
+        normalizer.set_statistics(statistics)
+        return normalizer
 
 
 def _statistics_for(venv: VecEnv) -> dict[str, RunningMeanStd]:
     statistics = _fresh_statistics(spec_of(venv), "")
     if state_space := getattr(venv.unwrapped, "state_space", None):
-        statistics |= _fresh_statistics(state_space.spec, _STATE)
+        statistics |= _fresh_statistics(state_space.spec, STATE_PREFIX)
     return statistics
 
 

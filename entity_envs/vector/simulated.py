@@ -51,10 +51,10 @@ class SimulatedEnv(TeamEnv):
 
     def _step(self, actions: list[Any]) -> TeamStep:
         checked = [self._checked(index, action) for index, action in enumerate(actions)]
-        step = self.simulator.step(np.array([checked]))
+        step = self.simulator.step(np.array([checked]), with_state=True)
         # The simulator has already started the next episode, but this one's end is what must be shown.
         self._final_state = step.final_state
-        self._obs = take(step.final_obs or step.obs, 0)
+        self._obs = take(step.final_obs, 0)
         infos = step.infos.get(0) or [{} for _ in actions]
         return TeamStep(self._obs, step.rewards[0], bool(step.terminated[0]), bool(step.truncated[0]), infos)
 

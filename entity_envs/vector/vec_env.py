@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
 from entity_envs.errors import EntityError, no_state
 from entity_envs.results import verdicts
 from entity_envs.spaces import Arrays, take
-from entity_envs.vector.worlds import Worlds, WorldsStep
+from entity_envs.vector.worlds import Worlds, WorldsStep, on_host
 
 
 class Episode(NamedTuple):
@@ -27,7 +27,8 @@ class Episode(NamedTuple):
 class EntityVecEnv(VecEnv):
     """Slot `world * n_agents + agent` holds one agent. All slots of a world end together.
 
-    After each step, `finished` lists the episodes that ended, and `last_step` holds the batch's own arrays.
+    After each step, `finished` lists the episodes that ended, `last_step` holds the batch's own arrays (with the
+    state if `with_state`), and `obs` the present observations [worlds, agents, ...]. `moves` counts steps and resets.
     """
 
     last_step: WorldsStep
@@ -39,8 +40,9 @@ class EntityVecEnv(VecEnv):
         self.state_space = worlds.info.state_space
         self.finished: list[Episode] = []
         self._returns = np.zeros(self.n_worlds)
-        self._lengths = np.zeros(self.n_worlds, int)
-        self._obs: Arrays = {}
+        self.lengths = np.zeros(self.n_worlds, int)
+        self.obs: Arrays = {}
+        self.with_state, self.moves = False, 0
         self._episodes_scored: list[int] | None = None
         super().__init__(self.n_worlds * self.n_agents, worlds.info.observation_space, worlds.info.action_space)
         self.metadata: dict[str, Any] = {**self.metadata, "render_fps": 10}
@@ -53,47 +55,58 @@ class EntityVecEnv(VecEnv):
 
     def reset(self) -> Arrays:
         options = [option or None for option in self._options[:: self.n_agents]]
-        self._obs = self._to_slots(self.worlds.reset(self._seeds[:: self.n_agents], options))
+        self.obs = self.worlds.reset(self._seeds[:: self.n_agents], options)
+        self.moves += 1
         self._reset_seeds()
         self._reset_options()
-        self._returns[:] = self._lengths[:] = 0
+        self._returns[:] = self.lengths[:] = 0
         self.finished = []
         self._episodes_scored = [0] * self.n_worlds if called_from("evaluate_policy") else None
-        return dict(self._obs)
+        return self._to_slots(self.obs)
 
     def step_async(self, actions: np.ndarray) -> None:
         self._actions = np.reshape(actions, (self.n_worlds, self.n_agents, *(self.action_space.shape or ())))
 
     def step_wait(self) -> tuple[Arrays, np.ndarray, np.ndarray, list[dict[str, Any]]]:
-        step = self.last_step = self.worlds.step(self._actions)
-        self._obs = self._to_slots(step.obs)
-        self._returns += step.rewards.mean(1)
-        self._lengths += 1
+        step = self.advance(self._actions)
+        rewards = on_host(step.rewards).flatten()  # A copy, because SB3 adds bootstrapped values to them in place.
+        infos = self.infos_by_slot(step, self.finished)
+        return self._to_slots(step.obs), rewards, step.ended.repeat(self.n_agents), infos
+
+    def advance(self, actions: Any) -> WorldsStep:
+        """Take actions [worlds, agents, ...] and keep count of the episodes, but make nothing for each slot."""
+        step = self.last_step = self.worlds.step(actions, self.with_state)
+        self.obs, self.moves = step.obs, self.moves + 1
+        self._returns += on_host(step.rewards).mean(1)
+        self.lengths += 1
+        ended, self.finished = np.flatnonzero(step.ended), []
+        for world in ended.tolist():
+            won = next(map(bool, verdicts(step.infos[world])), None) if world in step.infos else None
+            self.finished.append(Episode(world, float(self._returns[world]), int(self.lengths[world]), won))
+        self._returns[ended] = self.lengths[ended] = 0
+        return step
+
+    def infos_by_slot(self, step: WorldsStep, finished: list[Episode]) -> list[dict[str, Any]]:
+        """SB3's infos for a step in which these episodes ended."""
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         for world, team_infos in step.infos.items():
             infos[self._slots(world)] = map(dict, team_infos)
-        ended = step.terminated | step.truncated
-        self.finished = [
-            self._finish(int(world), take(step.final_obs or {}, index), infos[self._slots(world)])
-            for index, world in enumerate(np.flatnonzero(ended))
-        ]
-        # A copy, because SB3 adds bootstrapped values to the rewards in place.
-        return dict(self._obs), step.rewards.flatten(), ended.repeat(self.n_agents), infos
+        final_obs, truncated = self._to_slots(step.final_obs) if finished else {}, on_host(step.truncated)
+        for episode in finished:
+            first = episode.world * self.n_agents
+            for slot in range(first, first + self.n_agents):
+                infos[slot]["terminal_observation"] = take(final_obs, slot)
+                infos[slot]["TimeLimit.truncated"] = bool(truncated[episode.world])
+            # On one slot only, so that SB3's statistics count the episodes of a world.
+            infos[first + self._reporting_slot(episode.world)] |= self.report_of(episode, step)
+        return infos
 
-    def _finish(self, world: int, final_obs: Arrays, infos: list[dict[str, Any]]) -> Episode:
-        for agent, info in enumerate(infos):
-            info["terminal_observation"] = take(final_obs, agent)
-            info["TimeLimit.truncated"] = bool(self.last_step.truncated[world])
-        won = next(map(bool, verdicts(infos)), None)
-        episode = Episode(world, float(self._returns[world]), int(self._lengths[world]), won)
-        # On one slot only, so that SB3's statistics count the episodes of a world. A Monitor's record stays.
-        reporter = infos[self._reporting_slot(world)]
-        if not (isinstance(record := reporter.get("episode"), Mapping) and {"r", "l"} <= record.keys()):
-            reporter["episode"] = {"r": episode.team_return, "l": episode.length}
-        if won is not None:
-            reporter.setdefault("is_success", won)
-        self._returns[world] = self._lengths[world] = 0
-        return episode
+    def report_of(self, episode: Episode, step: WorldsStep) -> dict[str, Any]:
+        """What SB3's statistics read of an episode that ended in `step`. A Monitor's own record stays."""
+        said = step.infos.get(episode.world, [{}])[0]
+        monitored = isinstance(record := said.get("episode"), Mapping) and {"r", "l"} <= record.keys()
+        report = {"episode": record if monitored else {"r": episode.team_return, "l": episode.length}}
+        return report if episode.won is None else report | {"is_success": said.get("is_success", episode.won)}
 
     def _reporting_slot(self, world: int) -> int:
         """The first. But SB3's `evaluate_policy` wants as many episodes from each slot, and any more from the last."""
@@ -112,16 +125,18 @@ class EntityVecEnv(VecEnv):
         """What `restore` needs to go on in mid-episode, or None if these worlds can't be put back."""
         if (worlds := self.worlds.snapshot()) is None:
             return None
-        return {"worlds": worlds, "obs": self._obs, "returns": self._returns.copy(), "lengths": self._lengths.copy()}
+        obs = self._to_slots(self.obs)
+        return {"worlds": worlds, "obs": obs, "returns": self._returns.copy(), "lengths": self.lengths.copy()}
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         self.reset()
         self.worlds.restore(snapshot["worlds"])
-        self._obs, self._returns[:], self._lengths[:] = snapshot["obs"], snapshot["returns"], snapshot["lengths"]
+        self.obs = {key: np.array(array).reshape(self.obs[key].shape) for key, array in snapshot["obs"].items()}
+        self._returns[:], self.lengths[:] = snapshot["returns"], snapshot["lengths"]
 
     def action_masks(self) -> np.ndarray:
         """The legal actions: [slots, actions]."""
-        return self._obs["action_mask"].astype(bool)
+        return self._to_slots(self.obs)["action_mask"].astype(bool)
 
     def get_images(self) -> list[Any]:
         """A picture of each world."""
@@ -164,7 +179,8 @@ class EntityVecEnv(VecEnv):
         return slice(world * self.n_agents, (world + 1) * self.n_agents)
 
     def _to_slots(self, obs: Arrays) -> Arrays:
-        return {key: array.reshape(self.num_envs, *array.shape[2:]) for key, array in obs.items()}
+        arrays = zip(obs, map(on_host, obs.values()), strict=True)
+        return {key: array.reshape(self.num_envs, *array.shape[2:]) for key, array in arrays}
 
 
 def called_from(function: str) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from entity_envs.registry import without_working_directory
 from entity_envs.spaces import Arrays, concatenate
 from entity_envs.vector import processes
 from entity_envs.vector.worlds import Worlds, WorldsStep, common_info
@@ -40,7 +41,8 @@ class WorkerWorlds(Worlds):
         for share in self._shares:
             ours, theirs = context.Pipe()
             process = context.Process(target=_serve, args=(theirs, factory, len(share)), daemon=True)
-            processes.start(process)
+            with without_working_directory():
+                processes.start(process)
             theirs.close()
             self._pipes.append(ours)
             self._processes.append(process)
@@ -60,17 +62,16 @@ class WorkerWorlds(Worlds):
         arguments = [([seeds[i] for i in share], [options[i] for i in share]) for share in self._shares]
         return concatenate(self._ask_all("reset", arguments))
 
-    def step(self, actions: np.ndarray) -> WorldsStep:
-        steps: list[WorldsStep] = self._ask_all("step", [(actions[share],) for share in self._shares])
-        final_obs = [step.final_obs for step in steps if step.final_obs]
-        final_states = [step.final_state for step in steps if step.final_state]
+    def step(self, actions: np.ndarray, with_state: bool = False) -> WorldsStep:
+        steps: list[WorldsStep] = self._ask_all("step", [(actions[share], with_state) for share in self._shares])
         return WorldsStep(
             concatenate([step.obs for step in steps]),
             np.concatenate([step.rewards for step in steps]),
             np.concatenate([step.terminated for step in steps]),
             np.concatenate([step.truncated for step in steps]),
-            concatenate(final_obs) if final_obs else None,
-            concatenate(final_states) if final_states else None,
+            concatenate([step.final_obs for step in steps]),
+            concatenate([step.state or {} for step in steps]) or None,
+            concatenate([step.final_state or {} for step in steps]) or None,
             {
                 int(share[world]): infos
                 for share, step in zip(self._shares, steps, strict=True)

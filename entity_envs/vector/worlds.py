@@ -25,7 +25,7 @@ class WorldsInfo:
     action_space: spaces.Space
     state_space: EntitySpace | None
     render_mode: str | None
-    endless_after: float = math.inf
+    endless_after: float = field(default=math.inf, compare=False)
 
 
 def common_info(infos: Sequence[WorldsInfo]) -> WorldsInfo:
@@ -61,14 +61,17 @@ def _space_differences(first: EntitySpace, other: EntitySpace) -> Iterator[str]:
 
 @dataclass
 class WorldsStep:
-    """One step of every world. A world that ends is reset at once.
+    """One step of every world. A world that ends is reset at once. Every array covers all worlds.
+
+    The arrays are NumPy's, or any that DLPack can hand to torch, such as a simulator's on a GPU.
 
     :param obs: [worlds, agents, ...]; for a world that ended, the start of its next episode
     :param rewards: [worlds, agents], whose mean over agents is the team's reward
     :param terminated: [worlds]
     :param truncated: [worlds], never together with `terminated`
-    :param final_obs: [worlds that ended, agents, ...], or None if none did
-    :param final_state: [worlds that ended, ...], or None if none did or there is no state
+    :param final_obs: what the step led to, before any reset. It differs from `obs` only where `ended`.
+    :param state: [worlds, ...], beside `obs`; None unless it was asked for
+    :param final_state: likewise, beside `final_obs`
     :param infos: an info per agent, for the worlds that have something to say
     """
 
@@ -76,9 +79,20 @@ class WorldsStep:
     rewards: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
-    final_obs: Arrays | None = None
+    final_obs: Arrays
+    state: Arrays | None = None
     final_state: Arrays | None = None
     infos: dict[int, list[dict[str, Any]]] = field(default_factory=dict)
+
+    @property
+    def ended(self) -> np.ndarray:
+        """[worlds], on the host."""
+        return on_host(self.terminated) | on_host(self.truncated)
+
+
+def on_host(array: Any) -> np.ndarray:
+    """Any array that speaks DLPack as NumPy's. One that is on the host already isn't copied."""
+    return array if isinstance(array, np.ndarray) else np.from_dlpack(array.cpu() if hasattr(array, "cpu") else array)
 
 
 class Worlds(ABC):
@@ -92,8 +106,11 @@ class Worlds(ABC):
         """Restart every world: [worlds, agents, ...]. A world's episodes depend on its own seed alone."""
 
     @abstractmethod
-    def step(self, actions: np.ndarray) -> WorldsStep:
-        """Take actions [worlds, agents], or [worlds, agents, ...] in a Box space."""
+    def step(self, actions: np.ndarray, with_state: bool = False) -> WorldsStep:
+        """Take actions [worlds, agents], or [worlds, agents, ...] in a Box space.
+
+        Worlds that give torch's tensors get a team learner's actions as a tensor, on the learner's device.
+        """
 
     @abstractmethod
     def state(self) -> Arrays:

@@ -126,25 +126,25 @@ class WrappedWorlds(Worlds):
         starts = zip(self._worlds, seeds, options, strict=True)
         return stack([world.reset(seed, option) for world, seed, option in starts])
 
-    def step(self, actions: np.ndarray) -> WorldsStep:
-        steps, obs, final_obs, final_states = [], [], [], []
+    def step(self, actions: np.ndarray, with_state: bool = False) -> WorldsStep:
+        steps, obs, states, final_states = [], [], [], []
         for world, team_actions in zip(self._worlds, actions, strict=True):
-            step = world.step(team_actions)
-            steps.append(step)
-            if step.terminated or step.truncated:
-                final_obs.append(step.obs)
-                if self.info.state_space is not None:
-                    final_states.append(world.state())
-                obs.append(world.reset())
-            else:
-                obs.append(step.obs)
+            steps.append(step := world.step(team_actions))
+            ended = step.terminated or step.truncated
+            final_states.append(world.state() if with_state else {})
+            obs.append(world.reset() if ended else step.obs)
+            states.append(world.state() if with_state and ended else final_states[-1])
+        terminated, truncated = np.array([(step.terminated, step.truncated) for step in steps]).T
+        final_obs, final_state = stack([step.obs for step in steps]), stack(final_states) or None
+        any_ended = terminated.any() or truncated.any()
         return WorldsStep(
-            stack(obs),
+            stack(obs) if any_ended else final_obs,
             np.array([step.rewards for step in steps], np.float32),
-            np.array([step.terminated for step in steps]),
-            np.array([step.truncated for step in steps]),
-            stack(final_obs) if final_obs else None,
-            stack(final_states) if final_states else None,
+            terminated,
+            truncated,
+            final_obs,
+            stack(states) or None if any_ended else final_state,
+            final_state,
             {index: step.infos for index, step in enumerate(steps) if any(step.infos)},
         )
 

@@ -24,7 +24,7 @@ from entity_marl.training.recorder import Recorder
 from entity_marl.training.stopping import STOP_SIGNALS, Stopped, stop_requests
 from entity_marl.video import NoPictures, record_team
 from policies import evaluate
-from policies.team.base import TeamAlgorithm
+from policies.team.common.algorithm import TeamAlgorithm
 from policies.transfer import check_same_features
 
 _STEPS_CHECKED = 50

@@ -80,7 +80,7 @@ def norm_relu(x: th.Tensor, norm: nn.LayerNorm | None) -> th.Tensor:
 def zero_hidden_rows(x: th.Tensor, mask: th.Tensor) -> th.Tensor:
     """x [..., slots, width] with zeros where the boolean mask [..., slots] is false. Most need no copy for that."""
     if (
-        _loops_may_read(x)
+        loops_may_read(x)
         and not x.requires_grad
         and mask.shape == x.shape[:-1]
         and hidden_rows_are_zero(samples_of(x), array_of(mask).ravel())
@@ -93,7 +93,7 @@ def compiled_loops_take(x: th.Tensor, weight: th.Tensor, *sizes: int) -> bool:
     """Whether a layer with `weight` [n, width] can run on x [..., width] in loops over these numbers of units."""
     # The loops check no bounds, so shapes that don't fit go to torch, which raises.
     return (
-        _loops_may_read(x)
+        loops_may_read(x)
         and weight.dtype == th.float32
         and x.shape[-1] == weight.shape[1]
         and all(size > 0 and size % LANES == 0 for size in sizes)
@@ -104,7 +104,8 @@ def _rows_fit(x: th.Tensor, mask: th.Tensor, samples: th.Size) -> bool:
     return x.shape[:-2] == samples and x.shape[:-1] == mask.shape
 
 
-def _loops_may_read(x: th.Tensor) -> bool:
+def loops_may_read(x: th.Tensor) -> bool:
+    """Whether `x` is float32 on the CPU, and nothing traces it."""
     return (
         not th.compiler.is_compiling()
         and x.is_cpu

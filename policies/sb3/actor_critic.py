@@ -7,37 +7,19 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
-from stable_baselines3.common.distributions import CategoricalDistribution, DiagGaussianDistribution
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import Schedule
-from torch import nn
 
 from entity_envs.errors import EntityError
+from entity_envs.spaces import Arrays
 from entity_envs.spec import EntitySpec
-from policies.masking import check_masks, check_scores, mask_scores
+from policies.actions import ActionDistribution
+from policies.masking import check_masks, check_scores
 from policies.networks.network import Tensors
 from policies.networks.registry import make_critic, make_network
 from policies.sb3.base import BaseEntityPolicy
 
 INITIAL_SCORE_GAIN = 0.01
-
-
-class ActionDistribution(nn.Module):
-    """Scores to a distribution: categorical over the legal actions, or Gaussian in a Box space."""
-
-    def __init__(self, action_space: spaces.Space, log_std_init: float) -> None:
-        super().__init__()
-        discrete = isinstance(action_space, spaces.Discrete)
-        self.log_std = None if discrete else nn.Parameter(th.full((spaces.flatdim(action_space),), float(log_std_init)))
-
-    def forward(self, scores: th.Tensor, obs: Tensors) -> CategoricalDistribution | DiagGaussianDistribution:
-        """scores [batch, actions]"""
-        if self.log_std is not None:
-            return DiagGaussianDistribution(len(self.log_std)).proba_distribution(scores, self.log_std)
-        distribution = CategoricalDistribution(scores.shape[-1])
-        logits = mask_scores(scores, obs["action_mask"])
-        distribution.distribution = th.distributions.Categorical(logits=logits, validate_args=False)
-        return distribution
 
 
 class EntityPolicy(BaseEntityPolicy, ActorCriticPolicy):
@@ -49,6 +31,7 @@ class EntityPolicy(BaseEntityPolicy, ActorCriticPolicy):
     :param network_kwargs: further arguments of `make_network`
     :param spec: needed only if a wrapper rebuilt the observation space and lost its spec
     :param log_std_init: log of the first standard deviation of Box actions
+    :param statistics: those of an `EntityNormalize`, to build in. The policy then takes raw observations.
     """
 
     def __init__(
@@ -63,11 +46,19 @@ class EntityPolicy(BaseEntityPolicy, ActorCriticPolicy):
         use_sde: bool = False,
         optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
         optimizer_kwargs: dict[str, Any] | None = None,
+        statistics: Arrays | None = None,
     ) -> None:
         if optimizer_kwargs is None and optimizer_class is th.optim.Adam:
             optimizer_kwargs = {"eps": 1e-5}
         super().__init__(
-            observation_space, action_space, network, network_kwargs, spec, optimizer_class, optimizer_kwargs
+            observation_space,
+            action_space,
+            network,
+            network_kwargs,
+            spec,
+            optimizer_class,
+            optimizer_kwargs,
+            statistics,
         )
         if use_sde:
             raise EntityError("EntityPolicy has no state-dependent exploration: leave use_sde off.")
@@ -76,7 +67,7 @@ class EntityPolicy(BaseEntityPolicy, ActorCriticPolicy):
             raise EntityError("Stock PPO and A2C can't train a recurrent network: use IPPO or MAPPO.")
         self.actor.scale_output(INITIAL_SCORE_GAIN)
         self.critic = make_critic(network, self.spec, **self.network_kwargs)
-        self.distribution = ActionDistribution(action_space, log_std_init)
+        self.distribution = ActionDistribution(self.actions, log_std_init)
         self.optimizer = self.make_optimizer(self, lr_schedule)
 
     def forward(self, obs: Any, deterministic: bool = False) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
@@ -88,18 +79,18 @@ class EntityPolicy(BaseEntityPolicy, ActorCriticPolicy):
 
     def evaluate_actions(self, obs: Any, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
         """Values, log probabilities and entropies for a batch."""
-        distribution = self.distribution(self.actor(obs)[0], obs)
+        distribution = self.distribution(self.actor(self.normalized(obs))[0], obs)
         log_prob, entropy = distribution.log_prob(actions), distribution.entropy()
         return self.predict_values(obs), _if_alive(log_prob, obs), _if_alive(entropy, obs)
 
     def get_distribution(self, obs: Any) -> Any:
         check_masks(obs, self.spec)
-        scores, _ = self.actor(obs)
+        scores, _ = self.actor(self.normalized(obs))
         check_scores(scores, obs)
         return self.distribution(scores, obs)
 
     def predict_values(self, obs: Any) -> th.Tensor:
-        return self.critic(obs)[0]
+        return self.critic(self.normalized(obs))[0]
 
 
 class MaskableEntityPolicy(EntityPolicy, MaskableActorCriticPolicy):  # type: ignore[misc]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch as th
@@ -11,8 +11,11 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import Schedule
 
 from entity_envs.errors import EntityError
-from entity_envs.spaces import EntitySpace, spec_of
+from entity_envs.spaces import Arrays, EntitySpace, spec_of
 from entity_envs.spec import EntitySpec, Invariant
+from policies.actions import actions_of
+from policies.networks.network import EntityNetwork, Tensors
+from policies.normalizer import Normalizer
 from policies.released import upgraded_weights
 
 
@@ -41,9 +44,14 @@ class BaseEntityPolicy(BasePolicy):
     :param network: the network's name, such as "hpn"
     :param network_kwargs: further arguments of `make_network`
     :param spec: needed only if a wrapper rebuilt the observation space and lost its spec
+    :param statistics: those of an `EntityNormalize`, to build in. The policy then takes raw observations.
     """
 
     observation_space: spaces.Dict
+    actor: EntityNetwork
+    stochastic: ClassVar[bool] = True
+    """Whether it is meant to be played by sampling, as well as greedily."""
+    squashes_actions: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -54,6 +62,7 @@ class BaseEntityPolicy(BasePolicy):
         spec: EntitySpec | None,
         optimizer_class: type[th.optim.Optimizer],
         optimizer_kwargs: dict[str, Any] | None,
+        statistics: Arrays | None,
     ) -> None:
         # SB3's concrete policies would build a flat network here, so their constructors are skipped.
         BasePolicy.__init__(
@@ -66,12 +75,26 @@ class BaseEntityPolicy(BasePolicy):
         self.spec = resolve_spec(observation_space, spec)
         self.network = network
         self.network_kwargs = dict(network_kwargs or {})
-        n_actions = action_space.n if isinstance(action_space, spaces.Discrete) else spaces.flatdim(action_space)
         if not self.spec.actions:
-            filled_in = getattr(observation_space, "spec", self.spec).actions or [Invariant("action", int(n_actions))]
-            self.spec = replace(self.spec, actions=filled_in)
-        if not isinstance(action_space, spaces.Discrete | spaces.Box) or n_actions != self.spec.n_actions:
-            raise EntityError(f"The spec has {self.spec.n_actions} actions, but the space is {action_space}.")
+            flat = [Invariant("action", spaces.flatdim(action_space))]
+            self.spec = replace(self.spec, actions=getattr(observation_space, "spec", self.spec).actions or flat)
+        self.actions = actions_of(action_space, self.spec, squashed=self.squashes_actions)
+        self.normalizer: Normalizer | None = None
+        self._statistics = statistics
+        if statistics is not None:
+            self.normalizer = Normalizer(self.spec)
+            self.normalizer.set_statistics(statistics)
+
+    @property
+    def acting_network(self) -> EntityNetwork:
+        return self.actor
+
+    def normalized(self, obs: Tensors) -> Tensors:
+        return self.normalizer(obs) if self.normalizer else obs
+
+    def normalizers(self) -> dict[str, Normalizer]:
+        """Those that are built in, by the prefix of their statistics' names."""
+        return {"": self.normalizer} if self.normalizer else {}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
         return super().load_state_dict(upgraded_weights(state_dict), strict, assign)
@@ -114,4 +137,5 @@ class BaseEntityPolicy(BasePolicy):
             "optimizer_class",
             "optimizer_kwargs",
         )
-        return {"lr_schedule": self._dummy_schedule, **{name: getattr(self, name) for name in names}}
+        fixed = {"lr_schedule": self._dummy_schedule, "statistics": self._statistics}
+        return fixed | {name: getattr(self, name) for name in names}

@@ -1,6 +1,6 @@
 """DQN that respects action masks."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any, ClassVar
 
@@ -13,7 +13,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
 
 from entity_envs.errors import EntityError
-from entity_envs.spaces import random_legal_actions
+from entity_envs.spaces import Arrays, random_legal_actions
 from entity_envs.spec import EntitySpec
 from policies.masking import check_masks, check_scores, mask_scores
 from policies.networks.network import EntityNetwork, Tensors
@@ -26,16 +26,18 @@ from policies.seeding import KeepsWorldsSeed
 class MaskedQNetwork(nn.Module):
     """Q-values [batch, actions] with illegal ones at minus infinity, so that DQN's maximum is masked."""
 
-    def __init__(self, network: EntityNetwork) -> None:
+    def __init__(self, network: EntityNetwork, normalized: Callable[[Tensors], Tensors]) -> None:
         super().__init__()
-        self.network = network
+        self.network, self._normalized = network, normalized
 
     def forward(self, obs: Tensors) -> th.Tensor:
-        return mask_scores(self.network(obs)[0], obs["action_mask"])
+        return mask_scores(self.network(self._normalized(obs))[0], obs["action_mask"])
 
 
 class EntityDQNPolicy(BaseEntityPolicy):
     """An online and a target Q-network. The arguments are those of `EntityPolicy`."""
+
+    stochastic = False
 
     def __init__(
         self,
@@ -47,15 +49,27 @@ class EntityDQNPolicy(BaseEntityPolicy):
         spec: EntitySpec | None = None,
         optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
         optimizer_kwargs: dict[str, Any] | None = None,
+        statistics: Arrays | None = None,
     ) -> None:
         super().__init__(
-            observation_space, action_space, network, network_kwargs, spec, optimizer_class, optimizer_kwargs
+            observation_space,
+            action_space,
+            network,
+            network_kwargs,
+            spec,
+            optimizer_class,
+            optimizer_kwargs,
+            statistics,
         )
-        self.q_net = MaskedQNetwork(make_network(network, self.spec, **self.network_kwargs))
+        self.q_net = MaskedQNetwork(make_network(network, self.spec, **self.network_kwargs), self.normalized)
         if self.q_net.network.recurrent:
             raise EntityError("DQN can't train a recurrent network: use IQL.")
-        self.q_net_target = deepcopy(self.q_net).eval()
+        self.q_net_target = MaskedQNetwork(deepcopy(self.q_net.network), self.normalized).eval()
         self.optimizer = self.make_optimizer(self.q_net, lr_schedule)
+
+    @property
+    def acting_network(self) -> EntityNetwork:
+        return self.q_net.network
 
     def set_training_mode(self, mode: bool) -> None:
         self.train(mode)
@@ -63,9 +77,9 @@ class EntityDQNPolicy(BaseEntityPolicy):
 
     def _predict(self, observation: Any, deterministic: bool = True) -> th.Tensor:
         check_masks(observation, self.spec)
-        q_values, _ = self.q_net.network(observation)
+        q_values, _ = self.q_net.network(self.normalized(observation))
         check_scores(q_values, observation)
-        return mask_scores(q_values, observation["action_mask"]).argmax(-1)
+        return self.actions.greedy(q_values, observation)
 
 
 class MaskedDQN(KeepsWorldsSeed, DQN):

@@ -43,4 +43,4 @@ class EntityExtractor(BaseFeaturesExtractor):
     def forward(self, observations: Tensors) -> th.Tensor:
         # No action is masked here, and RecurrentPPO pads its sequences with zeros, which allow none.
         check_masks({key: value for key, value in observations.items() if key != "action_mask"}, self.network.spec)
-        return self.network.features(observations)[0][..., : self.features_dim]
+        return self.network.encode(observations)[0].agent

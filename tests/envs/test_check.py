@@ -181,9 +181,9 @@ def test_a_game_that_fails_is_told_what_it_was_asked():
 def test_an_endless_game_is_refused_unless_it_states_a_longer_limit(monkeypatch):
     monkeypatch.setattr(checks, "MAX_EPISODE_STEPS", 100)
     with pytest.raises(EntityError, match=r"No episode ended in 100 steps.*TimeLimit"):
-        check(solo(limit=0), steps=5)
+        check(solo(limit=0), steps=5, seeded=False)
     with pytest.raises(EntityError, match="Does reset restart the game"):
-        check(wrap(Unwound(stays_over=False), toy_spec(), LAYOUT), steps=20)
+        check(wrap(Unwound(stays_over=False), toy_spec(), LAYOUT), steps=20, seeded=False)
     check(solo(limit=100), steps=5)
     check(solo(limit=0), steps=5, episodic=False)
     check(gym.wrappers.TimeLimit(solo(limit=0), 101), steps=5)
@@ -192,4 +192,4 @@ def test_an_endless_game_is_refused_unless_it_states_a_longer_limit(monkeypatch)
 def test_a_game_that_is_too_slow_to_tell_gets_a_warning(monkeypatch):
     monkeypatch.setattr(checks, "_SECONDS_TO_END", -1)
     with pytest.warns(UserWarning, match="may be endless. No episode ended in 5 steps"):
-        check(solo(limit=0), steps=5)
+        check(solo(limit=0), steps=5, seeded=False)

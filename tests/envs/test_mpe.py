@@ -5,7 +5,6 @@ import sys
 import cloudpickle
 import numpy as np
 import pytest
-import supersuit
 from gymnasium.utils.env_checker import check_env
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
@@ -342,6 +341,7 @@ def test_a_pickled_copy_plays_the_same(name):
 
 
 def test_supersuit_copies_it_into_separate_worlds():
+    supersuit = pytest.importorskip("supersuit")
     venv = supersuit.concat_vec_envs_v1(supersuit.pettingzoo_env_to_vec_env_v1(make("simple_tag")), 2)
     venv.reset(seed=0)
     obs, *_ = venv.step(np.zeros(6, int))

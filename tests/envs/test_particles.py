@@ -28,7 +28,7 @@ def assert_same(ours, theirs, tolerance=0.0):
 
 
 def assert_same_step(ours, theirs, tolerance=0.0):
-    for part in ("obs", "final_obs", "final_state"):
+    for part in ("obs", "final_obs", "state", "final_state"):
         assert_same(getattr(ours, part), getattr(theirs, part), tolerance)
     np.testing.assert_allclose(ours.rewards, theirs.rewards, rtol=0, atol=tolerance, strict=True)
     assert ours.terminated.tolist() == theirs.terminated.tolist()
@@ -60,7 +60,7 @@ def test_agrees_with_mpe2_from_the_same_seed(task, options):
     rng = np.random.default_rng(0)
     for _ in range(30):
         actions = random_actions(ours, rng)
-        assert_same_step(ours.step(actions), theirs.step(actions), 1e-5)
+        assert_same_step(ours.step(actions, True), theirs.step(actions, True), 1e-5)
         assert_same(ours.state(), theirs.state(), 1e-5)
 
 
@@ -90,8 +90,8 @@ def test_success_ends_an_episode_when_mpe2_says_so(task, options):
         actions = random_actions(ours, rng)
         if task == "simple_spread":
             actions = np.array([Assignment().predict(take(obs, world))[0] for world in range(2)])
-        step = ours.step(actions)
-        assert_same_step(step, theirs.step(actions), 1e-5)
+        step = ours.step(actions, True)
+        assert_same_step(step, theirs.step(actions, True), 1e-5)
         obs, successes = step.obs, successes + step.terminated.sum()
     assert successes
 
@@ -119,7 +119,7 @@ def test_a_saved_snapshot_resumes_exactly(task, tmp_path):
     assert_same(resumed.observe(), obs)
     for _ in range(8):
         actions = random_actions(original, rng)
-        assert_same_step(resumed.step(actions), original.step(actions))
+        assert_same_step(resumed.step(actions, True), original.step(actions, True))
     with pytest.raises(EntityError, match="doesn't fit"):
         make_worlds(f"particles/{task}", {}, 3).restore(original.snapshot())
 
@@ -183,7 +183,7 @@ def test_predator_prey_pays_for_catches_and_charges_for_distance():
 def test_assignment_covers_landmarks_and_standing_still_does_not(continuous):
     def share_covered(policy):
         venv = entity_envs.make_vec("particles/simple_spread", 16, 0, {"continuous_actions": continuous})
-        obs = venv.reset()
+        obs, venv.with_state = venv.reset(), True
         for _ in range(25):
             obs = venv.step(policy.predict(obs)[0])[0]
         final = venv.last_step.final_state

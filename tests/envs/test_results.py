@@ -65,6 +65,7 @@ def test_a_reused_state_is_read_before_the_reset():
             return self.env.state() | {"own": self.own}
 
     venv = make_vec(lambda: Reusing(squad()))
+    venv.with_state = True
     last_infos(venv)
     assert venv.last_step.final_state["own"].tolist() == [[4]]
 

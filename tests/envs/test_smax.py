@@ -133,10 +133,10 @@ def test_steps_and_final_observations_agree_with_the_bare_game(jax, env):
         key = jax.random.split(before.step_key)[0]
         by_agent = dict(zip(game.agents, actions[0].astype(np.int32), strict=True))
         _, after, rewards, dones, _ = jax.device_get(game.step_env(key, before.game_state, by_agent))
-        step = worlds.step(actions)
+        step = worlds.step(actions, with_state=True)
         expected_obs, expected_state = expected_view(game, after.state)
-        assert_same(take(step.final_obs or step.obs, 0), expected_obs)
-        assert_same(take(step.final_state or worlds.state(), 0), expected_state)
+        assert_same(take(step.final_obs, 0), expected_obs)
+        assert_same(take(step.final_state, 0), expected_state)
         np.testing.assert_allclose(step.rewards[0], [rewards[agent] for agent in game.agents], atol=1e-6)
         assert step.terminated[0] + step.truncated[0] == dones["__all__"] == bool(step.infos)
         if dones["__all__"]:
@@ -157,13 +157,13 @@ def test_a_win_a_defeat_a_draw_and_a_timeout(jax, worlds):
     units.step[3:5] = BATCH_OPTIONS["max_steps"]
     worlds._batch = jax.device_put(batch)
 
-    step = worlds.step(np.full((N_WORLDS, 5), STOP))
+    step = worlds.step(np.full((N_WORLDS, 5), STOP), with_state=True)
     assert step.terminated.tolist() == [True, True, True, False, True, False]
     assert step.truncated.tolist() == [False, False, False, True, False, False]
     assert step.infos == {world: [{"won": world in (0, 4)}] * 5 for world in range(5)}
     np.testing.assert_allclose(step.rewards[:3], [[4] * 5, [0] * 5, [1] * 5], atol=1e-6)
-    assert step.final_state["allies_mask"].any(1).tolist() == [True, False, False, True, True]
-    assert step.final_state["enemies_mask"].any(1).tolist() == [False, True, False, True, False]
+    assert step.final_state["allies_mask"].any(1).tolist() == [True, False, False, True, True, True]
+    assert step.final_state["enemies_mask"].any(1).tolist() == [False, True, False, True, False, True]
 
 
 def test_a_world_depends_on_its_own_seed_alone(worlds):

@@ -40,6 +40,7 @@ def test_only_a_time_limit_is_bootstrapped(factory, ends):
 
 def test_worlds_end_apart_and_the_dead_end_with_theirs(venv):
     venv.set_attr("limit", 3, indices=[-1])
+    venv.with_state = True
     steps = run(venv, 3)
     venv.set_attr("limit", 4)
     obs, rewards, dones, infos = steps[-1]
@@ -50,7 +51,9 @@ def test_worlds_end_apart_and_the_dead_end_with_theirs(venv):
     assert infos[7]["terminal_observation"]["alive"] == 0
     assert [info["episode"] for info in infos if "episode" in info] == [{"r": 6, "l": 3}]
     assert venv.state()["own"].tolist() == [[3], [3], [0]]
-    assert venv.last_step.final_state["own"].tolist() == [[3]]
+    assert venv.last_step.state["own"].tolist() == [[3], [3], [0]]
+    assert venv.last_step.final_state["own"].tolist() == [[3], [3], [3]]
+    assert venv.last_step.final_obs["own"][:, 0, 0].tolist() == [3, 3, 3]
 
 
 def test_worlds_are_the_same_for_any_number_of_workers(venv):

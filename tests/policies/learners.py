@@ -6,10 +6,9 @@ import pytest
 
 import policies
 from entity_envs import make_vec
-from policies.team.base import TeamAlgorithm
 
 _EXPORTED = [getattr(policies, name) for name in policies.__all__]
-TEAM_LEARNERS = [each for each in _EXPORTED if isinstance(each, type) and issubclass(each, TeamAlgorithm)]
+TEAM_LEARNERS = [each for each in _EXPORTED if hasattr(each, "learner_class")]
 OFF_POLICY = [learner for learner in TEAM_LEARNERS if hasattr(learner, "save_replay_buffer")]
 ON_POLICY = [learner for learner in TEAM_LEARNERS if learner not in OFF_POLICY]
 every_learner = pytest.mark.parametrize("learner", TEAM_LEARNERS)
@@ -27,3 +26,9 @@ def quick_model(learner, env, **changes):
 
 def spread(n_agents=3, seed=None, **options):
     return make_vec("particles/simple_spread", 4, seed, {"N": n_agents, "max_cycles": 5, **options})
+
+
+def first_rollout(model):
+    """The steps that an on-policy model collects before its first update, which is left out."""
+    model.learn(10**6, lambda *_: not model.learner.update_due())
+    return model.learner.rollout

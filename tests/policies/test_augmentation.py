@@ -6,15 +6,15 @@ import torch as th
 
 from entity_envs import EntityError, make_vec
 from policies import IQL, MADDPG, QMIX, VDN, SetQMIX
-from policies.team.augmentation import Permutation
-from policies.team.casec import CASEC
-from policies.team.state import flatten
+from policies.team.common.augmentation import Permutation
+from policies.team.common.state import flatten
+from policies.team.dcg.casec import CASEC
 from tests.policies.skirmish import briefly_trained, skirmish, stored_batch
 
 
 def permutations(model):
     rng = np.random.default_rng(0)
-    return [Permutation(model.policy.spec, model.state_spec, rng, model.device) for _ in range(6)]
+    return [Permutation(model.policy.actions, model.state_spec, rng, model.device) for _ in range(6)]
 
 
 @pytest.mark.parametrize(
@@ -24,8 +24,8 @@ def permutations(model):
 def test_the_loss_changes_only_if_a_part_depends_on_order(learner, network, unchanged):
     model = briefly_trained(learner, network)
     batch = stored_batch(model)
-    losses = th.stack([model._losses(each.of_episodes(batch))["loss"] for each in permutations(model)])
-    assert th.allclose(losses, model._losses(batch)["loss"], rtol=1e-5) == unchanged
+    losses = th.stack([model.learner.losses(each.of_episodes(batch))["loss"] for each in permutations(model)])
+    assert th.allclose(losses, model.learner.losses(batch)["loss"], rtol=1e-5) == unchanged
 
 
 def test_the_states_rows_follow_the_agents_and_the_observed_group_of_the_same_name():
@@ -44,8 +44,9 @@ def test_the_states_rows_follow_the_agents_and_the_observed_group_of_the_same_na
 @pytest.mark.filterwarnings("ignore:This environment has no entity state")
 def test_joined_observations_that_stand_in_for_the_state_stay_joined_observations():
     model = briefly_trained(QMIX, env=skirmish(with_state=False))
-    for permutation in permutations(model):
-        copy = permutation.of_episodes(stored_batch(model))
+    model.permuted_copies = 6
+    for permutation in model.learner.permutations():
+        copy = model.learner.read_batch(permutation.of_episodes(stored_batch(model)))
         th.testing.assert_close(copy.state["agents"], copy.unpack(flatten(model.policy.spec, copy.obs)))
 
 

@@ -11,9 +11,9 @@ import policies
 from entity_envs import make_vec
 from policies import QMIX
 from policies.team.cds import CDS
-from policies.team.diversity import Transitions, action_diversity, observation_diversity
-from policies.team.q_policy import packed_scores
-from policies.team.state import flatten
+from policies.team.cds.diversity import Transitions, action_diversity, observation_diversity
+from policies.team.common.state import flatten
+from policies.team.q_learning.policy import packed_scores
 from tests.policies.games import TwoAgentGame
 from tests.policies.samples import shuffled
 from tests.policies.skirmish import as_tensors, briefly_trained, skirmish, stored_batch
@@ -61,7 +61,9 @@ def test_the_actor_alone_acts_as_predict_does_and_stays_equivariant():
 
 def test_the_penalty_shrinks_the_agents_own_heads():
     free, held = (trained(CDS, Twins, 320, head_penalty=weight, predictor_epochs=1) for weight in (0, 10))
-    assert held._losses(stored_batch(held))["head_size"] < free._losses(stored_batch(free))["head_size"] / 4
+    assert (
+        held.learner.losses(stored_batch(held))["head_size"] < free.learner.losses(stored_batch(free))["head_size"] / 4
+    )
 
 
 def test_action_diversity_by_hand():

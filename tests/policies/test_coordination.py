@@ -10,9 +10,8 @@ import policies
 from entity_envs import EntityError, make_vec
 from entity_envs.spaces import take
 from policies import VDN
-from policies.team import coordination
-from policies.team.casec import CASEC
-from policies.team.dcg import DCG
+from policies.team.dcg import DCG, coordination
+from policies.team.dcg.casec import CASEC
 from tests.policies.games import NonMonotonic
 from tests.policies.skirmish import briefly_trained, skirmish, stored_batch
 from tests.policies.tasks import pick_weakest
@@ -106,7 +105,7 @@ def test_casecs_payoffs_add_both_utilities_without_training_them():
 def test_casecs_penalty_flattens_the_payoffs():
     free, flat = (briefly_trained(CASEC, world_steps=80, learning_rate=3e-3, sparsity_penalty=w) for w in (0, 100))
     batch = stored_batch(free)
-    assert flat._losses(batch)["payoff_variance"] < free._losses(batch)["payoff_variance"] / 2
+    assert flat.learner.losses(batch)["payoff_variance"] < free.learner.losses(batch)["payoff_variance"] / 2
 
 
 @pytest.mark.parametrize(("learner", "optimum"), [(DCG, 8), (CASEC, 8), (VDN, 0)])

@@ -7,9 +7,9 @@ import torch as th
 from torch.utils._pytree import tree_map_only
 
 from entity_envs import make_vec
-from policies import MADDPG, MAPPO, make_network
+from policies import MADDPG, make_network
 from policies.networks.registry import NETWORKS
-from tests.policies.learners import OFF_POLICY, TEAM_LEARNERS, every_learner, quick_model
+from tests.policies.learners import OFF_POLICY, TEAM_LEARNERS, every_learner, first_rollout, quick_model
 from tests.policies.samples import battle_spec, random_obs
 from tests.policies.skirmish import Skirmish
 
@@ -18,23 +18,24 @@ needs_cuda = pytest.mark.skipif(not th.cuda.is_available(), reason="needs a CUDA
 
 def briefly_trained(learner, device="cpu"):
     env, changes = make_vec(Skirmish, 2, seed=0), {"permuted_copies": 1} if learner in OFF_POLICY else {}
-    return quick_model(learner, env, device=device, **changes).learn(24 * env.n_agents)
+    return quick_model(learner, env, device=device, policy_kwargs={"normalize_obs": True}, **changes).learn(
+        24 * env.n_agents
+    )
 
 
 def figures_of_an_update(model, device):
     """Moves the model and its data there. Only logging, which comes after an update, may wait for the device."""
-    model.device = th.device(device)
+    learner = model.learner
+    if not isinstance(model, tuple(OFF_POLICY)):
+        first_rollout(model)
+        learner.rollout = tree_map_only(th.Tensor, lambda tensor: tensor.to(device), learner.rollout)
     model.policy.to(device)
     model.policy.optimizer = th.optim.SGD(model.policy.parameters(), 1e-3, foreach=False)
-    if not isinstance(model, MAPPO):
-        replay = model.replay_buffer
-        replay.device = model.device
-        return model._update(replay)
-    logged = []
-    model._record = logged.extend
-    model._rollout, model._hidden = tree_map_only(th.Tensor, lambda t: t.to(device), (model._rollout, model._hidden))
-    model.train()
-    return logged[0]
+    learner.read.device = th.device(device)
+    if isinstance(model, tuple(OFF_POLICY)):
+        learner.replay.device = th.device(device)
+        return {name: value for name, value in learner.learn_from(learner.replay).items() if "/" not in name}
+    return learner.update()[1]
 
 
 @every_learner

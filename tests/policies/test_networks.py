@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from entity_envs import EntityError, EntitySpec, Group, Pooled, Targeted
 from policies import make_network
 from policies.networks.registry import NETWORKS, network_options, network_type
-from policies.team.critics import AgentCritic, JointCritic
+from policies.team.maddpg.policy import JointCritic
+from policies.team.ppo.critic import AgentCritic
 from tests.policies.samples import battle_spec, quick, random_obs, shuffled, specs
 
 MIXED = ["attention+hpn", "mlp+hpn", "hpn+mlp", "hpn+sorted", "gnn+dpn", "updet+hpn", "updet+asn"]

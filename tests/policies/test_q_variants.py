@@ -10,9 +10,9 @@ from entity_envs import EntityError
 from policies import MADDPG, QMIX, VDN
 from policies.kernels import plain_torch
 from policies.layers.base import Noisy
-from policies.team.casec import CASEC
 from policies.team.cds import CDS
 from policies.team.dcg import DCG
+from policies.team.dcg.casec import CASEC
 from tests.policies.skirmish import briefly_trained, skirmish
 
 OFTEN = {CDS: {"predictor_interval": 2, "predictor_epochs": 1}}
@@ -61,8 +61,8 @@ class NoWaiting(TorchFunctionMode):
 def test_an_update_never_reads_a_tensor_on_the_host(learner):
     model = briefly_trained(learner, "mlp", permuted_copies=1, **OFTEN.get(learner, {}))
     with plain_torch(), NoWaiting():  # The path that a GPU takes.
-        figures = model._update(model.replay_buffer)
-    assert all(figure.isfinite() for figure in figures.values())
+        figures = model.learner.learn_from(model.replay_buffer)
+    assert all(th.as_tensor(figure).isfinite() for figure in figures.values())
 
 
 @pytest.mark.parametrize("learner", [VDN, CDS])

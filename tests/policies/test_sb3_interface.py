@@ -15,6 +15,7 @@ import policies
 from entity_envs import EntityError, make_vec, spec_of
 from policies import MADDPG, MAPPO, QMIX, VDN, MaskedDQN
 from tests.policies.learners import OFF_POLICY, every_learner, quick_model, spread
+from tests.policies.skirmish import stored_batch
 from tests.policies.tasks import pick_weakest, scripted
 
 EXTRACTOR = {"features_extractor_class": policies.EntityExtractor}
@@ -80,12 +81,8 @@ def test_a_checkpoint_callback_saves_the_replay(learner, tmp_path):
     model.learn(120, CheckpointCallback(10, tmp_path, save_replay_buffer=True))
     resumed, [saved] = policies.load(next(tmp_path.glob("*.zip")), env=spread()), tmp_path.glob("*replay_buffer*")
     resumed.load_replay_buffer(saved)
-    assert len(resumed.replay_buffer.episodes) == 4
-    model.save_replay_buffer(saved)
-    resumed.load_replay_buffer(saved)
-    th.testing.assert_close(
-        *(each.replay_buffer.batch_of(list(each.replay_buffer.episodes)) for each in (resumed, model))
-    )
+    assert len(resumed.replay_buffer.episodes) == 6
+    th.testing.assert_close(*map(stored_batch, (resumed, model)))
     with pytest.raises(EntityError, match="another environment"):
         quick_model(learner, spread(4)).load_replay_buffer(saved)
 

@@ -9,9 +9,9 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnvWrapper, VecMoni
 import policies
 from entity_envs import EntityError, EntityNormalize, make_vec
 from policies import IPPO, MADDPG, MAPPO, QMIX, VDN, SetQMIX
-from policies.team.base import View
-from policies.team.rollout import Chunks
-from tests.policies.learners import every_learner, quick_model, spread
+from policies.team.common.experience import View
+from policies.team.ppo.rollout import Chunks
+from tests.policies.learners import every_learner, first_rollout, quick_model, spread
 from tests.policies.tasks import pick_weakest, sacrifice
 
 
@@ -81,12 +81,12 @@ def test_what_it_cannot_step_through_is_refused():
 
 def test_the_central_critic_ignores_the_order_of_the_state_even_with_a_flat_actor():
     model = quick_model(MAPPO, spread(), policy_kwargs={"network": "mlp"}).learn(120)
-    obs, state = model._view
+    obs, state = model.collector.view
 
     def values(**changes):
-        return model._values(View(obs, state | changes), None, None)[0]
+        return model.learner._values(View(obs, state | changes), None)[0]
 
-    reordered = {key: state[key][:, ::-1].copy() for key in ("agents", "landmarks")}
+    reordered = {key: state[key].flip(1) for key in ("agents", "landmarks")}
     th.testing.assert_close(values(**reordered), values())
     assert not th.allclose(values(agents=-state["agents"]), values())
 
@@ -94,17 +94,18 @@ def test_the_central_critic_ignores_the_order_of_the_state_even_with_a_flat_acto
 @pytest.mark.parametrize("continuous", [False, True])
 @pytest.mark.parametrize("length", [1, 5])
 def test_what_the_dead_did_has_no_part_in_the_loss(continuous, length):
-    model = quick_model(IPPO, make_vec(sacrifice, 2, env_kwargs={"continuous": continuous})).learn(40)
+    model = quick_model(IPPO, make_vec(sacrifice, 2, env_kwargs={"continuous": continuous}))
+    rollout = first_rollout(model)
     chunks = Chunks(
-        model._rollout,
+        rollout,
         length,
         advantages=th.randn(10, 2, 2),
         targets=th.zeros(10, 2, 2),
-        valued=model._over_time("alive"),
+        valued=th.stack([step.alive for step in rollout]),
     )
     [batch] = chunks.shuffled(1, np.random.default_rng(0))
-    before, dead = model._losses(batch), batch.obs["alive"][..., 0] == 0
+    before, dead = model.learner.losses(batch), batch.obs["alive"][..., 0] == 0
     for key in ("advantages", "log_probs", "targets"):
         batch.per_agent[key][dead] = -50
     assert dead.any() == (length > 1), "a single step of a dead agent isn't even computed"
-    th.testing.assert_close(model._losses(batch), before)
+    th.testing.assert_close(model.learner.losses(batch), before)

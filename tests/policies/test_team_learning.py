@@ -7,7 +7,7 @@ import torch as th
 import policies
 from entity_envs import make_vec, spec_of
 from policies import IPPO, IQL, MADDPG, MAPPO, QMIX, QPLEX, VDN, SetQMIX
-from policies.team.mixers import Choices, DuplexMixer, MonotonicMixer
+from policies.team.q_learning.mixers import Choices, DuplexMixer, MonotonicMixer
 from tests.policies.games import Lottery, NonMonotonic, Recall, TwoStep
 from tests.policies.tasks import pick_weakest, sacrifice, salary
 
@@ -115,9 +115,9 @@ def test_targeted_actions_are_learned_and_never_illegal(learner):
 def test_values_bootstrap_at_a_time_limit_only(learner, time_limit, value):
     settings = settings_of(learner) | {"gamma": 0.5}
     model = trained(learner, salary, 1200, settings, {"recurrent": False}, time_limit=time_limit)
-    obs = {key: th.as_tensor(array[None]) for key, array in model._view.obs.items()}
+    obs = {key: tensor[None] for key, tensor in model.collector.view.obs.items()}
     if learner is MAPPO:
-        learned = model._values(model._view, None, None)[0]
+        learned = model.learner._values(model.learner.read(model.collector.view), None)[0]
     elif learner is VDN:
         learned = model.policy.actor({key: tensor[0] for key, tensor in obs.items()})[0][0]
     else:

@@ -9,9 +9,9 @@ import torch as th
 from entity_envs import EntityError, EntitySpec, Group, Invariant, make_vec
 from entity_envs.spaces import EntitySpace
 from policies import IQL, VDN, make_network
-from policies.team import mixers
-from policies.team.replay import OBS, STATE, EpisodeReplay
-from policies.team.returns import lambda_returns
+from policies.team.common.replay import OBS, STATE, EpisodeReplay
+from policies.team.common.returns import lambda_returns
+from policies.team.q_learning import mixers
 from tests.policies.samples import battle_spec, names, random_obs
 from tests.policies.tasks import sacrifice
 
@@ -46,7 +46,7 @@ def test_td_targets_with_a_death(learner, expected):
     batch = model.replay_buffer.batch_of(list(model.replay_buffer.episodes))
     batch = batch._replace(reward=th.tensor([0.0, 0, 1, 0]))
     targets = th.tensor([9.0, 5, 8, 9] if learner is IQL else [9.0, 5, 6, 9])[:, None].expand(4, len(expected[0]))
-    errors, _ = model._td_errors(batch, th.zeros_like(targets), targets)
+    errors, _ = model.learner._td_errors(batch, th.zeros_like(targets), targets)
     assert (-errors[:, 0]).tolist() == expected
 
 

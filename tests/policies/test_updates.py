@@ -12,9 +12,9 @@ from stable_baselines3.common.callbacks import BaseCallback
 import policies
 from entity_envs import EntityError, make_vec
 from policies import IPPO, IQL, MADDPG, MAPPO, VDN
-from policies.team.critics import ValueNormalizer
-from policies.team.rollout import Chunks
-from tests.policies.learners import OFF_POLICY, ON_POLICY, every_learner, quick_model, spread
+from policies.team.ppo.critic import ValueNormalizer
+from policies.team.ppo.rollout import Chunks
+from tests.policies.learners import OFF_POLICY, ON_POLICY, every_learner, first_rollout, quick_model, spread
 from tests.policies.skirmish import skirmish
 from tests.policies.tasks import dial, salary, scripted
 
@@ -61,12 +61,14 @@ def test_that_reward_is_learned_even_if_a_rollout_ends_before_it_comes():
     [(1.5, 1, -1.2, False), (1.5, -1, 1.5, True), (0.5, 1, -0.5, True), (0.5, -1, 0.8, False), (1.1, 1, -1.1, True)],
 )
 def test_ppo_clips_a_ratio_only_where_it_has_moved_with_its_advantage(ratio, advantage, loss, learns):
-    model = quick_model(IPPO, spread(), learning_rate=0).learn(1)
+    model = quick_model(IPPO, spread())
     ones = th.ones(10, 4, 3)
-    chunks = Chunks(model._rollout, 1, advantages=advantage * ones, targets=ones, valued=ones.bool())
+    chunks = Chunks(first_rollout(model), 1, advantages=advantage * ones, targets=ones, valued=ones.bool())
     [batch] = chunks.shuffled(1, np.random.default_rng(0))
     batch.per_agent["log_probs"] -= np.log(ratio)
-    found = model._losses(batch)["policy_loss"]
+    losses = model.learner.losses(batch)
+    found = losses["policy_loss"]
+    assert losses["clip_fraction"] == (ratio != 1.1)
     assert found.item() == pytest.approx(loss, abs=1e-5)
     assert any(each.any() for each in th.autograd.grad(found, list(model.policy.actor.parameters()))) == learns
 
@@ -160,7 +162,7 @@ def test_an_endless_game_is_named_and_training_pauses_for_callbacks(learner):
     pauses = []
     with pytest.warns(UserWarning, match="No episode ended in 600 steps.*TimeLimit"):
         quick_model(learner, salary(length=None)).learn(600, Pauses())
-    assert pauses == [0, 499]
+    assert pauses == [0, 500]
 
 
 def test_scoring_an_endless_game_ends_with_advice():

@@ -40,6 +40,7 @@ def test_the_command_gives_each_contender_its_ratio_to_the_first(monkeypatch, ca
 
 
 def test_training_is_compared_with_the_usual_route(monkeypatch):
+    pytest.importorskip("supersuit")
     monkeypatch.setattr(training, "N_AGENTS", 2)
     usual, *ours = training.compare_training(CPU, repeats=1)
     assert usual["route"].startswith("SuperSuit")

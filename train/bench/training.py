@@ -6,12 +6,12 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any
 
-import supersuit
 import torch as th
 from mpe2 import simple_spread_v4
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 
+from entity_envs.errors import require
 from entity_marl.models import make_envs, make_model, resolve
 from entity_marl.settings.config import TrainConfig
 from train.bench.measure import Row, clock
@@ -27,15 +27,16 @@ class Stopwatch(BaseCallback):
         super().__init__()
         self.seconds: Counter[str] = Counter()
         self._device, self._phase, self._since = model.device, "", 0.0
-        step = model.env.step
+        stepped = getattr(model.env.unwrapped, "worlds", model.env)
+        step = stepped.step
 
-        def timed_step(actions: Any) -> Any:
+        def timed_step(*arguments: Any) -> Any:
             self._enter("environment")
-            result = step(actions)
+            result = step(*arguments)
             self._enter("acting")
             return result
 
-        model.env.step = timed_step
+        stepped.step = timed_step
 
     def _enter(self, phase: str) -> None:
         now = clock(self._device)
@@ -85,5 +86,6 @@ def compare_training(device: th.device, repeats: int) -> Iterator[Row]:
 
 
 def _supersuit_envs(n_worlds: int) -> Any:
+    supersuit = require("supersuit", "pip install supersuit (on this system it needs a C compiler)")
     team = supersuit.pettingzoo_env_to_vec_env_v1(simple_spread_v4.parallel_env(N=N_AGENTS))
     return supersuit.concat_vec_envs_v1(team, n_worlds, base_class="stable_baselines3")

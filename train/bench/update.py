@@ -9,14 +9,14 @@ import torch as th
 from gymnasium import spaces
 
 from entity_envs import EntitySpec, Group
-from entity_envs.spaces import Arrays, EntitySpace, take
+from entity_envs.spaces import Arrays, EntitySpace
 from entity_envs.vector.vec_env import EntityVecEnv
 from entity_envs.vector.worlds import Worlds, WorldsInfo, WorldsStep
 from policies import QMIX
 from policies.masking import mask_scores
-from policies.team.mixers import Choices
-from policies.team.replay import EpisodeBatch
-from policies.team.returns import lambda_returns
+from policies.team.common.replay import EpisodeBatch
+from policies.team.common.returns import lambda_returns
+from policies.team.q_learning.mixers import Choices
 from train.bench.literal import LiteralAgent, battle_spec
 from train.bench.measure import MEGABYTE, Row, median_seconds, peak_bytes
 
@@ -37,12 +37,11 @@ class NoiseBattles(Worlds):
     def reset(self, seeds: Sequence[int | None], options: Sequence[dict[str, Any] | None]) -> Arrays:
         return self._restart(np.ones(self.n_worlds, bool))
 
-    def step(self, actions: np.ndarray) -> WorldsStep:
+    def step(self, actions: np.ndarray, with_state: bool = False) -> WorldsStep:
         self._steps_left -= 1
-        ended = self._steps_left.max(1) <= 0
-        final = [take(arrays, ended) if ended.any() else None for arrays in (self._observe(), self.state())]
+        ended, final_obs, state = self._steps_left.max(1) <= 0, self._observe(), self.state()
         rewards = self._rng.random((self.n_worlds, 1), np.float32).repeat(5, 1)
-        return WorldsStep(self._restart(ended), rewards, ended, np.zeros_like(ended), final[0], final[1])
+        return WorldsStep(self._restart(ended), rewards, ended, np.zeros_like(ended), final_obs, state, state)
 
     def state(self) -> Arrays:
         assert self.info.state_space is not None
@@ -72,7 +71,7 @@ class PaddedUpdate:
     """The literal loop: the literal agent at every step of every agent, up to the end of the longest episode."""
 
     def __init__(self, model: QMIX, batch: EpisodeBatch) -> None:
-        self.agent, self.mixer = LiteralAgent(model.policy.actor), deepcopy(model.policy.mixer)
+        self.agent, self.mixer = LiteralAgent(model.policy.actor), deepcopy(model.learner.policy.mixer)
         self.agent_target, self.mixer_target = deepcopy(self.agent), deepcopy(self.mixer)
         self.parameters = [*self.agent.parameters(), *self.mixer.parameters()]
         self.optimizer = th.optim.Adam(self.parameters)
@@ -112,7 +111,10 @@ def compare_updates(device: th.device, repeats: int) -> Iterator[Row]:
     replay = model.learn(2 * 25 * EPISODES * env.n_agents).replay_buffer
     assert replay is not None
     batch = replay.batch_of(list(replay.episodes))
-    contenders: dict[str, Any] = {"literal": PaddedUpdate(model, batch), "ours": lambda: model._update(replay)}
+    contenders: dict[str, Any] = {
+        "literal": PaddedUpdate(model, batch),
+        "ours": lambda: model.learner.learn_from(replay),
+    }
     agent_steps = {"literal": (len(batch.rows) + 1) * EPISODES * env.n_agents, "ours": sum(batch.batch_sizes)}
     seconds = median_seconds(contenders, device, repeats)
     for name, run in contenders.items():

@@ -175,11 +175,13 @@ class EpisodeReplay:
         spans = ((th.arange(e.first_row, e.first_row + e.n_rows) % self.n_rows, e.priority) for e in self.episodes)
         return [({key: ring[rows].cpu().numpy() for key, ring in self.ring.items()}, rank) for rows, rank in spans]
 
-    def add_stored(self, episodes: list[tuple[Arrays, float]]) -> None:
+    def replace_episodes(self, episodes: list[tuple[Arrays, float]]) -> None:
         shapes = {key: ring.shape[1:] for key, ring in self.ring.items()}
+        if any({key: array.shape[1:] for key, array in episode.items()} != shapes for episode, _ in episodes):
+            raise EntityError("The saved episodes are of another environment, size or learner than this model's.")
+        self.episodes.clear()
+        self.rows_written = 0
         for episode, priority in episodes:
-            if {key: array.shape[1:] for key, array in episode.items()} != shapes:
-                raise EntityError("The saved episodes are of another environment, size or learner than this model's.")
             if len(episode["reward"]) <= self.n_rows:
                 self.add(episode)
                 self.episodes[-1].priority = priority
@@ -193,8 +195,8 @@ class EpisodeReplay:
         return {"rows": rows, "rows_written": self.rows_written, "episodes": columns}
 
     def restore(self, snapshot: Mapping[str, Any]) -> None:
-        for key, rows in snapshot["rows"].items():
-            self.ring[key][: len(rows)] = th.as_tensor(rows)
+        for key, ring in self.ring.items():
+            ring[: snapshot["rows_written"]] = th.as_tensor(snapshot["rows"][key])
         self.rows_written = snapshot["rows_written"]
         self.episodes.clear()
         self.episodes.extend(map(StoredEpisode, *(column.copy() for column in snapshot["episodes"].values())))

@@ -7,14 +7,15 @@ from typing import Any
 import torch as th
 
 from entity_envs.errors import EntityError
-from policies.devices import to_device
-from policies.team.agent_heads import NetworkWithAgentHeads, of_own_head
-from policies.team.diversity import Predictors, Transitions, action_diversity, observation_diversity
-from policies.team.mixers import Mixer
-from policies.team.q_learning import QMIX, QSettings
-from policies.team.q_policy import TeamQPolicy, frozen_copy
-from policies.team.replay import EpisodeBatch, EpisodeReplay
-from policies.team.settings import Count, CountOrZero, Fraction, Scheduled, Span, Weight
+from policies.team.cds.agent_heads import NetworkWithAgentHeads, of_own_head
+from policies.team.cds.diversity import Predictors, Transitions, action_diversity, observation_diversity
+from policies.team.common.learner import Figures
+from policies.team.common.policy import frozen_copy
+from policies.team.common.replay import EpisodeBatch, EpisodeReplay
+from policies.team.common.settings import Count, CountOrZero, Fraction, Scheduled, Span, Weight
+from policies.team.q_learning.mixers import Mixer
+from policies.team.q_learning.policy import TeamQPolicy
+from policies.team.q_learning.q_learning import QMIX, QLearner, QSettings
 
 _PREDICTOR_MINIBATCH = 256
 
@@ -22,7 +23,7 @@ _PREDICTOR_MINIBATCH = 256
 class CDSPolicy(TeamQPolicy):
     actor: NetworkWithAgentHeads
 
-    def build(
+    def build(  # type: ignore[override]
         self, mixer_class: type[Mixer], mixer_kwargs: Mapping[str, Any] | None = None, predictor_size: Count = 128
     ) -> None:
         """:param predictor_size: width of the two hidden layers of the models of the next observation"""
@@ -38,7 +39,7 @@ class CDSPolicy(TeamQPolicy):
         self.predictors_target.load_state_dict(self.predictors.state_dict())
 
     def transitions(self, batch: EpisodeBatch, features: th.Tensor) -> Transitions:
-        return Transitions.of(batch, features[:, : self.actor.size].detach(), self.spec)
+        return Transitions.of(batch, features.detach(), self.spec)
 
 
 @dataclass(frozen=True)
@@ -63,38 +64,45 @@ class CDSSettings(QSettings):
     """Passes of such a fit over one batch of episodes."""
 
 
-class CDS(QMIX):
-    """QMIX with a head for each agent, a reward for diversity, and episodes drawn by their TD error."""
-
+class CDSLearner(QLearner):
     policy: CDSPolicy
     settings_class = CDSSettings
-    team_policy = CDSPolicy
+    policy_class = CDSPolicy
+    reads_state = True
+    episodes_since_predictors = 0.0
 
-    def _prepare(self) -> None:
-        super()._prepare()
-        self._episodes_since_predictors = 0.0
+    def update(self) -> list[Figures]:
+        assert self.replay is not None
+        figures = super().update()
+        self.replay.settle_priorities()
+        return figures
 
-    def train(self) -> None:
-        assert self.replay_buffer is not None
-        super().train()
-        self.replay_buffer.settle_priorities()
-
-    def _update(self, replay: EpisodeReplay) -> dict[str, th.Tensor]:
-        self._episodes_since_predictors += self.settings.train_freq / self.settings.gradient_steps
-        if self._episodes_since_predictors >= self.settings.predictor_interval:
-            self._episodes_since_predictors = 0.0
-            self._fit_predictors(replay.batch_of(replay.sample_episodes(self.settings.batch_size, self._rng)))
-        episodes = replay.sample_by_priority(self.settings.batch_size, self.settings.priority_exponent, self._rng)
-        figures = self._fit(replay.batch_of(episodes))
+    def learn_from(self, replay: EpisodeReplay) -> dict[str, Any]:
+        settings = self.settings
+        self.episodes_since_predictors += settings.train_freq / settings.gradient_steps
+        if self.episodes_since_predictors >= settings.predictor_interval:
+            self.episodes_since_predictors = 0.0
+            self._fit_predictors(
+                self.read_batch(replay.batch_of(replay.sample_episodes(settings.batch_size, self.rng)))
+            )
+        episodes = replay.sample_by_priority(settings.batch_size, settings.priority_exponent, self.rng)
+        figures = self.fit(replay.batch_of(episodes))
         replay.propose_priorities(episodes, figures.pop("episode_errors"))
         return figures
 
-    def _losses(self, batch: EpisodeBatch) -> dict[str, th.Tensor]:
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"episodes_since_predictors": self.episodes_since_predictors}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.episodes_since_predictors = state["episodes_since_predictors"]
+
+    def losses(self, batch: EpisodeBatch) -> dict[str, th.Tensor]:
         actor, obs, alive = self.policy.actor, batch.obs, batch.obs["alive"] != 0
-        features = actor.packed_features(obs, batch.batch_sizes)
-        shared, by_head = actor.shared.scores(features, obs), actor.agent_heads(features)
+        encoding = actor.encode_packed(obs, batch.batch_sizes)
+        shared, by_head = actor.shared.scores(encoding, obs), actor.agent_heads(encoding.agent)
         own = of_own_head(by_head, obs)
-        bonus = self._diversity(batch, features, shared.unsqueeze(1) + by_head)
+        bonus = self._diversity(batch, encoding.agent, shared.unsqueeze(1) + by_head)
         rewarded = batch._replace(reward=batch.reward + self.settings.diversity_weight * bonus)
         td_loss, episode_errors = self._td_loss(rewarded, shared + own)
         head_size = (own.abs() * alive).mean(-1).sum() / alive.sum().clamp(min=1)
@@ -114,10 +122,16 @@ class CDS(QMIX):
 
     def _fit_predictors(self, batch: EpisodeBatch) -> None:
         with th.no_grad():
-            steps = self.policy.transitions(batch, self.policy.actor.packed_features(batch.obs, batch.batch_sizes))
+            steps = self.policy.transitions(batch, self.policy.actor.encode_packed(batch.obs, batch.batch_sizes).agent)
         for _ in range(self.settings.predictor_epochs):
-            order = to_device(self._rng.permutation(len(steps.entries)), self.device)
+            order = self.on_device(self.rng.permutation(len(steps.entries)))
             for start in range(0, len(order), _PREDICTOR_MINIBATCH):
                 chosen = order[start : start + _PREDICTOR_MINIBATCH]
                 errors = self.policy.predictors(Transitions(*(part[chosen] for part in steps)))
-                self._descend(errors.mean(), [self.policy.predictors], self.settings.max_grad_norm)
+                self.descend(errors.mean(), [self.policy.predictors], self.settings.max_grad_norm)
+
+
+class CDS(QMIX):
+    """QMIX with a head for each agent, a reward for diversity, and episodes drawn by their TD error."""
+
+    learner_class = CDSLearner

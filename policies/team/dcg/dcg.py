@@ -1,19 +1,19 @@
 """Deep coordination graphs (Böhmer et al., 2020)."""
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch as th
 
 from entity_envs.errors import EntityError
 from policies.networks.network import Tensors
 from policies.networks.registry import make_network
-from policies.team.coordination import Graph
-from policies.team.mixers import Mixer
-from policies.team.q_learning import QSettings, TeamQLearning
-from policies.team.q_policy import TeamQPolicy, packed_scores
-from policies.team.replay import EpisodeBatch
-from policies.team.settings import Count, Fraction, Scheduled, Span
+from policies.team.common.replay import EpisodeBatch
+from policies.team.common.settings import Count, Fraction, Scheduled, Span
+from policies.team.dcg.coordination import Graph
+from policies.team.q_learning.mixers import Mixer
+from policies.team.q_learning.policy import TeamQPolicy, packed_scores
+from policies.team.q_learning.q_learning import QLearner, QSettings, TeamQLearning
 
 
 class DCGPolicy(TeamQPolicy):
@@ -86,13 +86,13 @@ class DCGSettings(QSettings):
     exploration_steps: Span = 50_000
 
 
+class DCGLearner(QLearner):
+    policy: DCGPolicy
+    settings_class: ClassVar[type[DCGSettings]] = DCGSettings
+    policy_class: ClassVar[type[DCGPolicy]] = DCGPolicy
+
+
 class DCG(TeamQLearning):
     """Q-learning of utilities and pairwise payoffs. The team chooses together, by max-sum on the full graph."""
 
-    policy: DCGPolicy
-    settings_class: ClassVar[type[DCGSettings]] = DCGSettings
-    team_policy: ClassVar[type[DCGPolicy]] = DCGPolicy
-    reads_state = False
-
-    def _policy_arguments(self) -> dict[str, Any]:
-        return {}
+    learner_class: ClassVar[type[DCGLearner]] = DCGLearner

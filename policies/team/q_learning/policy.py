@@ -1,34 +1,28 @@
 """The networks of the team's Q-learners."""
 
 from collections.abc import Mapping
-from copy import deepcopy
 from typing import Any
 
 import torch as th
 from torch import nn
 
 from policies.masking import mask_scores
-from policies.networks.network import EntityNetwork, Tensors
-from policies.team.mixers import Choices, Mixer
-from policies.team.policy import TeamPolicy
-from policies.team.replay import EpisodeBatch
-from policies.team.settings import checked_options
-
-
-def frozen_copy(module: Any) -> Any:
-    """A target network."""
-    return deepcopy(module).requires_grad_(False)
+from policies.networks.network import EntityNetwork
+from policies.team.common.policy import TeamPolicy, frozen_copy
+from policies.team.common.replay import EpisodeBatch
+from policies.team.common.settings import checked_options
+from policies.team.q_learning.mixers import Choices, Mixer
 
 
 def packed_scores(network: EntityNetwork, batch: EpisodeBatch) -> th.Tensor:
     """[packed, actions]"""
-    return network.scores(network.packed_features(batch.obs, batch.batch_sizes), batch.obs)
+    return network.scores(network.encode_packed(batch.obs, batch.batch_sizes), batch.obs)
 
 
 class TeamQPolicy(TeamPolicy):
     """The actor gives each agent's Q-values, and a mixer joins them."""
 
-    def build(self, mixer_class: type[Mixer], mixer_kwargs: Mapping[str, Any] | None = None) -> None:
+    def build(self, mixer_class: type[Mixer], mixer_kwargs: Mapping[str, Any] | None = None) -> None:  # type: ignore[override]
         options = checked_options("key of mixer_kwargs", mixer_kwargs or {}, mixer_class.__init__)
         self.mixer = mixer_class(self.spec, self.state_spec, **options)
         self.actor_target, self.mixer_target = frozen_copy(self.actor), frozen_copy(self.mixer)
@@ -39,9 +33,6 @@ class TeamQPolicy(TeamPolicy):
     def update_targets(self) -> None:
         self.actor_target.load_state_dict(self.actor.state_dict())
         self.mixer_target.load_state_dict(self.mixer.state_dict())
-
-    def choose(self, scores: th.Tensor, obs: Tensors, deterministic: bool) -> th.Tensor:
-        return mask_scores(scores, obs["action_mask"]).argmax(-1)
 
     def team_values(self, batch: EpisodeBatch, scores: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         """For each row, the online value of the actions taken, and the target's of the online best (double Q).

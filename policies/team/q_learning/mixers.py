@@ -11,8 +11,8 @@ from entity_envs.spec import EntitySpec
 from policies.layers.base import Affine, mlp
 from policies.layers.hyper import HyperInput
 from policies.networks.network import Tensors, read_entities, rows_of
-from policies.team.settings import Count
-from policies.team.state import flat_names, flatten
+from policies.team.common.settings import Count
+from policies.team.common.state import flat_names, flatten
 
 
 class Choices(NamedTuple):

@@ -1,20 +1,22 @@
 """IQL, VDN, QMIX and QPLEX: one learner, with different mixers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
+from itertools import chain
 from typing import Any, ClassVar
 
 import torch as th
 from gymnasium import spaces
 
 from entity_envs.spaces import random_legal_actions
-from policies.team import mixers
-from policies.team.off_policy import OffPolicyTeamAlgorithm, ReplaySettings
-from policies.team.q_policy import TeamQPolicy, packed_scores
-from policies.team.replay import EpisodeBatch, EpisodeReplay
-from policies.team.returns import lambda_returns
-from policies.team.settings import Count, CountOrZero, Fraction, Positive, Span
+from policies.team.common.experience import View, merge_axes
+from policies.team.common.off_policy import OffPolicyAlgorithm, OffPolicyLearner, ReplaySettings
+from policies.team.common.replay import EpisodeBatch, EpisodeReplay
+from policies.team.common.returns import lambda_returns
+from policies.team.common.settings import Count, CountOrZero, Fraction, Positive, Span
+from policies.team.q_learning import mixers
+from policies.team.q_learning.policy import TeamQPolicy, packed_scores
 
 PAPER_SETTINGS = {
     "learning_rate": 1e-3,
@@ -62,7 +64,7 @@ class QSettings(ReplaySettings):
     """Episodes stored before the first update; by default, `batch_size`."""
 
 
-class TeamQLearning(OffPolicyTeamAlgorithm):
+class QLearner(OffPolicyLearner):
     """Double Q-learning with TD(lambda) targets on whole episodes. Agents are recurrent by default.
 
     An agent out of play has a Q-value of 0. A time limit is bootstrapped through.
@@ -70,63 +72,54 @@ class TeamQLearning(OffPolicyTeamAlgorithm):
 
     policy: TeamQPolicy
     settings_class: ClassVar[type[QSettings]] = QSettings
-    team_policy: ClassVar[type[TeamQPolicy]] = TeamQPolicy
+    policy_class: ClassVar[type[TeamQPolicy]] = TeamQPolicy
     action_spaces = (spaces.Discrete,)
     network_defaults: ClassVar[dict[str, Any]] = {"recurrent": True}
-    mixer_class: ClassVar[type[Any]]
-
-    def _prepare(self) -> None:
-        super()._prepare()
-        self._episodes_learned = 0.0
-
-    def _policy_arguments(self) -> dict[str, Any]:
-        return {"mixer_class": self.mixer_class}
+    episodes_learned = 0.0
+    """Since the targets were last copied."""
 
     @property
     def exploration_rate(self) -> float:
-        progress = (
-            1
-            if self.world_steps >= self.settings.exploration_steps
-            else self.world_steps / self.settings.exploration_steps
-        )
-        return self.settings.exploration_initial_eps + progress * (
-            self.settings.exploration_final_eps - self.settings.exploration_initial_eps
+        settings, steps = self.settings, self.world_steps
+        progress = steps / settings.exploration_steps if steps < settings.exploration_steps else 1
+        return settings.exploration_initial_eps + progress * (
+            settings.exploration_final_eps - settings.exploration_initial_eps
         )
 
-    @contextmanager
-    def _network_noise(self) -> Iterator[None]:
-        """While epsilon falls, a network with noise of its own explores too. Outside this block it never does."""
-        self.policy.actor.set_exploring(self.world_steps < self.settings.exploration_steps)
-        try:
-            yield
-        finally:
-            self.policy.actor.set_exploring(False)
-
-    def _explore(self, obs: dict[str, th.Tensor], episode_start: th.Tensor) -> th.Tensor:
+    def act(self, view: View, starts: th.Tensor) -> th.Tensor:
+        obs = self.read.obs(view.obs)
         with self._network_noise():
-            greedy, self._hidden = self.policy.act(obs, self._hidden, episode_start, deterministic=True)
-        random = random_legal_actions(self._view.obs["action_mask"], self._rng).ravel()
-        explores = self._rng.random(self.n_envs) < self.exploration_rate
-        return th.where(th.as_tensor(explores, device=self.device), th.as_tensor(random, device=self.device), greedy)
+            greedy = self.by_world(self.policy.choose(self.scores(obs, starts), merge_axes(obs, 0), deterministic=True))
+        random = random_legal_actions(view.obs["action_mask"].cpu().numpy(), self.rng)
+        explores = self.rng.random(random.shape) < self.exploration_rate
+        return th.where(self.on_device(explores), self.on_device(random), greedy)
 
-    def _update(self, replay: EpisodeReplay) -> dict[str, th.Tensor]:
-        return self._fit(replay.batch_of(replay.sample_episodes(self.settings.batch_size, self._rng)))
+    def learn_from(self, replay: EpisodeReplay) -> dict[str, Any]:
+        return self.fit(replay.batch_of(replay.sample_episodes(self.settings.batch_size, self.rng)))
 
-    def _fit(self, batch: EpisodeBatch) -> dict[str, th.Tensor]:
+    def fit(self, raw: EpisodeBatch) -> dict[str, Any]:
         """A gradient step on each permuted copy, then one on the batch itself, whose figures are returned."""
         with self._network_noise():
-            for permutation in self._permutations():
-                self._descend_on(permutation.of_episodes(batch))
-            figures = self._descend_on(batch)
-        self._count_toward_target_update()
-        return figures
+            for batch in chain((permutation.of_episodes(raw) for permutation in self.permutations()), [raw]):
+                figures = self.losses(self.read_batch(batch))
+                self.descend(figures["loss"], [self.policy.online()], self.settings.max_grad_norm)
+        self.episodes_learned += self.settings.train_freq / self.settings.gradient_steps
+        if self.episodes_learned >= self.settings.target_update_interval - 1e-6:  # A sum of thirds may fall just short.
+            self.episodes_learned = 0
+            self.policy.update_targets()
+        return {**figures, "rollout/exploration_rate": self.exploration_rate}
 
-    def _descend_on(self, batch: EpisodeBatch) -> dict[str, th.Tensor]:
-        figures = self._losses(batch)
-        self._descend(figures["loss"], [self.policy.online()], self.settings.max_grad_norm)
-        return figures
+    def read_batch(self, raw: EpisodeBatch) -> EpisodeBatch:
+        obs = self.read.obs(raw.obs)
+        if self.read.reads_state:
+            state = self.read.state(raw.state)
+        else:
+            state = self.read.stand_in(
+                {key: raw.unpack(packed) for key, packed in obs.items() if self.policy.state_spec}
+            )
+        return raw._replace(obs=obs, state=state, reward=self.read.rewards(raw.reward))
 
-    def _losses(self, batch: EpisodeBatch) -> dict[str, th.Tensor]:
+    def losses(self, batch: EpisodeBatch) -> dict[str, th.Tensor]:
         """The "loss" to descend, and other figures to log."""
         return {"loss": self._td_loss(batch, packed_scores(self.policy.actor, batch))[0]}
 
@@ -153,14 +146,36 @@ class TeamQLearning(OffPolicyTeamAlgorithm):
         counted = batch.is_step.unsqueeze(-1) & valued[batch.rows]
         return th.where(counted, values[batch.rows] - returns, 0), counted
 
-    def _count_toward_target_update(self) -> None:
-        self._episodes_learned += self.settings.train_freq / self.settings.gradient_steps
-        if (
-            self._episodes_learned >= self.settings.target_update_interval - 1e-6
-        ):  # A sum of thirds may fall just short.
-            self._episodes_learned = 0
-            self.policy.update_targets()
-        self.logger.record("rollout/exploration_rate", self.exploration_rate)
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"episodes_learned": self.episodes_learned}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.episodes_learned = state["episodes_learned"]
+
+    @contextmanager
+    def _network_noise(self) -> Iterator[None]:
+        """While epsilon falls, a network with noise of its own explores too. Outside this block it never does."""
+        self.policy.actor.set_exploring(self.world_steps < self.settings.exploration_steps)
+        try:
+            yield
+        finally:
+            self.policy.actor.set_exploring(False)
+
+
+class TeamQLearning(OffPolicyAlgorithm):
+    """A Q-learner with the mixer `mixer_class`, if its policy takes one."""
+
+    learner_class: ClassVar[type[QLearner]] = QLearner
+    mixer_class: ClassVar[type[Any] | None] = None
+    reads_state = True
+
+    @property
+    def exploration_rate(self) -> float:
+        return self.learner.exploration_rate
+
+    def _policy_arguments(self) -> dict[str, Any]:
+        return {"mixer_class": self.mixer_class} if self.mixer_class else {}
 
 
 class IQL(TeamQLearning):

@@ -10,9 +10,9 @@ from torch.nn import functional as F
 from entity_envs.spec import EntitySpec
 from policies.layers.base import Affine, mlp
 from policies.networks.network import Tensors
-from policies.team.agent_heads import of_own_head
-from policies.team.replay import EpisodeBatch
-from policies.team.state import flat_names, flatten
+from policies.team.cds.agent_heads import of_own_head
+from policies.team.common.replay import EpisodeBatch
+from policies.team.common.state import flat_names, flatten
 
 _SHARPNESS = 0.5
 """The authors' beta_1: it scales an agent's own Q-values, and the log-likelihood that knows who it is."""

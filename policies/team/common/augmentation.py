@@ -5,11 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 import torch as th
 
-from entity_envs.spec import EntitySpec, Targeted, mask_key
+from entity_envs.spec import EntitySpec, mask_key
+from policies.actions import Actions
 from policies.devices import to_device
 from policies.networks.network import Tensors
-from policies.team.replay import EpisodeBatch, StepBatch
-from policies.team.state import flat_names
+from policies.team.common.replay import EpisodeBatch, StepBatch
 
 
 class Permutation:
@@ -20,27 +20,24 @@ class Permutation:
     """
 
     def __init__(
-        self, spec: EntitySpec, state_spec: EntitySpec | None, rng: np.random.Generator, device: th.device
+        self, actions: Actions, state_spec: EntitySpec | None, rng: np.random.Generator, device: th.device
     ) -> None:
         def draw(count: int) -> th.Tensor:
             return to_device(rng.permutation(count), device)
 
-        self.spec, self.state_spec = spec, state_spec or EntitySpec()
+        spec, state_spec = actions.spec, state_spec or EntitySpec()
         self.agents = draw(spec.n_agents or 1)
-        self.rows = {name: draw(group.slots) for name, group in sorted(spec.groups.items())}
+        rows = {name: th.as_tensor(rng.permutation(group.slots)) for name, group in sorted(spec.groups.items())}
+        self.rows = {name: to_device(order, device) for name, order in rows.items()}
+        self.actions, self._space = to_device(actions.order_of(rows), device), actions
         self.state_rows = {}
-        for name, group in sorted(self.state_spec.groups.items()):
-            if name == self.state_spec.team:
+        for name, group in sorted(state_spec.groups.items()):
+            if name == state_spec.team:
                 self.state_rows[name] = self.agents
             elif name in spec.groups and spec.groups[name].slots == group.slots:
                 self.state_rows[name] = self.rows[name]
             else:
                 self.state_rows[name] = draw(group.slots)
-        self.actions = th.arange(spec.n_actions, device=device)
-        for action in spec.actions:
-            if isinstance(action, Targeted):
-                span = spec.action_slices[action.name]
-                self.actions[span] = span.start + _row_by_row(self.rows[action.group], action.size)
 
     def of_episodes(self, batch: EpisodeBatch) -> EpisodeBatch:
         # Packed observations stay where they are, and only say which agent they now belong to.
@@ -48,7 +45,7 @@ class Permutation:
         return batch._replace(
             obs=self._of_obs(batch.obs),
             positions=batch.positions - agent + self.agents.argsort()[agent],
-            state=self._of_state(batch.state),
+            state=_reordered(batch.state, self.state_rows),
             actions=self._of_actions(batch.actions),
         )
 
@@ -66,22 +63,8 @@ class Permutation:
         return moved
 
     def _of_actions(self, actions: th.Tensor) -> th.Tensor:
-        """[batch, agents], or [batch, agents, numbers] from a Box, which are never aimed at a row."""
-        actions = actions[:, self.agents]
-        return actions if actions.is_floating_point() else self.actions.argsort()[actions]
-
-    def _of_state(self, state: Tensors) -> dict[str, th.Tensor]:
-        moved, team = _reordered(state, self.state_rows), self.state_spec.team
-        if team and list(self.state_spec.groups[team].features) == flat_names(self.spec):
-            moved[team] = moved[team][..., self._flat_order()]  # Joined observations stand in for the state.
-        return moved
-
-    def _flat_order(self) -> th.Tensor:
-        """The order of the numbers of a flattened observation."""
-        parts = [th.arange(len(self.spec.own), device=self.agents.device)]
-        for name, order in self.rows.items():
-            parts.append(sum(map(len, parts)) + _row_by_row(order, self.spec.groups[name].width))
-        return th.cat(parts)
+        """[batch, agents, ...]"""
+        return self._space.reordered(actions[:, self.agents], self.actions)
 
 
 def _reordered(entities: Tensors, orders: Mapping[str, th.Tensor]) -> dict[str, th.Tensor]:
@@ -90,8 +73,3 @@ def _reordered(entities: Tensors, orders: Mapping[str, th.Tensor]) -> dict[str, 
         moved[name] = entities[name].index_select(-2, order)
         moved[mask_key(name)] = entities[mask_key(name)].index_select(-1, order)
     return moved
-
-
-def _row_by_row(order: th.Tensor, width: int) -> th.Tensor:
-    """From an order of rows to the order of their `width` entries each, laid end to end."""
-    return (order.unsqueeze(-1) * width + th.arange(width, device=order.device)).flatten()

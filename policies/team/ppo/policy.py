@@ -3,17 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-import torch as th
-
-from policies.networks.network import Tensors
 from policies.networks.registry import network_type, shared_options
-from policies.sb3.actor_critic import INITIAL_SCORE_GAIN, ActionDistribution
-from policies.team.critics import AgentCritic, ValueNormalizer
-from policies.team.policy import TeamPolicy
+from policies.team.common.policy import StochasticPolicy
+from policies.team.ppo.critic import AgentCritic, ValueNormalizer
 
 
-class TeamPPOPolicy(TeamPolicy):
-    def build(
+class TeamPPOPolicy(StochasticPolicy):
+    def build(  # type: ignore[override]
         self,
         critic_network: str | None = None,
         critic_kwargs: Mapping[str, Any] | None = None,
@@ -28,10 +24,6 @@ class TeamPPOPolicy(TeamPolicy):
         if critic_network is None:
             critic_network = "hpn" if self.state_spec and not network_type(self.network).suits_critic else self.network
         options = shared_options(critic_network, self.network_kwargs) | dict(critic_kwargs or {})
-        self.actor.scale_output(INITIAL_SCORE_GAIN)
-        self.distribution = ActionDistribution(self.action_space, log_std_init)
+        super().build(log_std_init)
         self.critic = AgentCritic(critic_network, self.spec, self.state_spec, options)
         self.value_normalizer = ValueNormalizer()
-
-    def choose(self, scores: th.Tensor, obs: Tensors, deterministic: bool) -> th.Tensor:
-        return self.distribution(scores, obs).get_actions(deterministic)

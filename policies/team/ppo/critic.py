@@ -1,4 +1,4 @@
-"""Value functions for the team's actor-critic learners."""
+"""The critic of IPPO and MAPPO, and the scale of its values."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,11 +6,10 @@ from typing import Any
 import torch as th
 from torch import nn
 
-from entity_envs.spec import EntitySpec, Group, mask_key
+from entity_envs.spec import EntitySpec
 from policies.layers.base import as_encoding
 from policies.networks.network import Tensors, read_entities
 from policies.networks.registry import make_critic, make_input_layer
-from policies.team.state import flat_names, flatten
 
 
 class AgentCritic(nn.Module):
@@ -42,22 +41,6 @@ class AgentCritic(nn.Module):
             context = pooled.transpose(0, 1).index_select(0, world_of_slot).transpose(0, 1)
         features, hidden = self.network.encode(obs, hidden, episode_start, context)
         return self.network.scores(features, obs).squeeze(-1), hidden
-
-
-class JointCritic(nn.Module):
-    """The team's Q-value, from the set of its living agents' observation-action pairs (Hao et al., A.6)."""
-
-    def __init__(self, network: str, spec: EntitySpec, options: Mapping[str, Any]) -> None:
-        super().__init__()
-        self.spec = spec
-        pair = [*flat_names(spec), *(f"action[{index}]" for index in range(spec.n_actions))]
-        self.network = make_critic(network, EntitySpec(groups={"agents": Group(spec.n_agents or 1, pair)}), **options)
-
-    def forward(self, obs: Tensors, actions: th.Tensor) -> th.Tensor:
-        """obs [batch, agents, ...] and actions [batch, agents, actions] -> [batch]."""
-        pairs = th.cat([flatten(self.spec, obs), actions], -1)
-        team = {"own": pairs[:, 0, :0], "agents": pairs, mask_key("agents"): obs["alive"].squeeze(-1)}
-        return self.network(team)[0].squeeze(-1)
 
 
 class ValueNormalizer(nn.Module):

@@ -5,11 +5,11 @@ from dataclasses import KW_ONLY, dataclass
 import torch as th
 
 from entity_envs.errors import EntityError
-from policies.team.coordination import Graph
-from policies.team.dcg import DCG, DCGPolicy, DCGSettings
-from policies.team.q_policy import packed_scores
-from policies.team.replay import EpisodeBatch
-from policies.team.settings import Count, Span, Weight
+from policies.team.common.replay import EpisodeBatch
+from policies.team.common.settings import Count, Span, Weight
+from policies.team.dcg.coordination import Graph
+from policies.team.dcg.dcg import DCG, DCGLearner, DCGPolicy, DCGSettings
+from policies.team.q_learning.policy import packed_scores
 
 
 class CASECPolicy(DCGPolicy):
@@ -50,16 +50,19 @@ class CASECSettings(DCGSettings):
     """Weight of the payoffs' mean variance in the loss."""
 
 
-class CASEC(DCG):
-    """DCG that learns on the full graph and chooses on a sparse one, picked anew at every step."""
-
-    policy: CASECPolicy
+class CASECLearner(DCGLearner):
     settings_class = CASECSettings
-    team_policy = CASECPolicy
+    policy_class = CASECPolicy
 
-    def _losses(self, batch: EpisodeBatch) -> dict[str, th.Tensor]:
+    def losses(self, batch: EpisodeBatch) -> dict[str, th.Tensor]:
         scores = packed_scores(self.policy.actor, batch)
         td_loss, _ = self._td_loss(batch, scores)
         graph = self.policy.graph_of(batch, scores)
         variance = graph.variances().sum() / (graph.legal.sum(-1) * graph.pairs().sum(-1)).sum().clamp(min=1)
         return {"loss": td_loss + self.settings.sparsity_penalty * variance, "payoff_variance": variance}
+
+
+class CASEC(DCG):
+    """DCG that learns on the full graph and chooses on a sparse one, picked anew at every step."""
+
+    learner_class = CASECLearner

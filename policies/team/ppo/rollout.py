@@ -7,8 +7,7 @@ import numpy as np
 import torch as th
 
 from policies.devices import to_device
-
-TensorDict = dict[str, th.Tensor]
+from policies.team.common.experience import TensorDict
 
 
 class RolloutStep(NamedTuple):

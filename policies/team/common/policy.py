@@ -1,6 +1,7 @@
 """What the policies of all team learners share."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,17 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.type_aliases import Schedule
 
+from entity_envs.spaces import Arrays
 from entity_envs.spec import EntitySpec
+from entity_envs.vector.normalize import STATE_PREFIX
+from policies.actions import ActionDistribution
 from policies.masking import check_masks, check_scores
 from policies.networks.network import Tensors
 from policies.networks.registry import make_network
+from policies.normalizer import Normalizer
+from policies.sb3.actor_critic import INITIAL_SCORE_GAIN
 from policies.sb3.base import BaseEntityPolicy
-from policies.team.settings import checked_options
+from policies.team.common.settings import checked_options
 
 
 class TeamPolicy(BaseEntityPolicy):
@@ -22,7 +28,12 @@ class TeamPolicy(BaseEntityPolicy):
     :param state_spec: the spec of the global state, if the learner reads it
     :param network: the network's name, such as "hpn"
     :param network_kwargs: further arguments of `make_network`, such as `recurrent`
+    :param normalize_obs: keep running statistics of observations and states, and normalise them. Unlike with
+        `EntityNormalize`, they are among the weights, and `predict` takes raw observations.
     """
+
+    stochastic = False
+    state_normalizer: Normalizer | None
 
     def __init__(
         self,
@@ -35,25 +46,42 @@ class TeamPolicy(BaseEntityPolicy):
         spec: EntitySpec | None = None,
         optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
         optimizer_kwargs: dict[str, Any] | None = None,
+        statistics: Arrays | None = None,
+        normalize_obs: bool = False,
         **parts: Any,
     ) -> None:
         super().__init__(
-            observation_space, action_space, network, network_kwargs, spec, optimizer_class, optimizer_kwargs
+            observation_space,
+            action_space,
+            network,
+            network_kwargs,
+            spec,
+            optimizer_class,
+            optimizer_kwargs,
+            statistics,
         )
         self.state_spec = state_spec
         self.n_agents = self.spec.n_agents or 1
         self.actor = make_network(network, self.spec, **self.network_kwargs)
         self._parts = parts
         self.build(**checked_options("key of policy_kwargs", parts, type(self).build))
+        self.normalize_obs, self.state_normalizer = normalize_obs, None
+        if normalize_obs and not self.normalizer:
+            self.normalizer = Normalizer(self.spec)
+        if self.normalizer and state_spec:
+            self.state_normalizer = Normalizer(state_spec)
+            self.state_normalizer.set_statistics(statistics or {}, STATE_PREFIX)
         self.optimizer = self.make_optimizer(self, lr_schedule)
 
-    def build(self, *args: Any, **kwargs: Any) -> None:
-        """Make the critic, mixer or targets, from the `policy_kwargs` that are particular to the learner."""
-        raise NotImplementedError
+    def build(self) -> None:
+        """Make the critic, mixer or targets. Its keywords are the learner's own `policy_kwargs`."""
+
+    def normalizers(self) -> dict[str, Normalizer]:
+        return super().normalizers() | ({STATE_PREFIX: self.state_normalizer} if self.state_normalizer else {})
 
     def choose(self, scores: th.Tensor, obs: Tensors, deterministic: bool) -> th.Tensor:
         """The actions for scores [slots, actions]."""
-        raise NotImplementedError
+        return self.actions.greedy(scores, obs)
 
     def holds_whole_teams(self, obs: Tensors) -> bool:
         """Whether a batch [slots, ...] has each world's agents together and in order, as `make_vec` gives them."""
@@ -72,8 +100,8 @@ class TeamPolicy(BaseEntityPolicy):
     def act(
         self, obs: Tensors, hidden: th.Tensor | None, episode_start: th.Tensor, deterministic: bool
     ) -> tuple[th.Tensor, th.Tensor | None]:
-        """Actions [slots, ...] for one time step, and the next hidden state."""
-        scores, hidden = self.score_step(obs, hidden, episode_start)
+        """Actions [slots, ...] for one time step of raw observations, and the next hidden state."""
+        scores, hidden = self.score_step(self.normalized(obs), hidden, episode_start)
         return self.choose(scores, obs, deterministic), hidden
 
     @th.no_grad()
@@ -90,21 +118,32 @@ class TeamPolicy(BaseEntityPolicy):
             starts = starts.reshape(-1, self.n_agents).all(1).repeat(self.n_agents)
         hidden = None if state is None else th.as_tensor(state[0], device=device)
         chosen, hidden = self.act(obs, hidden, th.as_tensor(starts, device=device), deterministic)
-        actions = self.for_env(chosen)
+        actions = self.actions.as_array(self.actions.for_env(chosen))
         return actions if is_batch else actions[0], None if hidden is None else (hidden.cpu().numpy(),)
-
-    def for_env(self, actions: th.Tensor) -> np.ndarray:
-        """Actions [slots, ...] as the environment takes them."""
-        array = actions.cpu().numpy().reshape(-1, *(self.action_space.shape or ()))
-        if isinstance(self.action_space, spaces.Box):
-            array = array.clip(self.action_space.low, self.action_space.high)
-            whole = np.issubdtype(self.action_space.dtype, np.integer)
-            return array.round().astype(self.action_space.dtype) if whole else array
-        return array
 
     def _predict(self, observation: Any, deterministic: bool = False) -> th.Tensor:
         starts = observation["own"].new_ones(len(observation["own"]), dtype=th.bool)
         return self.act(observation, None, starts, deterministic)[0]
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        return {**super()._get_constructor_parameters(), "state_spec": self.state_spec, **self._parts}
+        ours = {"state_spec": self.state_spec, "normalize_obs": self.normalize_obs}
+        return super()._get_constructor_parameters() | ours | self._parts
+
+
+class StochasticPolicy(TeamPolicy):
+    """The actor's scores give a `distribution`, which starts out nearly uniform."""
+
+    stochastic = True
+
+    def build(self, log_std_init: float = 0.0) -> None:
+        """:param log_std_init: log of the first standard deviation of Box actions"""
+        self.actor.scale_output(INITIAL_SCORE_GAIN)
+        self.distribution = ActionDistribution(self.actions, log_std_init)
+
+    def choose(self, scores: th.Tensor, obs: Tensors, deterministic: bool) -> th.Tensor:
+        return self.distribution(scores, obs).get_actions(deterministic)
+
+
+def frozen_copy(module: Any) -> Any:
+    """A target network."""
+    return deepcopy(module).requires_grad_(False)

@@ -1,0 +1,1 @@
+"""What all team learners share."""

@@ -1,0 +1,162 @@
+"""The one loop that steps worlds for a team."""
+
+import warnings
+from collections import UserList
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+
+from entity_envs.errors import EntityError
+from entity_envs.spaces import Arrays, stack
+from entity_envs.vector.vec_env import EntityVecEnv, entity_vec_env
+from entity_envs.vector.worlds import on_host
+from policies.actions import Actions
+from policies.team.common.experience import Player, Step, View, as_tensor, as_tensors
+from policies.team.common.reader import Reader
+
+_STEPS_THAT_SHOW_RIVALS = 8
+
+
+class Collector:
+    """Has a player act on a batch of worlds, and shows it what came of that.
+
+    It reads the batch's own arrays. If the user has wrapped the `VecEnv`, it steps through those wrappers instead.
+    Either way the player gets raw values: the work of a `VecNormalize` is undone, and left to the `reader`.
+    """
+
+    view: View
+
+    def __init__(self, env: VecEnv, player: Player, actions: Actions, reader: Reader) -> None:
+        self.env, self.batch = env, entity_vec_env(env)
+        self._player, self._actions, self._reader = player, actions, reader
+        self._normalizer = unwrap_vec_normalize(env)
+        self._direct = type(env).step_wait is EntityVecEnv.step_wait and type(env).step is VecEnv.step
+        self._moves: int | None = None
+        self._steps_that_cancel: float = 0
+
+    def reset(self) -> None:
+        """Start new episodes."""
+        self.begin(self.env.reset())
+
+    def begin(self, obs: Any) -> None:
+        """Take over worlds that have just been reset, and gave `obs`."""
+        self._player.start_episodes()
+        self._look(self.batch.obs if self._direct else self._raw(obs, self.batch.obs))
+        self._reader.count(self.view)
+
+    def resume(self) -> None:
+        """Take over worlds that have been put back in mid-episode."""
+        self._look(self.batch.obs)
+
+    def step(self) -> dict[str, Any]:
+        """Returns what SB3's callbacks look for among their `locals`, by slot."""
+        if self.batch.moves != self._moves:  # Someone else has played on these worlds.
+            self.reset()
+        batch, view = self.batch, self.view
+        chosen = self._player.act(view, th.from_numpy(batch.lengths == 0))
+        actions: Any = self._actions.for_env(chosen)
+        if not (self._direct and th.is_tensor(batch.obs["own"])):
+            actions = self._actions.as_array(actions)
+        batch.with_state = self._reader.reads_state
+        obs, rewards, final_obs, shown = (self._step_batch if self._direct else self._step_wrappers)(actions)
+        result, self._moves = batch.last_step, batch.moves
+        self.view = _view_of(obs, result.state)
+        final = _view_of(final_obs, result.final_state) if batch.finished else self.view
+        self._reader.count(self.view)
+        self._notice_rivals(result.rewards)
+        ended, terminated = result.ended, on_host(result.terminated)
+        self._player.observe(Step(view, chosen, as_tensor(rewards), final, self.view, terminated, ended))
+        return shown
+
+    def _step_batch(self, actions: Any) -> tuple[Any, Any, Any, dict[str, Any]]:
+        batch = self.batch
+        step = batch.advance(actions)
+        shown = {
+            "actions": _by_slot(actions),
+            "new_obs": {key: _by_slot(array) for key, array in step.obs.items()},
+            "rewards": _by_slot(step.rewards),
+            "dones": step.ended.repeat(batch.n_agents),
+            "infos": _InfosOnDemand(partial(batch.infos_by_slot, step, batch.finished)),
+            "reports": [batch.report_of(episode, step) for episode in batch.finished],
+        }
+        return step.obs, step.rewards, step.final_obs, shown
+
+    def _step_wrappers(self, actions: np.ndarray) -> tuple[Any, Any, Any, dict[str, Any]]:
+        new_obs, rewards, dones, infos = self.env.step(_by_slot(actions))
+        step = self.batch.last_step
+        if not np.array_equal(dones, step.ended.repeat(self.batch.n_agents)):
+            raise EntityError("A VecEnv wrapper changed when episodes end. Wrap each environment instead.")
+        obs = final_obs = self._raw(new_obs, step.obs)
+        if ends := [infos[slot] for slot in np.flatnonzero(dones)]:
+            assert isinstance(new_obs, dict)
+            last = {key: array.copy() for key, array in new_obs.items()}
+            for key, array in stack([info["terminal_observation"] for info in ends]).items():
+                last[key][dones] = array
+            final_obs = self._raw(last, step.final_obs)
+        paid = np.array(rewards, np.float32).reshape(self.batch.n_worlds, -1)
+        if self._normalizer:
+            raw = on_host(step.rewards)
+            paid = _undone(paid, raw, self._normalizer.normalize_reward(raw), self._normalizer.unnormalize_reward(paid))
+        shown = {"actions": _by_slot(actions), "new_obs": new_obs, "rewards": rewards, "dones": dones, "infos": infos}
+        return obs, paid, final_obs, shown | {"reports": ends}
+
+    def _raw(self, obs: Any, of_the_batch: Arrays) -> Arrays:
+        """What came out of the wrappers, as [worlds, agents, ...] and before any normalisation."""
+        teams = (self.batch.n_worlds, self.batch.n_agents)
+        obs = {key: np.array(array).reshape(*teams, *array.shape[1:]) for key, array in obs.items()}
+        if not (self._normalizer and self._normalizer.norm_obs):
+            return obs
+        raw = {key: on_host(of_the_batch[key]) for key in obs}
+        expected: Any = self._normalizer.normalize_obs(raw)
+        if all(np.array_equal(obs[key], expected[key]) for key in obs):
+            return raw
+        inverted: Any = self._normalizer.unnormalize_obs(obs)
+        return {key: _undone(obs[key], raw[key], expected[key], inverted[key]) for key in obs}
+
+    def _look(self, obs: Arrays) -> None:
+        self.view = _view_of(obs, self.batch.state() if self._reader.reads_state else None)
+        self._moves = self.batch.moves
+
+    def _notice_rivals(self, rewards: Any) -> None:
+        """Warn, once, if the first rewards [worlds, agents] that aren't 0 all cancel within their team."""
+        if self._steps_that_cancel < _STEPS_THAT_SHOW_RIVALS and (rewards := on_host(rewards)).any():
+            cancel = (abs(rewards.sum(1)) <= 1e-5 * abs(rewards).max(1)).all()
+            self._steps_that_cancel += rewards.any(1).sum() if cancel else np.inf
+            if cancel and self._steps_that_cancel >= _STEPS_THAT_SHOW_RIVALS:
+                warnings.warn(
+                    "The agents' rewards cancel, as in a zero-sum game, so the team's reward is 0 and nothing can be "
+                    "learned. Give wrap the side that learns as team=, and a policy for the other as others=.",
+                    stacklevel=2,
+                )
+
+
+class _InfosOnDemand(UserList):
+    """A dict for each slot costs more than a fast simulator's step, so they are made only if a callback reads them."""
+
+    def __init__(self, make: Callable[[], list[dict[str, Any]]]) -> None:
+        self._make = make if callable(make) else lambda: list(make)  # A slice is made from a list.
+
+    @cached_property
+    def data(self) -> list[dict[str, Any]]:  # type: ignore[override]
+        return self._make()
+
+
+def _view_of(obs: Arrays, state: Arrays | None) -> View:
+    tensors = as_tensors(obs)
+    if "alive" not in tensors:  # A game for one agent.
+        tensors["alive"] = tensors["own"].new_ones((*tensors["own"].shape[:2], 1), dtype=th.int8)
+    return View(tensors, as_tensors(state or {}))
+
+
+def _by_slot(array: Any) -> Any:
+    array = array if isinstance(array, np.ndarray) else as_tensor(array)
+    return array.reshape(array.shape[0] * array.shape[1], *array.shape[2:])
+
+
+def _undone(seen: np.ndarray, raw: np.ndarray, expected: np.ndarray, inverted: np.ndarray) -> np.ndarray:
+    """The raw value wherever no other wrapper has changed it, since clipping can't be inverted."""
+    return np.where(seen == expected, raw, inverted).astype(raw.dtype)

@@ -1,0 +1,61 @@
+"""What the collector hands a learner. Tensors are raw, and lie wherever the worlds keep them."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch as th
+
+TensorDict = dict[str, th.Tensor]
+
+
+class View(NamedTuple):
+    """Observations [worlds, agents, ...], and the state [worlds, ...] (empty if the learner doesn't read it)."""
+
+    obs: TensorDict
+    state: TensorDict
+
+
+class Step(NamedTuple):
+    """One step of every world."""
+
+    view: View  # what the team acted on
+    actions: th.Tensor  # [worlds, agents, ...], as `act` gave them
+    rewards: th.Tensor  # [worlds, agents]
+    final: View  # what they led to
+    following: View  # the same, but the start of the next episode where one ended
+    terminated: np.ndarray  # [worlds]: nothing more can be earned
+    ended: np.ndarray  # [worlds]: terminated, or cut off by a time limit
+
+    @property
+    def team_reward(self) -> th.Tensor:
+        """[worlds]"""
+        return self.rewards.mean(1)
+
+
+class Player(Protocol):
+    """What the collector drives."""
+
+    def start_episodes(self) -> None: ...
+
+    def act(self, view: View, starts: th.Tensor) -> th.Tensor: ...
+
+    def observe(self, step: Step) -> None: ...
+
+
+def merge_axes(tensors: Mapping[str, th.Tensor], first: int) -> TensorDict:
+    """Join axes `first` and `first + 1`, such as worlds and agents into slots."""
+    return {key: tensor.flatten(first, first + 1) for key, tensor in tensors.items()}
+
+
+def as_tensor(array: Any) -> th.Tensor:
+    """Without a copy."""
+    return th.from_numpy(array) if isinstance(array, np.ndarray) else th.from_dlpack(array)
+
+
+def as_tensors(arrays: Mapping[str, Any]) -> TensorDict:
+    return {key: as_tensor(array) for key, array in arrays.items()}
+
+
+def as_arrays(tensors: Mapping[str, th.Tensor]) -> dict[str, np.ndarray]:
+    return {key: tensor.cpu().numpy() for key, tensor in tensors.items()}

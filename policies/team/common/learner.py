@@ -1,0 +1,128 @@
+"""The base of every team learner, ours and yours."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
+from typing import Any, ClassVar
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from torch import nn
+
+from policies.devices import to_device
+from policies.team.common.experience import Step, View, merge_axes
+from policies.team.common.policy import StochasticPolicy, TeamPolicy
+from policies.team.common.reader import Reader
+from policies.team.common.settings import Scheduled, Settings
+
+Figures = Mapping[str, th.Tensor | float]
+"""What one gradient step has to log."""
+
+
+class Learner(ABC):
+    """It chooses actions and learns from what came of them, but never steps a world itself.
+
+    Write `act`, `observe`, `update_due` and `update`. If the learner keeps anything from one update to the next
+    besides its policy's weights and the optimiser, add that to `state_dict` and `load_state_dict`.
+
+    :ivar policy: an instance of `policy_class`, with the `actor` and the `optimizer`
+    :ivar settings: an instance of `settings_class`
+    :ivar read: turns a raw `View` into what the networks take: on their device, and normalised
+    :ivar rng: the generator for all of the learner's own random choices
+    :ivar world_steps: the steps of a world so far
+    :ivar progress_remaining: from 1 to 0 over a call of `learn`
+    """
+
+    settings_class: ClassVar[type[Settings]] = Settings
+    policy_class: ClassVar[type[TeamPolicy]] = StochasticPolicy
+    reads_state: ClassVar[bool] = False
+    """Whether its views hold the global state."""
+    action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = (spaces.Discrete, spaces.Box)
+    network_defaults: ClassVar[dict[str, Any]] = {}
+    can_pause: ClassVar[bool] = False
+    """Whether `state_dict` is complete after any step, and not only after an update."""
+
+    read: Reader
+    n_worlds: int
+    endless_after: float
+
+    def __init__(self, policy: Any, settings: Any, rng: np.random.Generator) -> None:
+        self.policy, self.settings, self.rng = policy, settings, rng
+        self.n_updates = self.world_steps = 0
+        self.progress_remaining = 1.0
+        self.memory: th.Tensor | None = None
+
+    @abstractmethod
+    def act(self, view: View, starts: th.Tensor) -> th.Tensor:
+        """Actions [worlds, agents, ...] for a raw view. `starts` [worlds] is true at an episode's first step."""
+
+    @abstractmethod
+    def observe(self, step: Step) -> None:
+        """Keep what an update will need of a step."""
+
+    @abstractmethod
+    def update_due(self) -> bool:
+        """Asked after each step."""
+
+    @abstractmethod
+    def update(self) -> Iterable[Figures]:
+        """Learn. Returns or yields the figures of each gradient step, whose means are logged under "train/"."""
+
+    def prepare(self) -> None:  # noqa: B027
+        """`learn` is about to begin: make whatever training keeps, or refuse if it can't fit."""
+
+    def finish(self) -> None:  # noqa: B027
+        """`learn` is about to return."""
+
+    def start_episodes(self) -> None:
+        """Every world has just been reset, so any episodes that were under way have been cut off."""
+        self.memory = None
+
+    def state_dict(self) -> dict[str, Any]:
+        """All on which further training depends, but for the policy's weights: tensors, arrays and plain values."""
+        return {
+            "n_updates": self.n_updates,
+            "optimizer": self.policy.optimizer.state_dict(),
+            "generator": self.rng.bit_generator.state,
+            "episodes": {"memory": self.memory},
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.n_updates = state["n_updates"]
+        self.policy.optimizer.load_state_dict(deepcopy(state["optimizer"]))
+        self.rng.bit_generator.state = state["generator"]
+        self.memory = self.on_device(state["episodes"]["memory"])
+
+    def scores(self, obs: Mapping[str, th.Tensor], starts: th.Tensor) -> th.Tensor:
+        """The actor's scores [slots, actions] for observations [worlds, agents, ...] that have been read.
+
+        It moves a recurrent actor's `memory` on, so call it once in each `act`.
+        """
+        scores, self.memory = self.policy.score_step(merge_axes(obs, 0), self.memory, self.by_slot(starts))
+        return scores
+
+    def descend(self, loss: th.Tensor, parts: list[nn.Module], max_grad_norm: float) -> None:
+        """One gradient step on `parts`, each clipped on its own."""
+        parameters = [[p for p in part.parameters() if p.requires_grad] for part in parts]
+        self.policy.optimizer.zero_grad()
+        loss.backward(inputs=[p for group in parameters for p in group])
+        for group in filter(None, parameters):
+            nn.utils.clip_grad_norm_(group, max_grad_norm, foreach=True)
+        self.policy.optimizer.step()
+        self.n_updates += 1
+
+    def now(self, setting: Scheduled) -> float:
+        """The present value of a setting that may be a schedule."""
+        return setting(self.progress_remaining) if callable(setting) else setting
+
+    def by_slot(self, by_world: Any) -> th.Tensor:
+        """[worlds] -> [slots], on the policy's device."""
+        return self.on_device(th.as_tensor(by_world).repeat_interleave(self.policy.n_agents))
+
+    def by_world(self, by_slot: th.Tensor) -> th.Tensor:
+        """[slots, ...] -> [worlds, agents, ...]"""
+        return by_slot.unflatten(0, (-1, self.policy.n_agents))
+
+    def on_device(self, values: Any) -> Any:
+        return None if values is None else to_device(values, self.policy.device)

@@ -1,0 +1,5 @@
+"""IPPO and MAPPO."""
+
+from policies.team.ppo.ppo import IPPO, MAPPO
+
+__all__ = ["IPPO", "MAPPO"]

@@ -1,0 +1,239 @@
+"""IPPO (de Witt et al., 2020) and MAPPO (Yu et al., 2022)."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch as th
+from pydantic import FiniteFloat
+from torch.nn import functional as F
+
+from entity_envs.errors import EntityError
+from policies.team.common.algorithm import TeamAlgorithm
+from policies.team.common.experience import Step, View, merge_axes
+from policies.team.common.learner import Figures, Learner
+from policies.team.common.returns import lambda_returns
+from policies.team.common.settings import Count, Fraction, Positive, Scheduled, Settings, Weight
+from policies.team.ppo.policy import TeamPPOPolicy
+from policies.team.ppo.rollout import Chunks, Minibatch, RolloutStep
+
+_HUBER_DELTA = 10.0
+
+
+@dataclass(frozen=True)
+class PPOSettings(Settings):
+    n_steps: Count = 50
+    """Steps of each world in a rollout."""
+    n_minibatches: Count = 4
+    """Gradient steps in an epoch."""
+    n_epochs: Count = 4
+    """Passes over each rollout."""
+    gamma: Fraction = 0.99
+    """The discount."""
+    gae_lambda: Fraction = 0.95
+    """0 gives one-step targets, and 1 whole returns."""
+    clip_range: Scheduled = 0.2
+    """How far an action's probability may move in an update, as a share. It may be a schedule."""
+    ent_coef: FiniteFloat = 0.01
+    """Weight of the entropy."""
+    max_grad_norm: Positive = 10.0
+    """It applies to the actor and the critic apart."""
+    chunk_length: Count = 10
+    """Steps that a recurrent network is unrolled for. It must divide `n_steps`."""
+    normalize_values: bool = True
+    """Train the critic on returns scaled by their moving mean and deviation."""
+    _: KW_ONLY
+    batch_size: Count | None = None
+    """Slots in a minibatch, as in SB3. It takes the place of `n_minibatches`, and a team is never split."""
+    vf_coef: Weight = 1.0
+    """Weight of the critic's loss."""
+    clip_range_vf: Scheduled | None = None
+    """How far a value may move in an update, in the critic's own scale."""
+    normalize_advantage: bool = True
+    """Centre and scale the advantages of each rollout."""
+    target_kl: Positive | None = None
+    """An update stops once the policy has moved by 1.5 times this divergence."""
+
+
+class PPOLearner(Learner):
+    """Agents out of play take no part in an update. Their value is the mean of their living teammates', which
+    is how the team's later reward reaches their earlier actions.
+    """
+
+    policy: TeamPPOPolicy
+    settings: PPOSettings
+    settings_class = PPOSettings
+    policy_class = TeamPPOPolicy
+    network_defaults: ClassVar[dict[str, Any]] = {"layer_norm": True}
+
+    def __init__(self, policy: TeamPPOPolicy, settings: PPOSettings, rng: np.random.Generator) -> None:
+        super().__init__(policy, settings, rng)
+        self.rollout: list[RolloutStep] = []
+        self.critic_memory: th.Tensor | None = None
+        self._recurrent = policy.actor.recurrent or policy.critic.network.recurrent
+        if self._recurrent and settings.n_steps % settings.chunk_length:
+            raise EntityError(f"chunk_length ({settings.chunk_length}) must divide n_steps ({settings.n_steps}).")
+
+    def prepare(self) -> None:
+        self.rollout = []
+
+    def start_episodes(self) -> None:
+        if self.rollout:  # It goes on, and what it holds so far ends as at a time limit.
+            last = self.rollout[-1]
+            final_values = th.where(last.ended.unsqueeze(-1), last.final_values, self._following_values())
+            self.rollout[-1] = last._replace(final_values=final_values, ended=th.ones_like(last.ended))
+        self.memory = self.critic_memory = None
+
+    def act(self, view: View, starts: th.Tensor) -> th.Tensor:
+        seen = self.read(view)
+        memories = {"actor_memory": self.memory, "critic_memory": self.critic_memory}
+        distribution = self.policy.distribution(self.scores(seen.obs, starts), merge_axes(seen.obs, 0))
+        actions = distribution.sample()
+        values, self.critic_memory = self._values(seen, starts)
+        taken = {"actions": actions, "log_probs": distribution.log_prob(actions), "starts": self.by_slot(starts)}
+        for (name, before), after in zip(memories.items(), (self.memory, self.critic_memory), strict=True):
+            if after is not None:
+                taken[name] = th.zeros_like(after) if before is None else before
+        self._acted = seen, {name: self.by_world(tensor) for name, tensor in taken.items()}, values
+        return self.by_world(actions)
+
+    def observe(self, step: Step) -> None:
+        seen, taken, values = self._acted
+        cut_off = (step.ended & ~step.terminated).any()
+        final_values = self._values(self.read(step.final), None)[0] if cut_off else th.zeros_like(values)
+        valued = _valued(step.view.obs["alive"].squeeze(-1) != 0).cpu().numpy()
+        reward, flags = self.read.rewards(step.rewards).mean(1), map(self.on_device, (step.terminated, step.ended))
+        self.rollout.append(RolloutStep(*seen, taken, valued, values, final_values, reward, *flags))
+        self._following = step.following
+
+    def update_due(self) -> bool:
+        return len(self.rollout) >= self.settings.n_steps
+
+    def update(self) -> list[Figures]:
+        settings, policy = self.settings, self.policy
+        returns, values = self.estimate_returns()
+        if settings.normalize_values:
+            policy.value_normalizer.update(returns)
+        alive, advantages = self._over_time("alive"), returns - values
+        explained = 1 - _variance_over(alive, advantages) / _variance_over(alive, returns).clamp(min=1e-12)
+        if settings.normalize_advantage:
+            advantages = (advantages - _mean_over(alive, advantages)) / (
+                _variance_over(alive, advantages).sqrt() + 1e-8
+            )
+        targets, values = map(policy.value_normalizer.normalize, (returns, values))
+        length = settings.chunk_length if self._recurrent else 1
+        chunks = Chunks(
+            self.rollout, length, advantages=advantages, targets=targets, values=values, valued=_valued(alive)
+        )
+        self.rollout = []
+
+        figures: list[Figures] = [{"explained_variance": explained.clamp(min=-1)}]
+        n_minibatches = (
+            math.ceil(alive.numel() / settings.batch_size) if settings.batch_size else settings.n_minibatches
+        )
+        for batch in (batch for _ in range(settings.n_epochs) for batch in chunks.shuffled(n_minibatches, self.rng)):
+            figures.append(losses := self.losses(batch))
+            if settings.target_kl and losses["approx_kl"] > 1.5 * settings.target_kl:
+                break
+            loss = (
+                losses["policy_loss"] + settings.vf_coef * losses["value_loss"] - settings.ent_coef * losses["entropy"]
+            )
+            self.descend(loss, [policy.actor, policy.distribution, policy.critic], settings.max_grad_norm)
+        return figures
+
+    @th.no_grad()
+    def estimate_returns(self) -> tuple[th.Tensor, th.Tensor]:
+        """Lambda-returns and values, both [time, worlds, agents]."""
+        values, ended = self._over_time("values"), self._over_time("ended").unsqueeze(-1)
+        following = th.cat([values[1:], self._following_values()[None]])
+        # While nobody is in play no action adds noise, so what the team gets later is passed back whole.
+        nobody_next = ~self._over_time("alive").any(-1, keepdim=True).roll(-1, 0)
+        returns = lambda_returns(
+            self._over_time("reward").unsqueeze(-1),
+            next_values=th.where(ended, self._over_time("final_values"), following),
+            discounts=self.settings.gamma * ~self._over_time("terminated").unsqueeze(-1),
+            traces=th.where(nobody_next, 1, self.settings.gae_lambda) * ~ended,
+        )
+        return returns, values
+
+    def losses(self, batch: Minibatch) -> dict[str, th.Tensor]:
+        obs, taken, state, chunk_of_slot = batch
+        first = {name: tensor[0] for name, tensor in taken.items()}
+        values, _ = self.policy.critic(obs, state, chunk_of_slot, first.get("critic_memory"), taken["starts"])
+        scores, _ = self.policy.actor(obs, first.get("actor_memory"), taken["starts"])
+
+        obs, taken, values = merge_axes(obs, 0), merge_axes(taken, 0), values.flatten()  # [samples, ...]
+        alive, advantages = obs["alive"].squeeze(-1) != 0, taken["advantages"]
+        distribution = self.policy.distribution(scores.flatten(0, 1), obs)
+        log_ratio = th.where(alive, distribution.log_prob(taken["actions"]) - taken["log_probs"], 0)
+        ratio, clip = log_ratio.exp(), self.now(self.settings.clip_range)
+        clipped = ratio.clamp(1 - clip, 1 + clip)
+        if self.settings.clip_range_vf is not None:
+            reach = self.now(self.settings.clip_range_vf)
+            values = values.clamp(taken["values"] - reach, taken["values"] + reach)
+        value_errors = F.huber_loss(values, taken["targets"], reduction="none", delta=_HUBER_DELTA)
+        return {
+            "policy_loss": -_mean_over(alive, th.min(ratio * advantages, clipped * advantages)),
+            "value_loss": _mean_over(taken["valued"], value_errors),
+            "entropy": _mean_over(alive, distribution.entropy()),
+            "approx_kl": _mean_over(alive, (ratio - 1 - log_ratio).detach()),
+            "clip_fraction": _mean_over(alive, ratio != clipped),
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        state = super().state_dict()
+        state["episodes"]["critic_memory"] = self.critic_memory
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.critic_memory = self.on_device(state["episodes"]["critic_memory"])
+
+    def _values(self, seen: View, starts: th.Tensor | None) -> tuple[th.Tensor, th.Tensor | None]:
+        """Values [worlds, agents] in the rewards' own scale, and the critic's next memory."""
+        obs, state = ({key: value[None] for key, value in part.items()} for part in seen)
+        valued = _valued(seen.obs["alive"].squeeze(-1) != 0)
+        worlds = self.by_slot(th.arange(len(valued)))
+        starts = None if starts is None else self.by_slot(starts)[None]
+        values, memory = self.policy.critic(merge_axes(obs, 1), state, worlds, self.critic_memory, starts)
+        values = th.where(valued, self.policy.value_normalizer.denormalize(values.view_as(valued)), 0)
+        return th.where(valued, values, values.sum(1, keepdim=True) / valued.sum(1, keepdim=True)), memory
+
+    @th.no_grad()
+    def _following_values(self) -> th.Tensor:
+        """Of the view after the rollout's last step. Where an episode ended there, they aren't used."""
+        return self._values(self.read(self._following), None)[0]
+
+    def _over_time(self, name: str) -> th.Tensor:
+        return th.stack([getattr(step, name) for step in self.rollout])
+
+
+class IPPO(TeamAlgorithm):
+    """PPO with one actor for the team, and a critic that reads the agent's own observation.
+
+    Feed-forward by default; `policy_kwargs={"network_kwargs": {"recurrent": True}}` gives both a GRU.
+    """
+
+    learner_class = PPOLearner
+
+
+class MAPPO(TeamAlgorithm):
+    """IPPO whose critic also reads the global state."""
+
+    learner_class = PPOLearner
+    reads_state = True
+
+
+def _valued(alive: th.Tensor) -> th.Tensor:
+    """The agents [..., agents] whose values the critic learns: the living, or all while nobody is in play."""
+    return alive | ~alive.any(-1, keepdim=True)
+
+
+def _mean_over(included: th.Tensor, values: th.Tensor) -> th.Tensor:
+    return th.where(included, values, 0).sum() / included.sum().clamp(min=1)
+
+
+def _variance_over(included: th.Tensor, values: th.Tensor) -> th.Tensor:
+    return _mean_over(included, (values - _mean_over(included, values)).square())
