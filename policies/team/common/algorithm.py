@@ -76,7 +76,7 @@ class TeamAlgorithm(KeepsWorldsSeed):
     @staticmethod
     def of(learner_class: type[Learner]) -> "type[TeamAlgorithm]":
         """The algorithm that trains with a learner of your own."""
-        attributes = {"learner_class": learner_class, "__doc__": learner_class.__doc__}
+        attributes = {"learner_class": learner_class, "__doc__": learner_class.__doc__, "__module__": __name__}
         return type(learner_class.__name__, (TeamAlgorithm,), attributes)
 
     def __init__(self, policy: Any, env: Any, *args: Any, **kwargs: Any) -> None:
