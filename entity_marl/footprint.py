@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
-from entity_envs import EntityNormalize
 from entity_envs.spaces import EntitySpace
+from entity_envs.vector.vec_env import entity_vec_env
 from entity_marl.allocation import explaining_allocators
-from entity_marl.settings.algorithms import ALGORITHMS
+from entity_marl.settings.algorithms import find_algorithm
 from entity_marl.settings.config import TrainConfig
 from policies.memory import refuse_if_too_large
 from policies.networks.network import EntityNetwork
-from policies.team.common.algorithm import TeamAlgorithm
 
 _SMALLER_NETWORK = "Lower hidden_size, or another of the network's sizes."
 _NEGLIGIBLE = 10**7  # bytes
@@ -30,13 +30,13 @@ class Need(NamedTuple):
 
 
 def refuse_if_training_is_too_large(
-    config: TrainConfig, envs: EntityNormalize, device: th.device, policy: nn.Module | None = None
+    config: TrainConfig, envs: VecEnv, device: th.device, policy: nn.Module | None = None
 ) -> None:
     """Call it before the learner is made, and again with its policy. A GPU's own memory isn't estimated."""
     # SB3's learners reserve their buffer as they are made, and it must not count twice.
     needs = list(_storage(config, envs, device)) if policy is None or _is_team_learner(config) else []
     if policy is not None and device.type == "cpu":
-        needs += _updates(config, envs.n_agents, policy)
+        needs += _updates(config, entity_vec_env(envs).n_agents, policy)
     if needs:
         largest, total = max(needs), sum(need.n_bytes for need in needs)
         refuse_if_too_large("This run", total, f"The largest part is for {largest.purpose}. {largest.advice}")
@@ -58,23 +58,26 @@ def watching_weights(config: TrainConfig) -> Iterator[None]:
         yield
 
 
-def _storage(config: TrainConfig, envs: EntityNormalize, device: th.device) -> Iterator[Need]:
+def _storage(config: TrainConfig, envs: VecEnv, device: th.device) -> Iterator[Need]:
     """A team learner's replay checks its own size."""
     assert config.worlds and config.steps
-    arguments, slots = config.algo_arg, config.worlds * envs.n_agents
+    arguments, n_agents = _sizes(config), entity_vec_env(envs).n_agents
+    slots = config.worlds * n_agents
     observation = _bytes_of(envs.observation_space)
     team = _is_team_learner(config)
     yield Need(2 * slots * observation, "the worlds' observations", "Lower --worlds.")
     if "buffer_size" not in arguments:
-        if not team or device.type == "cpu":
+        if "n_steps" in arguments and (not team or device.type == "cpu"):
             copies = 2 if team else 1  # A team learner joins the steps of a rollout once it has them all.
             yield Need(copies * arguments["n_steps"] * slots * observation, "a rollout", "Lower --worlds or n_steps.")
     elif not team:
-        filled = min(arguments["buffer_size"], config.steps * envs.n_agents)
+        filled = min(arguments["buffer_size"], config.steps * n_agents)
         yield Need(2 * filled * observation, "replay", "Lower buffer_size.")
 
 
 def _updates(config: TrainConfig, n_agents: int, policy: nn.Module) -> Iterator[Need]:
+    if not _sizes(config):
+        return
     weights = sum(weight.nbytes for name, weight in policy.named_parameters() if "_target." not in name)
     moments = 1 if config.algo_arg.get("use_rms_prop") else 2
     yield Need((1 + moments) * weights, "the gradients and the optimiser", _SMALLER_NETWORK)
@@ -89,10 +92,10 @@ def _updates(config: TrainConfig, n_agents: int, policy: nn.Module) -> Iterator[
 def _minibatch(config: TrainConfig, n_agents: int) -> tuple[int, str]:
     """The observations in a gradient step, and how to have fewer."""
     assert config.worlds
-    arguments = config.algo_arg
+    arguments = _sizes(config)
     if "buffer_size" in arguments:  # A team learner draws steps or episodes of a world.
-        return arguments["batch_size"] * (n_agents if _is_team_learner(config) else 1), "Lower batch_size."
-    rollout = arguments["n_steps"] * config.worlds * n_agents
+        return arguments.get("batch_size", 1) * (n_agents if _is_team_learner(config) else 1), "Lower batch_size."
+    rollout = arguments.get("n_steps", 0) * config.worlds * n_agents
     if arguments.get("batch_size"):
         return min(arguments["batch_size"], rollout), "Lower batch_size."
     if arguments.get("n_minibatches"):
@@ -117,7 +120,11 @@ def _kept_for_backward(network: EntityNetwork, samples: int) -> int:
 
 
 def _is_team_learner(config: TrainConfig) -> bool:
-    return issubclass(ALGORITHMS[config.algo].learner, TeamAlgorithm)
+    return find_algorithm(config.algo).for_teams
+
+
+def _sizes(config: TrainConfig) -> dict[str, Any]:
+    return find_algorithm(config.algo).sizes(config.algo_arg)
 
 
 def _bytes_of(space: Any) -> int:

@@ -13,17 +13,27 @@ class Score(Evaluation):
     """
     :param checkpoint_steps: how long the weights were trained for
     :param finished: whether the run's training has ended
+    :param sampled_return: the mean return with sampled actions, or None if the policy isn't stochastic
     """
 
     env: str
     env_arg: dict[str, Any]
     checkpoint_steps: int
     finished: bool
+    sampled_return: float | None = None
+    sampled_win_rate: float | None = None
 
     def __str__(self) -> str:
         options = "".join(f" {key}={value!r}" for key, value in self.env_arg.items())
         state = "" if self.finished else " of an unfinished run"
-        return f"On {self.env}{options}, the checkpoint at {self.checkpoint_steps:,} steps{state}:\n{super().__str__()}"
+        lines = [
+            f"On {self.env}{options}, the checkpoint at {self.checkpoint_steps:,} steps{state}:",
+            super().__str__(),
+        ]
+        if self.sampled_return is not None:
+            wins = "" if self.sampled_win_rate is None else f", win rate {self.sampled_win_rate:.1%}"
+            lines.append(f"With sampled actions: mean return {self.sampled_return:.2f}{wins}")
+        return "\n".join(lines)
 
     def to_json(self, *, without: tuple[str, ...] = (), indent: int | None = None) -> str:
         """What is unknown is null."""

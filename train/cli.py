@@ -12,7 +12,7 @@ from typing import Any
 from entity_envs.errors import EntityError, MissingDependencyError, unknown_name
 from entity_envs.vector.workers import WorkerError
 from entity_marl.allocation import explaining_allocators
-from entity_marl.training.stopping import Stopped
+from entity_marl.training.attendant import Stopped
 from train.commands.bench import Bench
 from train.commands.environments import Check, Inspect
 from train.commands.evaluate import Eval

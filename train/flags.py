@@ -60,6 +60,8 @@ def read_flags(command: Any, arguments: list[str], prog: str) -> Any:
     tables = [setting.name for setting in fields(command) if types[setting.name] == Pairs]
     for table in tables:
         early.add_argument(f"--{table.replace('_', '-')}", f"--{table}", nargs="+", action="extend", default=[])
+    if "callback" in types:
+        early.add_argument("--callback", nargs="+", action="extend")
     if hasattr(command, "from_file"):
         early.add_argument("--config", type=Path)
     found, rest = early.parse_known_args(arguments)
@@ -67,6 +69,8 @@ def read_flags(command: Any, arguments: list[str], prog: str) -> Any:
     rest = list(_with_bare_switches(rest, {name for name, kind in types.items() if kind is bool}))
     settings = dict(vars(tyro.cli(command, args=rest, default=default, prog=prog, registry=_REGISTRY)))
     settings |= {table: settings[table] | _parse_pairs(getattr(found, table)) for table in tables}
+    if getattr(found, "callback", None):
+        settings["callback"] = list(filter(None, map(_text_or_none, found.callback)))
     if "env_arg" in settings:  # A run's factory has to be named again, so without a name it is a built-in one.
         with redirect_stdout(sys.stderr):  # Some games print as they load.
             settings["env_arg"] = environment_options(settings["env"] or "", settings["env_arg"])

@@ -1,23 +1,54 @@
 """The learners that `--algo` names, and the settings tuned for them."""
 
 import inspect
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from typing import Annotated, Any
 
+from gymnasium import spaces
+from pydantic import AfterValidator
 from sb3_contrib import MaskablePPO
-from stable_baselines3 import A2C, PPO
+from stable_baselines3 import A2C, DQN, PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 import policies
+from entity_envs import EntityError
+from entity_marl.settings.code import load
+from entity_marl.settings.values import is_plain, parameters_of
 from policies.networks.registry import options_of
+from policies.sb3.dqn import EntityDQNPolicy
 
 # Set by the run itself, or not a plain value.
 _NOT_SETTINGS = {
     *("policy", "env", "policy_kwargs", "seed", "device", "verbose", "tensorboard_log", "_init_setup_model"),
     *("rollout_buffer_class", "rollout_buffer_kwargs", "replay_buffer_class", "replay_buffer_kwargs"),
     *("use_sde", "sde_sample_freq", "stats_window_size", "optimize_memory_usage"),
+}
+_SIZES = ("n_steps", "batch_size", "n_minibatches", "buffer_size", "train_freq", "steps_per_episode")
+
+
+def _must(wording: str, holds: Callable[[float], bool]) -> AfterValidator:
+    def check(value: Any) -> Any:
+        if type(value) in (int, float) and not holds(value):
+            raise ValueError(f"it must {wording}")
+        return value
+
+    return AfterValidator(check)
+
+
+_FLOAT32 = 3.4e38
+_FRACTION = _must("lie between 0 and 1", lambda value: 0 <= value <= 1)
+_POSITIVE = _must("be above 0, and fit in float32", lambda value: 0 < value < _FLOAT32)
+_WEIGHT = _must("be at least 0, and fit in float32", lambda value: 0 <= value < _FLOAT32)
+# SB3 checks few of its arguments. A team learner's annotations hold their own limits.
+_SB3_LIMITS = {
+    **dict.fromkeys(("gamma", "gae_lambda", "tau", "exploration_initial_eps", "exploration_final_eps"), _FRACTION),
+    **dict.fromkeys(("learning_rate", "n_steps", "batch_size", "n_epochs", "buffer_size", "train_freq"), _POSITIVE),
+    **dict.fromkeys(("clip_range", "clip_range_vf", "max_grad_norm", "target_kl", "rms_prop_eps"), _POSITIVE),
+    **dict.fromkeys(("target_update_interval", "exploration_fraction"), _POSITIVE),
+    **dict.fromkeys(("ent_coef", "vf_coef", "learning_starts"), _WEIGHT),
+    "gradient_steps": _must("be above 0, or -1", lambda value: value > 0 or value == -1),
 }
 
 
@@ -29,6 +60,7 @@ class Algorithm:
     :param presets: values that replace both, by the name that `--preset` takes
     :param recurrent: whether it can train a network with memory
     :param box_actions: whether it can train continuous actions
+    :param ours: whether it is one of our learners or extends one, so that we know what its arguments mean
     """
 
     learner: type[BaseAlgorithm]
@@ -39,21 +71,40 @@ class Algorithm:
     policy: Any = "EntityPolicy"
     recurrent: bool = False
     box_actions: bool = False
+    ours: bool = True
+
+    @property
+    def for_teams(self) -> bool:
+        return issubclass(self.learner, policies.TeamAlgorithm)
 
     def settings(self) -> dict[str, inspect.Parameter]:
         """What `--algo-arg` may set: the learner's own arguments, with their types and defaults."""
-        settings: dict[str, inspect.Parameter] = {}
-        for learner in self.learner.__mro__:  # A variant names what it changes, and passes on the rest.
-            parameters = inspect.signature(learner).parameters
-            settings = options_of(learner) | settings
-            if "_init_setup_model" in parameters:
-                break
-        return {name: parameter for name, parameter in settings.items() if name not in _NOT_SETTINGS}
+        settings = {name: option for name, option in _arguments_of(self.learner).items() if name not in _NOT_SETTINGS}
+        for name in () if self.for_teams else settings.keys() & _SB3_LIMITS:
+            option = settings[name]
+            kind = int | float | None if option.annotation is option.empty else option.annotation
+            settings[name] = option.replace(annotation=Annotated[kind, _SB3_LIMITS[name]])
+        return settings
+
+    def sizes(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of its arguments that are known to say how much it collects and stores."""
+        return {name: arguments[name] for name in _SIZES if self.ours and arguments.get(name)}
 
     def policy_settings(self) -> dict[str, inspect.Parameter]:
         """What `--policy-arg` may set: a team policy's critic, mixer and exploration."""
         team_policy = getattr(self.learner, "team_policy", None)
         return options_of(team_policy.build) if team_policy else {}
+
+
+def _arguments_of(learner: Any) -> dict[str, inspect.Parameter]:
+    """Those whose default a run can record. A user's subclass may name only what it adds, and pass on the rest."""
+    parameters: dict[str, inspect.Parameter] = {}
+    for owner in (each for each in learner.__mro__ if "__init__" in vars(each)):
+        named = parameters_of(learner.settings_class if owner is policies.TeamAlgorithm else owner.__init__)
+        parameters = {**named, **parameters}
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in named.values()):
+            break
+    return {name: parameter for name, parameter in parameters.items() if is_plain(parameter.default)}
 
 
 def _config(steps: int, worlds: int, **algo_arg: Any) -> dict[str, Any]:
@@ -135,3 +186,37 @@ ALGORITHMS = {
         policies.MADDPG, "a critic on the set of observation-action pairs", _MADDPG, _MADDPG_TUNED, box_actions=True
     ),
 }
+
+
+def find_algorithm(name: str) -> Algorithm:
+    """One of `ALGORITHMS`, or a user's "package.module:Class"."""
+    if name in ALGORITHMS:
+        return ALGORITHMS[name]
+    found = load(name)
+    if not (
+        isinstance(found, type)
+        and issubclass(found, (policies.Learner, policies.TeamAlgorithm, PPO, A2C, DQN, MaskablePPO))
+    ):
+        raise EntityError(f"{name} must extend policies.Learner, a team learner, or SB3's PPO, A2C or DQN.")
+    return _users(found)
+
+
+@cache
+def _users(found: Any) -> Algorithm:
+    """It takes the tuned values of the learner that it extends, but for the defaults that it sets itself."""
+    learner: Any = policies.TeamAlgorithm.of(found) if issubclass(found, policies.Learner) else found
+    extended: dict[type, Algorithm] = {DQN: replace(ALGORITHMS["dqn"], policy=EntityDQNPolicy)}
+    for each in ALGORITHMS.values():
+        extended |= {each.learner: each, getattr(each.learner, "learner_class", each.learner): each}
+    bare = Algorithm(learner, "", _OFF_POLICY | _config(200_000, 16), recurrent=True, ours=False)
+    parent = next((extended[base] for base in found.__mro__ if base in extended), bare)
+    own = replace(parent, learner=learner)
+    if own.for_teams:
+        own = replace(own, box_actions=spaces.Box in learner.action_spaces)
+    theirs = {name: option.default for name, option in parent.settings().items()}
+    kept = {name for name, option in own.settings().items() if theirs.get(name, ...) == option.default}
+
+    def fitted(values: Mapping[str, Any]) -> dict[str, Any]:
+        return {**values, "algo_arg": {name: value for name, value in values["algo_arg"].items() if name in kept}}
+
+    return replace(own, defaults=fitted(own.defaults), tuned={key: fitted(each) for key, each in own.tuned.items()})

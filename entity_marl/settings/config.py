@@ -12,7 +12,10 @@ from entity_marl.settings.spelling import is_spelled
 from entity_marl.settings.values import Pairs, checked, environment_options, validated, with_underscores
 
 TABLES = {"env_arg", "algo_arg", "net_arg", "policy_arg"}
-MACHINE_SETTINGS = {"workers", "worker_timeout", "check", "gif", "checkpoint_seconds", "device", "threads"}
+MACHINE_SETTINGS = {
+    *("workers", "worker_timeout", "check", "gif", "checkpoint_seconds", "device", "threads"),
+    *("eval_every", "curve_episodes", "keep_replay"),
+}
 """They say how a run is carried out, not what it learns."""
 
 
@@ -23,7 +26,7 @@ class TrainConfig:
     env: str = ""
     """An id from `entity-marl list`, or package.module:factory."""
     algo: str = "ppo"
-    """The learner."""
+    """The learner, or package.module:Class."""
     net: str = "hpn"
     """The network."""
     steps: Annotated[int | None, Field(ge=1)] = None
@@ -60,10 +63,18 @@ class TrainConfig:
     """The share of the run over which the learning rate rises from zero (default: 0.1 with --init-from, else 0)."""
     eval_episodes: Annotated[int, Field(ge=0)] = 200
     """Fresh episodes on which the trained team is scored."""
+    eval_every: Annotated[int | None, Field(ge=0)] = None
+    """Steps between evaluations during training, or 0 for none (default: up to 20 a run, if the game is fast)."""
+    curve_episodes: Annotated[int | None, Field(ge=1)] = None
+    """Episodes in each of those evaluations (default: 32, or --eval-episodes if that is less)."""
+    callback: list[str] = field(default_factory=list)
+    """SB3 callbacks, each the package.module:name of a function or class that makes one."""
     gif: bool = True
     """Record the trained team."""
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 300
     """Time between checkpoints. One is also written after each tenth of the run."""
+    keep_replay: bool | None = None
+    """Keep the replay in the last checkpoint, for extending the run (default: if it is under 200 MB)."""
     device: str = "auto"
     """A torch device; auto takes a GPU if there is one."""
     threads: Annotated[int, Field(ge=1)] = 1
@@ -74,7 +85,7 @@ class TrainConfig:
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "TrainConfig":
         """Settings as a file or a person gives them. `resolve` checks the options of the learner and the network."""
-        config = checked(cls, with_underscores(data))
+        config = cls.as_spelled(data)
         if "recurrent" in config.net_arg:  # It decides which other options there are.
             recurrent = validated("recurrent", config.net_arg["recurrent"], bool)
             config = replace(config, net_arg=config.net_arg | {"recurrent": recurrent})
@@ -82,6 +93,12 @@ class TrainConfig:
         if config.env and (is_spelled(config.env_arg) or not is_factory_id(config.env)):
             config = replace(config, env_arg=environment_options(config.env, config.env_arg))
         return config
+
+    @staticmethod
+    def as_spelled(data: Mapping[str, Any]) -> "TrainConfig":
+        """The values in its tables still wait for their types."""
+        one_callback = {"callback": [data["callback"]]} if isinstance(data.get("callback"), str) else {}
+        return checked(TrainConfig, with_underscores({**data, **one_callback}))
 
     def to_dict(self) -> dict[str, Any]:
         return {setting.name: getattr(self, setting.name) for setting in fields(TrainConfig)}

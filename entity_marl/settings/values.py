@@ -9,17 +9,22 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
+import numpy as np
 import tomli_w
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from entity_envs.errors import EntityError, keywords_of, refuse_unknown
-from entity_envs.registry import import_object, is_factory_id
+from entity_envs.registry import is_factory_id
+from entity_marl.settings.code import Given, load
 from entity_marl.settings.spelling import from_float, from_text, literal, plain, settled
 
 Settings = TypeVar("Settings")
 
 Pairs = dict[str, Any]
 """A flag of KEY=VALUE pairs, and a table in a TOML file."""
+
+Count = Annotated[int, Field(ge=1)]
+Seed = Annotated[int | None, Field(ge=0)]
 
 _NULL = "none"
 _PYTHON = "$python"
@@ -72,10 +77,23 @@ def _kept(name: str, value: Any) -> Any:
         text = tomli_w.dumps({"value": form}).encode().decode()
         if all(repr(plain(_loads(text, nulls)["value"])) == repr(value) for nulls in (False, True)):
             return form
-    with suppress(EntityError):
-        if (again := literal(repr(value))) == value or repr(again) == repr(value):
-            return {_PYTHON: repr(value)}
+    if is_plain(value):
+        return {_PYTHON: repr(value)}
     raise EntityError(f"{name}={value!r} can't be recorded. Use numbers, text, None, or lists and dicts of them.")
+
+
+def is_plain(value: Any) -> bool:
+    """Whether a file can hold it, as a Python literal."""
+    with suppress(EntityError):
+        return (again := literal(repr(value))) == value or repr(again) == repr(value)
+    return False
+
+
+def as_in_a_file(value: Any) -> Any:
+    """What a script gives, with paths as text and NumPy's numbers as Python's."""
+    if isinstance(value, Mapping):
+        return {key: as_in_a_file(item) for key, item in value.items()}
+    return str(value) if isinstance(value, Path) else value.item() if isinstance(value, np.generic) else value
 
 
 def _with_nulls(value: Any) -> Any:
@@ -100,15 +118,8 @@ def checked(settings_class: type[Settings], data: Mapping[str, Any]) -> Settings
     The values in its tables stay as spelled, for `typed_options` or `environment_options`.
     """
     refuse_unknown("key", data, keywords_of(settings_class))
-    types = get_type_hints(settings_class)
-    values = {
-        name: value if types[name] == Pairs else settled(name, value, _kinds(types[name]))
-        for name, value in data.items()
-    }
-    try:
-        return TypeAdapter(settings_class).validate_python(values)
-    except ValidationError as error:
-        raise _refused(error) from error
+    types = get_type_hints(settings_class, include_extras=True)
+    return settings_class(**{name: validated(name, value, types[name], finite=False) for name, value in data.items()})
 
 
 def typed_options(kind: str, given: Mapping[str, Any], parameters: Mapping[str, inspect.Parameter]) -> dict[str, Any]:
@@ -123,14 +134,22 @@ def typed_options(kind: str, given: Mapping[str, Any], parameters: Mapping[str, 
     return options
 
 
-def validated(name: str, value: Any, annotation: Any) -> Any:
+def validated(name: str, value: Any, annotation: Any, *, finite: bool = True) -> Any:
     """One value as its type."""
-    config = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
+    if isinstance(value, Given):
+        return value
+    if isinstance(value, str) and _kinds(annotation) & {int, float}:
+        value = from_text(value)  # A script may write "100k" too.
+    if annotation != Pairs:
+        value = settled(name, value, _kinds(annotation))
+    config = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=not finite)
     adapter = TypeAdapter(Any if annotation is inspect.Parameter.empty else annotation, config=config)
     try:
-        return adapter.validate_python(settled(name, value, _kinds(annotation)))
+        return adapter.validate_python(value)
     except ValidationError as error:
-        raise _refused(error, name) from error
+        first = error.errors()[0]
+        reason = first["msg"].removeprefix("Value error, ")
+        raise EntityError(f"Wrong value {first['input']!r} for {name}: {reason}.") from error
 
 
 def environment_options(env: str, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -140,15 +159,14 @@ def environment_options(env: str, given: Mapping[str, Any]) -> dict[str, Any]:
             name: settled(name, value, {str} if name in _FREE_TEXT else {bool, Real})
             for name, value in with_underscores(given, depth=3).items()
         }
-    parameters = _parameters_of(env) if given else {}
+    parameters = parameters_of(load(env)) if given else {}
     return {
         name: settled(name, value, _kinds_taken(parameters[name]) if name in parameters else ())
         for name, value in given.items()
     }
 
 
-def _parameters_of(env: str) -> Mapping[str, inspect.Parameter]:
-    factory = import_object(env)
+def parameters_of(factory: Any) -> Mapping[str, inspect.Parameter]:
     try:
         return inspect.signature(factory, eval_str=True).parameters
     except NameError:  # An annotation names what is imported only for a type checker.
@@ -172,9 +190,3 @@ def _kinds(annotation: Any) -> set[type]:
         return {kind for each in arguments for kind in _kinds(type(each) if origin is Literal else each)}
     kind = origin or annotation
     return {kind} - {NoneType, Any, object, inspect.Parameter.empty} if isinstance(kind, type) else set()
-
-
-def _refused(error: ValidationError, name: str = "") -> EntityError:
-    """One line for the first thing that pydantic refused."""
-    first = error.errors()[0]
-    return EntityError(f"Wrong value {first['input']!r} for {name or first['loc'][0]}: {first['msg']}.")

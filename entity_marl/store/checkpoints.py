@@ -11,6 +11,7 @@ import torch as th
 
 from entity_envs import EntityError
 from entity_marl.store.files import PARTIAL, writing_whole
+from policies.transfer import statistics_of
 
 Checkpoint = dict[str, Any]
 
@@ -31,13 +32,7 @@ class Checkpoints:
 
     def save(self, steps: int, checkpoint: Checkpoint) -> None:
         self.folder.mkdir(exist_ok=True)
-        with writing_whole(self.folder / f"{steps:012d}.pt") as file:
-            try:
-                th.save(_without_arrays(checkpoint), file)
-            except RuntimeError as error:  # Closing its archive, torch raises this over a failed write's own error.
-                if isinstance(error.__context__, OSError):
-                    raise error.__context__ from None
-                raise
+        write_checkpoint(self.folder / f"{steps:012d}.pt", checkpoint)
         self.keep_latest(2)
 
     def keep_latest(self, count: int) -> None:
@@ -51,7 +46,7 @@ class Checkpoints:
         """
         damaged: list[Path] = []
         for path in reversed(self.paths()):
-            if (checkpoint := _read(path)) is None:
+            if (checkpoint := read_checkpoint(path)) is None:
                 damaged.append(path)
                 continue
             for skipped in damaged:
@@ -64,7 +59,32 @@ class Checkpoints:
         return None
 
 
-def _read(path: Path) -> Checkpoint | None:
+def weights_of(model: Any, steps: int) -> Checkpoint:
+    """A checkpoint with a copy of only what playing needs."""
+    weights = {name: tensor.detach().clone() for name, tensor in model.policy.state_dict().items()}
+    for name, tensor in weights.items():
+        if not tensor.isfinite().all():
+            raise FloatingPointError(f"Training has diverged: {name} is not finite after {steps:,} steps.")
+    return {"policy": weights, "normalizer": statistics_of(model), "metrics": {"steps": steps}, "training": None}
+
+
+def bytes_in(tree: Any) -> int:
+    if isinstance(tree, dict | list | tuple):
+        return sum(map(bytes_in, tree.values() if isinstance(tree, dict) else tree))
+    return getattr(tree, "nbytes", 0)
+
+
+def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    with writing_whole(path) as file:
+        try:
+            th.save(_without_arrays(checkpoint), file)
+        except RuntimeError as error:  # Closing its archive, torch raises this over a failed write's own error.
+            if isinstance(error.__context__, OSError):
+                raise error.__context__ from None
+            raise
+
+
+def read_checkpoint(path: Path) -> Checkpoint | None:
     """None if the file is damaged, or no checkpoint."""
     with path.open("rb") as file:  # A file that can't be opened is not damaged, and must not be skipped.
         try:
@@ -72,9 +92,16 @@ def _read(path: Path) -> Checkpoint | None:
             if zipfile.ZipFile(file).testzip() is not None:
                 return None
             tree = th.load(path, map_location="cpu", weights_only=True, mmap=True)
-            return _with_arrays(tree) if isinstance(tree, dict) and tree.keys() >= _PARTS else None
+            return _upgraded(_with_arrays(tree)) if isinstance(tree, dict) and tree.keys() >= _PARTS else None
         except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, ValueError, EOFError, OSError):
             return None
+
+
+def _upgraded(checkpoint: Checkpoint) -> Checkpoint:
+    """Add what format 1 lacks. `restore_snapshot` knows its learners, and its finished runs have no "training"."""
+    checkpoint["metrics"] = {"latest": {}, "best": None} | checkpoint["metrics"]
+    checkpoint["training"] = checkpoint["training"] and {"without_replay": False} | checkpoint["training"]
+    return checkpoint
 
 
 def _without_arrays(tree: Any) -> Any:

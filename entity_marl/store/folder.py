@@ -7,6 +7,7 @@ import shutil
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from importlib import metadata
 from itertools import count
 from pathlib import Path
@@ -21,7 +22,7 @@ from entity_marl.settings.spelling import plain
 from entity_marl.settings.values import checked, read_toml, to_toml, with_underscores
 from entity_marl.store.files import PARTIAL, write_whole
 
-FORMAT = 1
+FORMAT = 2
 _LONGEST_NAME = 150
 _RECORD = {"format": int, "finished": bool, "versions": dict, "spec": dict}
 _FIRST_POLICY_OPTIONS = {
@@ -50,6 +51,7 @@ class RunFolder:
         self.gif_file = path / "team.gif"
         self.tensorboard_folder = path / "tensorboard"
         self.checkpoint_folder = path / "checkpoints"
+        self.best_file = path / "best.pt"
         self.lock_file = path / "run.lock"
 
     @classmethod
@@ -89,12 +91,14 @@ class RunFolder:
 
     def record(self) -> dict[str, Any]:
         record = _read_json(self.record_file)
-        found = record.get("format")
+        found: Any = record.get("format")
         if type(found) is int and found > FORMAT and ("spec" in record or self.config_file.exists()):
             raise EntityError(
                 f"{self.path} has run format {found}, but this release reads {FORMAT}. Upgrade entity-marl."
             )
-        if found != FORMAT or not all(isinstance(record.get(key), kind) for key, kind in _RECORD.items()):
+        if found not in range(1, FORMAT + 1) or not all(
+            isinstance(record.get(key), kind) for key, kind in _RECORD.items()
+        ):
             raise EntityError(f"{self.path} is not a run folder: entity-marl didn't write its {self.record_file.name}.")
         return record
 
@@ -135,6 +139,13 @@ class RunFolder:
         """Whether the run has been trained, scored and drawn."""
         return self.record()["finished"]
 
+    def reopen(self, steps: int) -> None:
+        """Make it an unfinished run of this length and format. A kill at any point leaves a run that resumes."""
+        self._write_record(self.record() | {"format": FORMAT, "finished": False})
+        if (config := self.config()).steps != steps:
+            self.evaluation_file.unlink(missing_ok=True)
+            write_whole(self.config_file, to_toml(replace(config, steps=steps).to_dict()).encode())
+
     def mark_finished(self) -> None:
         self._write_record(self.record() | {"finished": True})
 
@@ -168,7 +179,7 @@ class RunFolder:
         return len(lines) > 1 or any(path.suffix != PARTIAL for path in self.checkpoint_folder.glob("*"))
 
     def _first_files(self) -> list[Path]:
-        return [self.record_file, self.config_file, self.metrics_file]
+        return [self.record_file, self.config_file, self.metrics_file, self.best_file]
 
     def _first_folders(self) -> list[Path]:
         return [self.tensorboard_folder, self.checkpoint_folder]

@@ -1,58 +1,55 @@
 """What is recorded while a run trains. Steps and episodes are those of a world."""
 
 import shutil
-import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
 from numbers import Real
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from torch.utils.tensorboard import SummaryWriter
-from tqdm import tqdm
 
-from entity_envs import EntityNormalize
 from entity_envs.vector.vec_env import Episode, entity_vec_env
+from entity_marl.settings.config import TrainConfig
 from entity_marl.store.files import write_csv
 from entity_marl.store.folder import RunFolder
 from entity_marl.store.metrics import Row
+from entity_marl.training.attendant import Attendant
+from entity_marl.training.evaluator import Evaluator
 
 ROWS_PER_RUN = 100
 
 
 class Recorder(BaseCallback):
-    """Shows the progress bar, and writes metrics at even intervals."""
+    """Writes a row of metrics at even intervals and at each evaluation, to the files and to the model's logger."""
 
-    def __init__(self, run: RunFolder, model: Any, envs: EntityNormalize, total_steps: int) -> None:
+    def __init__(self, run: RunFolder, config: TrainConfig, model: Any, attendant: Attendant) -> None:
         super().__init__()
-        self.steps, self.total_steps = 0, total_steps
+        assert config.steps
+        self.steps, self.total_steps, self._eval_every = 0, config.steps, config.eval_every
         self.model = model
-        model.set_logger(Logger(None, []))
-        self._run = run
-        self._batch = entity_vec_env(envs)
+        model.set_logger(Logger(str(run.path), []))
+        self._run, self._attendant, self._evaluator = run, attendant, Evaluator(run, config)
+        self._batch = entity_vec_env(model.get_env())
         self._rows: list[Row] = []
         self._recent: list[Episode] = []
+        self._latest: Row = {}  # Of each figure that isn't the learner's.
         self._earlier_seconds = 0.0
 
-    def __enter__(self) -> Self:
+    @contextmanager
+    def recording(self) -> Iterator[None]:
         """Whatever an earlier process wrote after its last checkpoint is dropped here."""
         write_csv(self._run.metrics_file, self._rows)
         shutil.rmtree(self._run.tensorboard_folder, ignore_errors=True)
-        self._tensorboard = SummaryWriter(str(self._run.tensorboard_folder))
-        for row in self._rows:
-            self._plot(row)
-        redraw = 0.5 if sys.stderr.isatty() else 30  # seconds; a log file keeps every redraw
-        done = min(self.steps, self.total_steps)
-        self._bar = tqdm(
-            total=self.total_steps, initial=done, unit="step", unit_scale=True, mininterval=redraw, smoothing=0.05
-        )
-        self._started = time.perf_counter() - self._earlier_seconds
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._bar.close()
-        self._tensorboard.close()
+        with SummaryWriter(str(self._run.tensorboard_folder)) as self._tensorboard, self._evaluator.running():
+            for row in self._rows:
+                self._plot(row)
+            self._started = time.perf_counter() - self._earlier_seconds
+            yield
 
     def snapshot(self) -> dict[str, Any]:
         return {
@@ -61,46 +58,80 @@ class Recorder(BaseCallback):
             "rows": self._rows,
             "recent": self._recent,
             "logged": self._logged(),
+            "latest": self._latest,
+            "best": self._evaluator.best,
         }
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         self.steps, self._earlier_seconds, self._rows = snapshot["steps"], snapshot["seconds"], snapshot["rows"]
         self._recent = [Episode(*episode) for episode in snapshot["recent"]]
-        self.model.logger.name_to_value.update(snapshot["logged"])
+        self._latest, self._evaluator.best = snapshot["latest"], deepcopy(snapshot["best"])
+        self._log(snapshot["logged"] | self._latest)
 
     def _on_step(self) -> bool:
         before, self.steps = self.steps, self.steps + self._batch.n_worlds
         self._recent += self._batch.finished
-        self._bar.update(min(self._batch.n_worlds, self.total_steps - self._bar.n))
-        if self.steps * ROWS_PER_RUN // self.total_steps > before * ROWS_PER_RUN // self.total_steps:
-            self._write_row()
+        self._attendant.show_steps(self.steps)
+        every = self._eval_every
+        # The last evaluation waits for the last update.
+        evaluating = every and self.steps // every > before // every and self.steps < self.total_steps
+        if evaluating or self.steps * ROWS_PER_RUN // self.total_steps > before * ROWS_PER_RUN // self.total_steps:
+            self._write(self._new_row() | (self._evaluation() if evaluating else {}))
         return True
 
     def _on_training_end(self) -> None:
-        if not self._rows or self._rows[-1]["steps"] < self.steps:
-            self._write_row()
+        figures = {} if self._rows and self._rows[-1]["steps"] == self.steps else self._new_row()
+        if self._eval_every and self._latest.get("eval/steps") != self.steps:
+            figures |= self._evaluation()
+        if figures:
+            self._write(figures)
+
+    def _new_row(self) -> Row:
+        recent, self._recent = self._recent, []
+        row = {
+            "steps": self.steps,
+            "episodes": len(recent) + (self._rows[-1]["episodes"] if self._rows else 0),
+            "seconds": round(time.perf_counter() - self._started, 2),
+        }
+        if recent:
+            scores = {"mean_return": float(np.mean([episode.team_return for episode in recent]))}
+            if any(episode.won is not None for episode in recent):
+                scores["win_rate"] = float(np.mean([bool(episode.won) for episode in recent]))
+            self._attendant.show_scores(scores)
+            row |= scores | {"mean_length": float(np.mean([episode.length for episode in recent]))}
+        self._rows.append(row | self._logged())
+        return row
+
+    def _evaluation(self) -> Row:
+        began = time.perf_counter()
+        figures = self._evaluator.evaluate(self.model, self.steps)
+        self._started += time.perf_counter() - began
+        self._latest["eval/steps"] = self.steps
+        return figures
+
+    def _write(self, figures: Row) -> None:
+        """They join the last row. The logger's outputs get each once, and `name_to_value` keeps the latest."""
+        self._rows[-1] |= figures
+        write_csv(self._run.metrics_file, self._rows)
+        logged, fresh = self._logged(), figures | {"steps": self.steps}
+        self._plot(logged | fresh if "steps" in figures else fresh)
+        for name in self._latest:
+            self.logger.name_to_value.pop(name, None)
+            self.logger.name_to_excluded.pop(name, None)
+        self._latest |= fresh
+        self._log(fresh)
+        self.logger.dump(self.steps)
+        self._log(logged | self._latest)
 
     def _logged(self) -> Row:
-        logged = self.model.logger.name_to_value
-        return {name: float(value) for name, value in logged.items() if isinstance(value, Real)}
+        """The learner's figures, and those of the user's callbacks."""
+        logged = self.logger.name_to_value.items()
+        return {name: float(value) for name, value in logged if isinstance(value, Real) and name not in self._latest}
+
+    def _log(self, figures: Row) -> None:
+        for name, value in figures.items():
+            self.logger.record(name, value)
 
     def _plot(self, row: Row) -> None:
         for name in row.keys() - {"steps"}:
             self._tensorboard.add_scalar(name, row[name], row["steps"])
-
-    def _write_row(self) -> None:
-        row = {
-            "steps": self.steps,
-            "episodes": len(self._recent) + (self._rows[-1]["episodes"] if self._rows else 0),
-            "seconds": round(time.perf_counter() - self._started, 2),
-        }
-        if self._recent:
-            scores = {"mean_return": float(np.mean([episode.team_return for episode in self._recent]))}
-            if any(episode.won is not None for episode in self._recent):
-                scores["win_rate"] = float(np.mean([bool(episode.won) for episode in self._recent]))
-            self._bar.set_postfix(scores, refresh=False)
-            row |= scores | {"mean_length": float(np.mean([episode.length for episode in self._recent]))}
-        self._recent = []
-        self._rows.append(row | self._logged())
-        write_csv(self._run.metrics_file, self._rows)
-        self._plot(self._rows[-1])

@@ -5,10 +5,9 @@ import torch as th
 
 from entity_envs import make_vec
 from entity_envs.spaces import stack
-from entity_marl.restoring import trained_model
+from entity_marl import Run
 from policies.networks.network import EntityNetwork
 from tests.policies.skirmish import Skirmish
-from train.commands.on_run import OnRun
 
 WORLDS = {
     "skirmish": (Skirmish, {}),
@@ -28,21 +27,21 @@ def observations_of(release, worlds):
         return [{key: array[step] for key, array in arrays.items()} for step in range(4)]
 
 
-def behaviour_of(model, release, worlds, normalize=dict):
+def behaviour_of(model, release, worlds):
     """The greedy actions, and the scores behind them: a briefly trained model may choose one action throughout."""
-    steps, actions, memory = list(map(normalize, observations_of(release, worlds))), [], None
+    steps, actions, memory = observations_of(release, worlds), [], None
     for obs in steps:
         chosen, memory = model.predict(obs, memory, deterministic=True)
         actions.append(chosen.tolist())
-    network = next(module for module in getattr(model, "policy", model).modules() if isinstance(module, EntityNetwork))
-    tensors = {key: th.as_tensor(array) for key, array in stack(steps).items()}
+    policy = getattr(model, "policy", model)
+    network = next(module for module in policy.modules() if isinstance(module, EntityNetwork))
+    tensors = getattr(policy, "normalized", dict)({key: th.as_tensor(array) for key, array in stack(steps).items()})
     scores, _ = network(tensors) if network.spec.actions else network.features(tensors)
     return {"actions": actions, "scores": [float(f"{score:.6g}") for score in scores[-1].flatten().tolist()]}
 
 
 def behaviour_of_run(path, release):
-    with trained_model(*OnRun(path).open()) as (model, envs, _):
-        return behaviour_of(model, release, "spread", envs.normalize_obs)
+    return behaviour_of(Run(path).model(), release, "spread")
 
 
 def assert_alike(behaviour, expected):

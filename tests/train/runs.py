@@ -3,7 +3,7 @@
 import torch as th
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from entity_marl.store.checkpoints import Checkpoints
+from entity_marl.store.checkpoints import Checkpoints, read_checkpoint
 from entity_marl.store.metrics import read_metrics
 
 
@@ -12,9 +12,17 @@ def rows_of(run):
     return [{name: str(value) for name, value in row.items() if name != "seconds"} for row in rows]
 
 
+def assert_same_weights(run, other):
+    checkpoints = [Checkpoints(each / "checkpoints").latest() for each in (run, other)]
+    for part in ("policy", "normalizer"):
+        th.testing.assert_close(*(checkpoint[part] for checkpoint in checkpoints), atol=0, rtol=0)
+
+
 def assert_same_run(run, other):
-    weights = (Checkpoints(each / "checkpoints").latest()["policy"] for each in (run, other))
-    th.testing.assert_close(*weights, atol=0, rtol=0)
+    assert_same_weights(run, other)
+    if (other / "best.pt").exists():
+        best = (read_checkpoint(each / "best.pt")["policy"] for each in (run, other))
+        th.testing.assert_close(*best, atol=0, rtol=0)
     assert rows_of(run) == rows_of(other)
     assert (run / "evaluation.json").read_text() == (other / "evaluation.json").read_text()
     events = EventAccumulator(str(run / "tensorboard")).Reload().Scalars("episodes")

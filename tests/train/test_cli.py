@@ -15,10 +15,10 @@ from PIL import Image
 
 import policies
 from entity_envs import make_vec
-from entity_marl.models import resolve
+from entity_marl.settings.resolving import resolve
 from entity_marl.store.checkpoints import Checkpoints
 from entity_marl.store.metrics import read_metrics
-from entity_marl.training.loop import EVALUATION_SEED
+from entity_marl.trained import EVALUATION_SEED
 from train.cli import main, parse
 
 TINY = ["--steps", "200", "--worlds", "2", "--eval-episodes", "4"]

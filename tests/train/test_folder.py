@@ -9,8 +9,8 @@ import torch as th
 
 import entity_envs
 from entity_envs import EntityError, EntitySpec
-from entity_marl.models import resolve
 from entity_marl.settings.config import TrainConfig
+from entity_marl.settings.resolving import resolve
 from entity_marl.store.checkpoints import Checkpoints
 from entity_marl.store.folder import RunFolder
 from train.cli import main
@@ -125,7 +125,7 @@ def test_a_folder_without_training_is_free_once_its_process_has_gone(tmp_path):
         run.metrics_file.write_text("\n")
         with pytest.raises(EntityError, match="Another process"), RunFolder.create(tmp_path, CONFIG, EntitySpec()):
             pass
-        assert json.loads(run.record_file.read_text())["format"] == 1
+        assert json.loads(run.record_file.read_text())["format"] == 2
     run.lock_file.touch()
     with RunFolder.create(tmp_path, TrainConfig(env="mpe/simple_tag"), EntitySpec()):
         assert run.config().env == "mpe/simple_tag"

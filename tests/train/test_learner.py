@@ -8,9 +8,10 @@ import torch as th
 
 from entity_envs import EntityError
 from entity_marl.allocation import explaining_allocators
-from entity_marl.models import make_envs, make_model, resolve
+from entity_marl.models import make_envs, make_model, make_player, make_worlds
 from entity_marl.settings.algorithms import ALGORITHMS
 from entity_marl.settings.config import TrainConfig
+from entity_marl.settings.resolving import resolve
 from train.cli import main
 
 SPREAD = "particles/simple_spread"
@@ -92,10 +93,10 @@ def test_a_run_that_cannot_fit_is_refused_before_it_has_a_folder(flags, setting,
 def test_a_layer_is_refused_where_the_allocator_would_grant_it_and_playing_needs_no_rollout(monkeypatch):
     monkeypatch.setattr("policies.memory.available_memory", lambda: 50_000_000)
     config = resolve(TrainConfig(SPREAD, "mappo", env_arg={"N": 30}))
-    with closing(make_envs(config, training=False)) as envs:
-        make_model(config, envs)
+    with closing(make_worlds(config)) as envs:
+        make_player(config, envs)
         with pytest.raises(EntityError, match=r"A layer .* needs 64 MB.* hidden_size"):
-            make_model(resolve(TrainConfig(SPREAD, net="mlp", net_arg={"hidden_size": 4000})), envs)
+            make_player(resolve(TrainConfig(SPREAD, net="mlp", net_arg={"hidden_size": 4000})), envs)
 
 
 def test_only_an_allocators_failure_is_reworded():

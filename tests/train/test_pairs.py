@@ -6,9 +6,10 @@ from copy import deepcopy
 import pytest
 import torch as th
 
-from entity_marl.models import make_envs, make_model, resolve
+from entity_marl.models import make_envs, make_model
 from entity_marl.settings.algorithms import ALGORITHMS
 from entity_marl.settings.config import TrainConfig
+from entity_marl.settings.resolving import resolve
 from policies.networks.registry import NETWORKS
 
 SKIRMISH = "tests.policies.skirmish:Skirmish"

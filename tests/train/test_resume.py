@@ -19,7 +19,7 @@ from entity_marl.training.recorder import Recorder
 from tests.train.runs import assert_same_run
 from train.cli import main
 
-QUICK = "--steps 240 --worlds 2 --workers 0 --eval-episodes 2 --no-gif"
+QUICK = "--steps 240 --worlds 2 --workers 0 --eval-episodes 2 --eval-every 50 --no-gif"
 ON_POLICY = "--algo-arg n_steps=10 n_epochs=1"
 REPLAY = "--algo-arg buffer_size=8 steps_per_episode=7 batch_size=2 train_freq=3"
 SPREAD = "particles/simple_spread --env-arg max_cycles=7"
@@ -158,7 +158,7 @@ def test_a_folder_is_free_again_if_its_run_was_killed_as_it_began(tmp_path):
 
 
 def test_worlds_that_cannot_be_put_back_start_new_episodes(tmp_path):
-    stopped(f"{FAULTY} --algo vdn {REPLAY}", tmp_path)
+    stopped(f"{FAULTY} --algo vdn --eval-every 0 {REPLAY}", tmp_path)
     assert main(["resume", str(tmp_path), "--env", FAULTY]) == 0
     assert [row["steps"] for row in read_metrics(tmp_path / "metrics.csv")] == [
         steps for steps in range(2, 241, 2) if steps * 100 // 240 > (steps - 2) * 100 // 240
@@ -175,7 +175,7 @@ def test_worlds_that_cannot_be_put_back_start_new_episodes(tmp_path):
     ],
 )
 def test_a_fault_ends_in_a_message_with_a_good_checkpoint_and_no_process_left(flags, message, tmp_path, capsys):
-    assert start(f"{FAULTY} {flags}", tmp_path) == 1
+    assert start(f"{FAULTY} --eval-every 0 {flags}", tmp_path) == 1
     line = capsys.readouterr().err.splitlines()[-1]
     assert message in line
     assert "is kept" in line
@@ -184,7 +184,7 @@ def test_a_fault_ends_in_a_message_with_a_good_checkpoint_and_no_process_left(fl
 
 
 def test_a_signal_to_all_of_a_runs_processes_and_then_sigkill_lose_nothing(tmp_path):
-    flags = f"{MAPPO} --workers 1 --steps 2000 --checkpoint-seconds 0"
+    flags = f"{MAPPO} --workers 1 --steps 2000 --eval-every 700 --checkpoint-seconds 0"
     run, checkpoints = tmp_path / "broken", Checkpoints(tmp_path / "broken" / "checkpoints")
     commands = [["train", *f"{QUICK} {flags}".split(), "--out", run], ["resume", run]]
     for command, signal_number, status in zip(commands, (signal.SIGTERM, signal.SIGKILL), (143, -9), strict=True):

@@ -181,7 +181,7 @@ def test_a_failing_run_stops_no_other_and_only_it_is_tried_again(capsys):
     [log] = [line.partition("FAILED. See ")[2] for line in output.out.splitlines() if "FAILED" in line]
     assert "not callable" in Path(log).read_text()
     assert main(["sweep", "my sweep.toml", "--dry-run"]) == 0
-    assert capsys.readouterr().out.splitlines()[1:] == [f"resume  {bad.path}"]
+    assert capsys.readouterr().out.splitlines()[1:] == [f"start   {bad.path}"]
 
 
 def test_ctrl_c_checkpoints_and_the_same_command_goes_on():

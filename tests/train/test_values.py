@@ -12,8 +12,8 @@ import pytest
 
 import entity_envs
 from entity_envs import EntityError, EntitySpec
-from entity_marl.models import resolve
 from entity_marl.settings.config import TrainConfig
+from entity_marl.settings.resolving import resolve
 from entity_marl.store.folder import RunFolder
 from tests.train.faults import faulty
 from tests.train.test_resume import stopped

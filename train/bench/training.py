@@ -12,8 +12,9 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 
 from entity_envs.errors import require
-from entity_marl.models import make_envs, make_model, resolve
+from entity_marl.models import make_envs, make_model
 from entity_marl.settings.config import TrainConfig
+from entity_marl.settings.resolving import resolve
 from train.bench.measure import Row, clock
 
 N_AGENTS = 6

@@ -1,5 +1,6 @@
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from train.commands.on_run import OnRun
 
@@ -10,15 +11,10 @@ class Export(OnRun):
 
     out: Path | None = None
     """The file (default: actor.onnx in the run's folder)."""
+    checkpoint: Literal["latest", "best"] = "latest"
+    """best takes the weights that scored highest during training."""
     device: str | None = "cpu"
     """A torch device for loading the run. The file is the same on any."""
 
     def run(self) -> None:
-        from entity_marl.restoring import trained_model
-        from policies import export_onnx
-
-        run, config = self.open()
-        out = self.out or run.path / "actor.onnx"
-        with trained_model(run, replace(config, worlds=1, workers=0)) as (model, envs, _):
-            export_onnx(model, out, envs)
-        print(f"Actor: {out}")
+        print(f"Actor: {self.open().export(self.out, checkpoint=self.checkpoint)}")

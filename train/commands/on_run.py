@@ -1,14 +1,11 @@
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from tyro.conf import Positional
 
-from entity_marl.settings.config import TrainConfig
+import entity_marl
 from entity_marl.settings.values import Pairs
-
-if TYPE_CHECKING:
-    from entity_marl.store.folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -21,16 +18,13 @@ class OnRun:
     """The environment (default: the run's). A package.module:factory must be given again."""
     env_arg: Pairs = field(default_factory=dict)
     """Options of the environment, such as N=6."""
+    algo: str | None = None
+    """The run's learner, if it is your own package.module:Class."""
     net: tuple[str, ...] = ()
     """The run's networks, if they are your own package.module:name."""
     device: str | None = "auto"
     """A torch device; auto takes a GPU if there is one."""
 
-    def open(self) -> tuple["RunFolder", TrainConfig]:
-        from entity_marl.models import resolve
-        from entity_marl.restoring import config_on
-        from entity_marl.store.folder import RunFolder
-
-        run = RunFolder.open(self.dir)
-        config = resolve(config_on(run, self.env, self.env_arg, self.net), recorded=True)
-        return run, replace(config, device=self.device or config.device)
+    def open(self) -> "entity_marl.Run":
+        named: dict[str, Any] = {name: getattr(self, name) for name in ("env", "env_arg", "algo", "net", "device")}
+        return entity_marl.Run(self.dir, **named)

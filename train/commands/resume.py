@@ -1,20 +1,26 @@
 from dataclasses import dataclass
+from typing import Annotated
 
-from entity_envs import EntityError
+from pydantic import Field
+
+from entity_marl.store.folder import RunFolder
 from train.commands.on_run import OnRun
+from train.console import Terminal
 
 
 @dataclass(frozen=True)
 class Resume(OnRun):
-    """Go on with a run that was stopped or killed, from its last whole checkpoint."""
+    """Go on with a run that was stopped or killed, or extend one, from its last whole checkpoint."""
 
+    steps: Annotated[int | None, Field(ge=1)] = None
+    """Extend the run, finished or not, to this many steps in all."""
+    callback: list[str] | None = None
+    """The run's callbacks, each a package.module:name, or none to go on without."""
     device: str | None = None
     """A torch device (default: the run's)."""
 
     def run(self) -> None:
         from entity_marl.training.loop import resume
 
-        run, config = self.open()
-        if (config.env, config.env_arg) != (run.config().env, run.config().env_arg):
-            raise EntityError("A run resumes on its own environment. For another, use: entity-marl train --init-from")
-        resume(run, config)
+        config = self.open().config_to_resume()
+        resume(RunFolder(self.dir), config, Terminal(), self.callback, self.steps)

@@ -4,8 +4,9 @@ from pathlib import Path
 from tyro.conf import Positional
 
 from entity_marl.settings.config import TrainConfig
-from entity_marl.settings.values import checked, read_toml, with_underscores
+from entity_marl.settings.values import read_toml
 from entity_marl.store.folder import RunFolder
+from train.console import Terminal
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,9 @@ class Train(TrainConfig):
     def from_file(cls, path: Path) -> "Train":
         run = RunFolder(path.parent)
         of_a_run = path == run.config_file and run.record_file.exists()
-        return cls(**checked(TrainConfig, with_underscores(read_toml(path, nulls_in_lists=not of_a_run))).to_dict())
+        return cls(**cls.as_spelled(read_toml(path, nulls_in_lists=not of_a_run)).to_dict())
 
     def run(self) -> None:
         from entity_marl.training.loop import train
 
-        train(TrainConfig.from_dict(self.to_dict()), self.out)
+        train(TrainConfig.from_dict(self.to_dict()), self.out, Terminal())

@@ -17,7 +17,10 @@ from submitit.helpers import Checkpointable
 
 from entity_envs import EntityError
 from entity_marl.allocation import explaining_allocators
-from entity_marl.settings.config import MACHINE_SETTINGS, TrainConfig
+from entity_marl.settings.config import MACHINE_SETTINGS, TrainConfig, merged
+from entity_marl.store.folder import RunFolder
+from entity_marl.training.attendant import Stopped
+from train.console import Terminal, showing_the_log
 
 # Without -P, a user's train.py in the working directory would hide this package.
 PYTHON = f"{shlex.quote(sys.executable)} -P"
@@ -45,11 +48,9 @@ class Job(Checkpointable):
         for name, value in self.environment.items():
             os.environ.pop(name, None)
             os.environ.update({} if value is None else {name: value})
-        from entity_marl.training.stopping import Stopped
-
         print(f"Job for {self.path}", flush=True)
         try:
-            with _requeued_when_told(), explaining_allocators():
+            with showing_the_log(), _requeued_when_told(), explaining_allocators():
                 self._train()
         except Stopped as stop:
             print(stop, flush=True)
@@ -58,19 +59,19 @@ class Job(Checkpointable):
             sys.exit(f"entity-marl: {error}")
 
     def _train(self) -> None:
-        from entity_marl.restoring import config_on
-        from entity_marl.store.folder import RunFolder
+        from entity_marl import Run
         from entity_marl.training.loop import resume, train
 
-        config, stop_on = self.config, (signal.SIGTERM, signal.SIGUSR2)
+        config, terminal = self.config, Terminal((signal.SIGTERM, signal.SIGUSR2))
         if not RunFolder(self.path).record_file.exists():
-            train(config, self.path, stop_on)
+            train(config, self.path, terminal)
             return
-        run = RunFolder.open(self.path)
-        recorded = config_on(run, config.env, config.env_arg, [config.net, *config.policy_arg.values()])
-        # A checkpoint holds its worlds worker by worker, so their number stays.
-        machine = {name: getattr(config, name) for name in MACHINE_SETTINGS - {"workers"}}
-        resume(run, replace(recorded, **machine), stop_on)
+        # A checkpoint holds its worlds worker by worker, so their number stays. So do the points of a curve.
+        machine = {
+            name: getattr(config, name) for name in MACHINE_SETTINGS - {"workers", "eval_every", "curve_episodes"}
+        }
+        recorded = Run.made_with(config, self.path).config_to_resume()
+        resume(RunFolder(self.path), replace(recorded, **merged(machine)), terminal, config.callback)
 
 
 @contextmanager

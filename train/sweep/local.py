@@ -11,7 +11,8 @@ from typing import Any
 
 import submitit
 
-from entity_marl.training.stopping import STOP_SIGNALS, Stopped, stop_requests
+from entity_marl.training.attendant import Attendant, Stopped
+from train.signals import STOP_SIGNALS, stop_requests
 from train.sweep.job import POLL_SECONDS, PYTHON, Job
 from train.sweep.plan import PlannedRun
 
@@ -33,7 +34,7 @@ def run_locally(runs: Sequence[PlannedRun], logs: Path, cores: int) -> Iterator[
     waiting = deque(runs)
     patience = _PATIENCE_SECONDS / POLL_SECONDS
     running: dict[Any, PlannedRun] = {}
-    with stop_requests(STOP_SIGNALS) as stop:
+    with stop_requests(STOP_SIGNALS, Attendant()) as stop:
         try:
             while (waiting or running) and not stop.signal_number:
                 free = cores - sum(run.cores for run in running.values())

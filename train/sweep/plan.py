@@ -15,9 +15,11 @@ from pydantic import Field
 
 from entity_envs import EntityError, MissingDependencyError
 from entity_marl.footprint import refuse_if_training_is_too_large
-from entity_marl.models import find_device, make_envs, make_model, resolve
+from entity_marl.models import find_device, make_player, make_worlds
 from entity_marl.restoring import inherit, start_from
+from entity_marl.settings.code import load
 from entity_marl.settings.config import MACHINE_SETTINGS, TABLES, TrainConfig, merged
+from entity_marl.settings.resolving import resolve
 from entity_marl.settings.values import checked, read_toml, with_underscores
 from entity_marl.store.folder import RunFolder, safe_name
 from train.flat import flattened
@@ -110,13 +112,15 @@ def try_out(runs: list[PlannedRun], *, train_here: bool = False) -> None:
     """
     for run in {run.path.parent: run for run in runs}.values():
         with _blaming(f"The runs in {run.path.parent}"), warnings.catch_warnings(action="ignore"):
-            config = resolve(inherit(run.config) if run.config.init_from else run.config)
-            with closing(make_envs(replace(config, worlds=1, workers=0), training=False)) as envs:
+            config = resolve(inherit(run.config))
+            for callback in config.callback:
+                load(callback)
+            with closing(make_worlds(replace(config, worlds=1, workers=0))) as envs:
                 if train_here:
                     refuse_if_training_is_too_large(config, envs, find_device(config.device))
-                model = make_model(replace(config, device="cpu"), envs)
+                model = make_player(replace(config, device="cpu"), envs)
                 if config.init_from:
-                    start_from(RunFolder.open(Path(config.init_from)), model, envs)
+                    start_from(config, model)
     for run in runs:
         if run.config.init_from:
             RunFolder.open(Path(run.config.init_from))
@@ -159,7 +163,7 @@ def _entries(name: str, entries: Any) -> list[Settings]:
 
 def _check_values(settings: Settings) -> None:
     for key, value in settings.items():
-        if isinstance(value, list):
+        if isinstance(value, list) and key != "callback":
             raise EntityError(f"{key} has a list of values. To sweep over them, move it under [grid].")
     TrainConfig.from_dict(settings)
 

@@ -1,0 +1,187 @@
+"""Runs, from any script."""
+
+import logging
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+
+from entity_envs import EntityError
+from entity_envs.vector.vec_env import entity_vec_env
+from entity_marl.isolation import own_randomness, using_threads
+from entity_marl.models import make_worlds
+from entity_marl.restoring import config_on, require_named
+from entity_marl.score import Score
+from entity_marl.settings.code import named
+from entity_marl.settings.config import TrainConfig
+from entity_marl.settings.resolving import resolve
+from entity_marl.settings.values import Count, Seed, as_in_a_file, validated
+from entity_marl.store.folder import RunFolder
+from entity_marl.store.metrics import Row, read_metrics
+from entity_marl.trained import Trained
+from entity_marl.training import loop
+from entity_marl.training.attendant import Attendant
+from policies import export_onnx
+
+Environment = str | Callable[..., Any]
+Which = Literal["latest", "best"]
+
+_log = logging.getLogger(__name__)
+
+
+def train(env: Environment, *, out: str | Path | None = None, callback: Any = None, **settings: Any) -> "Run":
+    """Train a team, score it, and draw its learning curve and a GIF.
+
+    :param env: an id, "package.module:factory", or the factory itself
+    :param out: the run's folder, which must be new or empty (default: a new one under runs/)
+    :param callback: an SB3 callback, a function that makes one, its "package.module:name", or a list of these
+    :param settings: the keys of a config file. `algo` may be a class, and `workers` is 0 unless you set it.
+    """
+    callbacks = _listed(callback)
+    names, objects = ([each for each in callbacks if isinstance(each, str) == text] for text in (True, False))
+    code = {"env": named(env), "algo": named(settings.get("algo", TrainConfig.algo)), "callback": names}
+    config = TrainConfig.from_dict({"workers": 0} | as_in_a_file(settings) | code)
+    run = Run.made_with(config, loop.train(config, None if out is None else Path(out), Attendant(), objects).path)
+    run._callbacks = callbacks
+    return run
+
+
+class Run:
+    """A run's folder. Code that the folder names is imported only if you name it again.
+
+    :param env: the environment to play or resume on (default: the run's). A factory must be given again.
+    :param env_arg: options of the environment, over the run's
+    :param algo: the run's learner, if it is your own
+    :param net: the run's networks, if they are your own "package.module:name"
+    :param device: a torch device (default: a GPU if there is one, and the run's own for `resume`)
+    """
+
+    def __init__(
+        self,
+        path: str | Path,
+        *,
+        env: Environment | None = None,
+        env_arg: Mapping[str, Any] | None = None,
+        algo: str | type | None = None,
+        net: str | Sequence[str] = (),
+        device: str | None = None,
+    ) -> None:
+        self.path = Path(path)
+        self._folder = RunFolder.open(self.path)
+        self._env, self._env_arg = env, dict(env_arg or {})
+        self._code = [named(each) for each in (*_listed(algo), *_listed(net))]
+        self._device = device and str(device)
+        self._callbacks: list[Any] | None = None
+
+    @classmethod
+    def made_with(cls, config: TrainConfig, path: Path) -> "Run":
+        """The run of a config that the caller wrote, so that nothing has to be named again.
+
+        :meta private:
+        """
+        nets = [name for name in (config.net, *config.policy_arg.values()) if isinstance(name, str)]
+        run = cls(path, env=config.env, algo=config.algo, net=nets, device=config.device)
+        run._env_arg = {key: value for key, value in config.env_arg.items() if isinstance(value, str) and ":" in value}
+        return run
+
+    def __repr__(self) -> str:
+        return f"Run({os.fspath(self.path)!r})"
+
+    @property
+    def config(self) -> TrainConfig:
+        """Every setting, defaults included, as attributes."""
+        return self._folder.config()
+
+    @property
+    def metrics(self) -> list[Row]:
+        """The rows of metrics.csv, as dicts. A row lacks the figures that weren't measured at its step."""
+        return read_metrics(self._folder.metrics_file) if self._folder.metrics_file.exists() else []
+
+    @property
+    def finished(self) -> bool:
+        """Whether the run has been trained, scored and drawn."""
+        return self._folder.finished
+
+    def evaluate(
+        self,
+        episodes: int = 200,
+        *,
+        env: Environment | None = None,
+        env_arg: Mapping[str, Any] | None = None,
+        seed: int | None = None,
+        stochastic: bool = False,
+        checkpoint: Which = "latest",
+        video: str | Path | None = None,
+    ) -> Score:
+        """Score the team on fresh episodes. Every call gives the same score.
+
+        :param env: another environment with the same features
+        :param env_arg: options of the environment, such as another size
+        :param seed: chooses the episodes, none of which any run trains on (default: the run's seed)
+        :param stochastic: `mean_return` is that of sampled actions, in place of the best ones
+        :param checkpoint: "best" takes the weights that scored highest during training
+        :param video: also record a few greedy episodes in this .gif or .mp4 file
+        """
+        episodes, seed = validated("episodes", episodes, Count), validated("seed", seed, Seed)
+        trained = Trained.read(self._folder, self._config_on(env, env_arg), checkpoint)
+        with using_threads(trained.config.threads):
+            if video:
+                trained.record(Path(video), seed)
+                _log.info(f"Video: {video}")
+            return trained.score(episodes, seed, stochastic)
+
+    def model(self, env: VecEnv | None = None, *, checkpoint: Which = "latest") -> Any:
+        """The trained SB3 model. Its `predict` takes raw observations.
+
+        :param env: worlds from `make_vec`, at any size that the network fits (default: one of the run's own)
+        """
+        if env is not None and getattr(unwrap_vec_normalize(env), "norm_obs", False):
+            raise EntityError("A run's model normalises observations itself. Give it worlds without EntityNormalize.")
+        config = self._config_on() if env is None else self._resolved(self.config)
+        trained = Trained.read(self._folder, config, checkpoint)
+        with own_randomness(config.seed):
+            if env is None:
+                env = make_worlds(replace(config, worlds=1, workers=0))
+            entity_vec_env(env)
+            return trained.model(env)
+
+    def export(self, path: str | Path | None = None, *, checkpoint: Which = "latest") -> Path:
+        """Write the actor as ONNX, by default to actor.onnx in the run's folder. It takes raw observations."""
+        path = Path(path or self.path / "actor.onnx")
+        model = self.model(checkpoint=checkpoint)
+        with closing(model.get_env()):
+            export_onnx(model, path)
+        return path
+
+    def resume(self, steps: float | None = None, *, callback: Any = None) -> "Run":
+        """Go on from the last checkpoint to the run's end, and return the run.
+
+        :param steps: extend the run, finished or not, to this many steps in all
+        :param callback: as for `train` (default: what `train` was given, if it returned this object)
+        """
+        callbacks = self._callbacks if callback is None else _listed(callback)
+        loop.resume(self._folder, self.config_to_resume(), Attendant(), callbacks, steps)
+        return self
+
+    def config_to_resume(self) -> TrainConfig:
+        """:meta private:"""
+        config, recorded = self._config_on(), self.config
+        if (config.env, config.env_arg) != (recorded.env, recorded.env_arg):
+            raise EntityError("A run resumes on its own environment. For another, use: entity-marl train --init-from")
+        return replace(config, device=self._device or recorded.device)
+
+    def _config_on(self, env: Environment | None = None, env_arg: Mapping[str, Any] | None = None) -> TrainConfig:
+        env = env or self._env
+        options = as_in_a_file(self._env_arg | dict(env_arg or {}))
+        return self._resolved(config_on(self.config, env and named(env), options))
+
+    def _resolved(self, config: TrainConfig) -> TrainConfig:
+        return replace(resolve(require_named(config, self._code), recorded=True), device=self._device or "auto")
+
+
+def _listed(given: Any) -> list[Any]:
+    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]

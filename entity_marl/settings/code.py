@@ -1,0 +1,47 @@
+"""A user's code in a config: "package.module:name", which may carry the object that it names."""
+
+import inspect
+import sys
+from pathlib import Path
+from typing import Any, Self
+
+from entity_envs.errors import EntityError
+from entity_envs.registry import import_object
+
+
+class Given(str):
+    """The name of an object that was handed to us. It needs no import, and may allow none."""
+
+    target: Any
+
+    def __new__(cls, name: str, target: Any = None) -> Self:
+        given = super().__new__(cls, name)
+        given.target = target
+        return given
+
+
+def named(code: Any) -> str:
+    """A name stays as it is. What a script defines is named after the script."""
+    if isinstance(code, str):
+        return code
+    if not callable(code):
+        raise EntityError(f"Give a name, or a function or class to call, not a {type(code).__name__}.")
+    defined = getattr(code, "func", code)  # A partial.
+    defined = defined if hasattr(defined, "__qualname__") else type(defined)
+    module = defined.__module__
+    if module == "__main__":
+        module = Path(getattr(sys.modules[module], "__file__", module)).stem
+    return Given(f"{module}:{defined.__qualname__}", code)
+
+
+def load(name: str) -> Any:
+    return name.target if isinstance(name, Given) else import_object(name)
+
+
+def takes(function: Any, /, *arguments: Any, **keywords: Any) -> bool:
+    """Whether it can be called with these."""
+    try:
+        inspect.signature(function).bind(*arguments, **keywords)
+    except TypeError:
+        return False
+    return True
