@@ -55,8 +55,7 @@ def make_model(config: TrainConfig, envs: VecEnv) -> Any:
 def make_player(config: TrainConfig, worlds: VecEnv, statistics: Arrays | None = None) -> Any:
     """A model to play on bare worlds, which keep their seed. It has no schedule, which would be saved as code."""
     frozen = statistics and config.normalize_obs and not find_algorithm(config.algo).for_teams
-    with keeping_seed_of(worlds, {}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="stable_baselines3")  # They are about training.
+    with keeping_seed_of(worlds, {}), warnings.catch_warnings(action="ignore"):  # A learner's are about training.
         return _model(replace(config, anneal=False, warmup=0), worlds, {"statistics": statistics} if frozen else {})
 
 

@@ -47,6 +47,10 @@ def resolve(config: TrainConfig, *, recorded: bool = False) -> TrainConfig:
     return TrainConfig.from_dict(settings)
 
 
+def is_fast(env: str) -> bool:
+    return env.partition("/")[0] in _LEAST_STEPS_BETWEEN_EVALUATIONS
+
+
 def network_arguments(net: str, given: Mapping[str, Any]) -> dict[str, Any]:
     return typed_options(f"option of network {net}:", given, network_options(net, bool(given.get("recurrent"))))
 
