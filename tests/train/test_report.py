@@ -173,6 +173,19 @@ def test_a_factorys_options_are_compared_by_value_and_no_code_of_the_users_is_im
     assert tasks == {"mine:make": 1, "mine:make (a='3', b=[1])": 1, "mine:make (a=3, b=[1])": 2}
 
 
+def test_how_a_run_is_watched_makes_no_method_and_a_users_learner_is_not_imported(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my_learner.py").write_text("raise SystemExit('imported')")
+    watched = [{}, {"eval_every": 5, "curve_episodes": 2}, {"callback": ["my_learner:track"]}, {"keep_replay": True}]
+    for seed, settings in enumerate(watched):
+        make_run(tmp_path / str(seed), 1, algo="my_learner:Mine", algo_arg={"rate": 0.1}, seed=seed, **settings)
+    make_run(tmp_path / "other", 1, algo="my_learner:Mine", algo_arg={"rate": 0.2})
+    assert pooled(tmp_path) == {
+        ("mpe/simple", "my_learner:Mine hpn (algo_arg.rate=0.1)"): 4,
+        ("mpe/simple", "my_learner:Mine hpn (algo_arg.rate=0.2)"): 1,
+    }
+
+
 def test_a_run_from_before_a_setting_existed_had_its_default(tmp_path):
     make_run(tmp_path / "old", 1, algo="mappo")
     newer = {"algo_arg": {"n_epochs": 4}, "net_arg": {"heads": 1}, "policy_arg": {"log_std_init": 0.0}}

@@ -18,7 +18,7 @@ from policies.networks.registry import is_network_code, network_options
 from train.flat import flattened
 from train.report.runs import Run, tell
 
-_NOT_OF_THE_METHOD = {"env", "env_arg", "seed", "eval_episodes", *MACHINE_SETTINGS}
+_NOT_OF_THE_METHOD = {"env", "env_arg", "seed", "eval_episodes", "callback", *MACHINE_SETTINGS}
 _LOOKS_LIKE_NO_TEXT = re.compile(r"-?[\d.]+|True|False|None|[\[({].*")
 
 Item = TypeVar("Item")
