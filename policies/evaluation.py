@@ -10,7 +10,8 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from entity_envs.errors import EntityError, endless_episode
 from entity_envs.spec import checked_count
-from entity_envs.vector.vec_env import Episode, called_from, entity_vec_env
+from entity_envs.vector.vec_env import Episode, called_from_sb3, entity_vec_env
+from policies.seeding import warn_if_normalizer_is_missing
 from policies.team.common.algorithm import TeamAlgorithm
 from policies.transfer import normalization_of
 
@@ -57,6 +58,7 @@ def evaluate(
         env = normalizer = normalization.onto(env)
     elif normalizer and normalizer.norm_obs and getattr(getattr(model, "policy", model), "normalizer", None):
         raise EntityError("This model normalises observations itself: score it on worlds without EntityNormalize.")
+    warn_if_normalizer_is_missing(model, env)
     was_training = bool(normalizer and normalizer.training)
     try:
         if normalizer:
@@ -82,7 +84,7 @@ def _forget_episodes(model: Any, env: VecEnv) -> None:
         return
     if isinstance(model, TeamAlgorithm):
         return  # Its collector notices.
-    if called_from("learn"):
+    if called_from_sb3("learn"):
         warnings.warn(
             "Scoring on the worlds that are being trained on spoils their episodes: make others.", stacklevel=3
         )

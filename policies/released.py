@@ -1,6 +1,7 @@
 """What earlier releases saved, in today's form."""
 
 import sys
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,11 +20,24 @@ MOVED_MODULES = {
 }
 """SB3's zips are pickles, which name a class by the module that it was in."""
 
+_MOVED_METHODS = (
+    *("_start_episodes", "_step_worlds", "_explore", "_update", "_fit", "_descend", "_descend_on", "_losses"),
+    *("_td_loss", "_td_errors", "_count_toward_target_update", "_values", "_estimate_returns"),
+)
 _COUNTERS = ("n_updates", "episodes_learned", "episodes_since_predictors")
 
 
 def keep_moved_modules_importable() -> None:
     sys.modules.update({old: sys.modules[new] for old, new in MOVED_MODULES.items()})
+
+
+def warn_of_moved_methods(model: Any) -> None:
+    if overridden := [name for name in _MOVED_METHODS if callable(getattr(type(model), name, None))]:
+        warnings.warn(
+            f"Training doesn't call {type(model).__name__}'s {', '.join(overridden)}. Acting and updating belong to "
+            f"{model.learner_class.__name__}: extend that class, and make yours the learner_class.",
+            stacklevel=3,
+        )
 
 
 def upgraded_weights(weights: Mapping[str, th.Tensor]) -> dict[str, th.Tensor]:

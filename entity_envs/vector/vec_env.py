@@ -61,7 +61,7 @@ class EntityVecEnv(VecEnv):
         self._reset_options()
         self._returns[:] = self.lengths[:] = 0
         self.finished = []
-        self._episodes_scored = [0] * self.n_worlds if called_from("evaluate_policy") else None
+        self._episodes_scored = [0] * self.n_worlds if called_from_sb3("evaluate_policy") else None
         return self._to_slots(self.obs)
 
     def step_async(self, actions: np.ndarray) -> None:
@@ -70,6 +70,11 @@ class EntityVecEnv(VecEnv):
     def step_wait(self) -> tuple[Arrays, np.ndarray, np.ndarray, list[dict[str, Any]]]:
         step = self.advance(self._actions)
         rewards = on_host(step.rewards).flatten()  # A copy, because SB3 adds bootstrapped values to them in place.
+        if self._episodes_scored and called_from_sb3("evaluate_policy"):
+            # A VecMonitor takes each slot's rewards for the episode's.
+            rewards = on_host(step.rewards).mean(1).repeat(self.n_agents)
+        else:
+            self._episodes_scored = None
         infos = self.infos_by_slot(step, self.finished)
         return self._to_slots(step.obs), rewards, step.ended.repeat(self.n_agents), infos
 
@@ -164,7 +169,7 @@ class EntityVecEnv(VecEnv):
         return self._per_world(indices, lambda world: self.worlds.call(world, method_name, args, kwargs))
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
-        if wrapper_class is Monitor and called_from("evaluate_policy"):
+        if wrapper_class is Monitor and called_from_sb3("evaluate_policy"):
             # Told no, SB3 would ignore our records of episodes, and take each agent's rewards for one.
             return self._per_world(indices, lambda world: True)
         return self._per_world(indices, lambda world: self.worlds.is_wrapped(world, wrapper_class))
@@ -183,9 +188,10 @@ class EntityVecEnv(VecEnv):
         return {key: array.reshape(self.num_envs, *array.shape[2:]) for key, array in arrays}
 
 
-def called_from(function: str) -> bool:
-    """Whether a function of this name is running. SB3's loops tell an environment nothing of themselves."""
-    return any(frame.f_code.co_name == function for frame, _ in traceback.walk_stack(sys._getframe()))
+def called_from_sb3(function: str) -> bool:
+    """Whether SB3's function of this name is running. Its loops tell an environment nothing of themselves."""
+    named = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code.co_name == function)
+    return any(frame.f_globals.get("__name__", "").startswith(("stable_baselines3", "sb3_contrib")) for frame in named)
 
 
 def entity_vec_env(env: VecEnv) -> EntityVecEnv:

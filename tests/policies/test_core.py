@@ -1,16 +1,19 @@
 """The collector, and the normaliser inside a policy."""
 
 import warnings
-from dataclasses import fields
+from copy import copy, deepcopy
+from dataclasses import fields, replace
 
 import numpy as np
 import pytest
 import torch as th
 from stable_baselines3 import PPO
-from stable_baselines3.common.vec_env import VecCheckNan, VecMonitor, VecNormalize
+from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.vec_env import VecCheckNan, VecEnvWrapper, VecMonitor, VecNormalize
 
 import policies
 from entity_envs import EntityError, EntityNormalize, make_vec, spec_of
+from entity_envs.spaces import EntitySpace
 from entity_envs.vector.vec_env import EntityVecEnv
 from entity_envs.vector.worlds import Worlds
 from policies import IPPO, MADDPG, MAPPO, QMIX, VDN, MaskedDQN
@@ -167,6 +170,54 @@ def test_what_a_wrapper_above_the_normaliser_changes_is_kept():
     assert batch.reward[batch.rows].flatten().tolist() == pytest.approx([1] * 20)
 
 
+class Widened(VecEnvWrapper):
+    """Each agent gets one more feature."""
+
+    def __init__(self, venv):
+        spec = spec_of(venv)
+        super().__init__(venv, EntitySpace(replace(spec, own=[*spec.own, "extra"]), discrete=True))
+
+    def widened(self, obs):
+        return obs | {"own": np.concatenate([obs["own"], obs["own"][..., -1:] + 2], -1)}
+
+    def reset(self):
+        return self.widened(self.venv.reset())
+
+    def step_wait(self):
+        obs, rewards, dones, infos = self.venv.step_wait()
+        for slot in np.flatnonzero(dones):
+            infos[slot]["terminal_observation"] = self.widened(infos[slot]["terminal_observation"])
+        return self.widened(obs), rewards, dones, infos
+
+
+@pytest.mark.parametrize("wrap", [lambda env: EntityNormalize(Widened(env)), lambda env: Widened(EntityNormalize(env))])
+def test_a_wrapper_that_adds_a_feature_may_lie_on_either_side_of_the_normaliser(wrap):
+    model = quick_model(QMIX, wrap(spread())).learn(120)
+    seen = model.learner.read(model.collector.view).obs["own"].flatten(0, 1)
+    np.testing.assert_allclose(seen, model._last_obs["own"], atol=1e-4)
+
+
+def test_observations_and_rewards_may_each_have_their_own_normaliser():
+    apart = VecNormalize(EntityNormalize(spread(), norm_reward=False), norm_obs=False)
+    th.testing.assert_close(weights_after(QMIX, apart), weights_after(QMIX, EntityNormalize(spread())), atol=0, rtol=0)
+
+
+def test_a_callback_may_copy_the_infos():
+    copies = []
+    quick_model(VDN, spread()).learn(1, lambda shown, _: copies.extend(f(shown["infos"]) for f in (copy, deepcopy)))
+    assert [(type(each), len(each)) for each in copies] == [(list, 12)] * 2
+
+
+def test_finished_episodes_count_toward_an_update_though_the_worlds_are_reset():
+    def scored_every(steps):
+        model = quick_model(VDN, worlds := spread(), train_freq=8, steps_per_episode=5)
+        return model.learn(144, EvalCallback(worlds, n_eval_episodes=1, eval_freq=steps, verbose=0))
+
+    assert scored_every(6)._n_updates == 1
+    with pytest.warns(UserWarning, match="always reset before"):
+        scored_every(4)
+
+
 def sharpened(model):
     for weight in model.policy.parameters():
         weight.data.normal_(std=0.3)
@@ -212,6 +263,22 @@ def test_a_model_brings_the_normaliser_that_it_trained_under(learner, n_agents, 
         built_in.load_state_dict(model.policy.state_dict(), strict=False)
         built_in.observation_space = spread().observation_space
         assert policies.evaluate(built_in, spread(3, 1), 4) == expected
+
+
+@pytest.mark.parametrize("learner", [MaskedDQN, VDN])
+def test_a_model_that_trains_on_is_saved_with_its_latest_normaliser(learner, tmp_path):
+    learner("EntityPolicy", EntityNormalize(spread()), buffer_size=200).learn(24).save(path := tmp_path / "model")
+    learner.load(path, later := EntityNormalize(spread(3, 1))).learn(60).save(path)
+    with pytest.warns(UserWarning, match="trained under EntityNormalize"):
+        np.testing.assert_equal(policies.load(path, spread()).env.statistics(), later.statistics())
+    for use in (lambda model: policies.evaluate(model, spread(), 1), lambda model: model.learn(1)):
+        with pytest.warns(UserWarning, match="these worlds are missing"):
+            use(learner.load(path, spread()))
+
+
+def test_a_score_without_sb3s_own_normaliser_comes_with_a_warning():
+    with pytest.warns(UserWarning, match="these worlds are missing"):
+        policies.evaluate(quick_model(VDN, VecNormalize(spread(), norm_obs_keys=["own"])), spread(), 1)
 
 
 def test_ppo_logs_how_much_of_the_returns_its_critic_explains():

@@ -9,7 +9,7 @@ from sb3_contrib import TRPO, RecurrentPPO
 from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import VecFrameStack, VecMonitor, VecNormalize
 
 import policies
 from entity_envs import EntityError, make_vec, spec_of
@@ -186,3 +186,59 @@ def test_sb3s_evaluation_leaves_every_agent_its_memory(episodes):
         weight.data.normal_()
     expected = policies.evaluate(model, worlds(), episodes).mean_return
     assert evaluate_policy(model, worlds(), episodes)[0] == pytest.approx(expected)
+
+
+def test_sb3s_evaluation_gives_the_teams_return_under_a_monitor_too():
+    worlds = VecMonitor(make_vec(lambda: scripted([(5, 9), (8, 8)]), 1))
+    assert evaluate_policy(quick_model(VDN, worlds), worlds, 3) == (15, 0)
+    assert worlds.step([0, 0])[1].tolist() == [5, 9]
+
+
+def test_a_users_functions_are_not_taken_for_sb3s_by_their_names():
+    def evaluate_policy(worlds):
+        worlds.reset()
+        return ["episode" in info for info in worlds.step([0, 0])[-1]]
+
+    def learn(model):
+        policies.evaluate(model.learn(1), model.env, 1)
+        return model._last_obs
+
+    assert evaluate_policy(make_vec(lambda: scripted([1]), 1)) == [True, False]
+    assert learn(MaskedDQN("EntityPolicy", spread(), buffer_size=50)) is None
+
+
+@pytest.mark.parametrize("learner", [MAPPO, QMIX])
+def test_a_policy_and_worlds_that_are_assigned_are_the_ones_trained_with(learner):
+    model, worlds = quick_model(learner, spread()), spread()
+    model.policy, model.env = quick_model(learner, spread(), seed=1).policy, worlds
+    model.learn(120)
+    assert model.policy.optimizer.state
+    assert worlds.moves == 11
+
+
+@pytest.mark.parametrize("learner", [MAPPO, QMIX])
+def test_a_subclass_with_a_learner_of_its_own_still_reads_the_state(learner):
+    class Mine(learner):
+        class learner_class(learner.learner_class):
+            pass
+
+    assert Mine("EntityPolicy", spread()).policy.state_spec == spread().state_space.spec
+
+
+def test_a_subclass_may_have_its_own_exploration_rate():
+    class Greedy(VDN):
+        exploration_rate = 0
+
+    def played(learner, **settings):
+        return stored_batch(learner("EntityPolicy", spread(), buffer_size=50, seed=0, **settings).learn(60))
+
+    th.testing.assert_close(played(Greedy), played(VDN, exploration_initial_eps=0, exploration_final_eps=0))
+
+
+def test_an_override_that_training_no_longer_calls_is_named():
+    class Mine(VDN):
+        def _losses(self, batch):
+            pytest.fail("it is the learner's")
+
+    with pytest.warns(UserWarning, match="Mine's _losses"):
+        Mine("EntityPolicy", spread(), buffer_size=50).learn(1)

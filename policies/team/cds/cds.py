@@ -68,7 +68,6 @@ class CDSLearner(QLearner):
     policy: CDSPolicy
     settings_class = CDSSettings
     policy_class = CDSPolicy
-    reads_state = True
     episodes_since_predictors = 0.0
 
     def update(self) -> list[Figures]:

@@ -21,7 +21,7 @@ from entity_envs.spec import EntitySpec
 from entity_envs.vector.vec_env import EntityVecEnv, entity_vec_env
 from entity_envs.vector.wrapped import WrappedWorlds
 from policies.networks.registry import shared_options
-from policies.released import saved_learner_state
+from policies.released import saved_learner_state, warn_of_moved_methods
 from policies.sb3.actor_critic import EntityPolicy
 from policies.sb3.base import resolve_spec
 from policies.seeding import KeepsWorldsSeed
@@ -36,7 +36,8 @@ _OF_SB3 = (
     *("policy_kwargs", "stats_window_size", "tensorboard_log", "verbose", "device", "seed"),
     *("monitor_wrapper", "use_sde", "sde_sample_freq", "supported_action_spaces"),
 )
-_OF_THE_LEARNER = ("settings_class", "reads_state", "action_spaces", "network_defaults")
+_OF_THE_LEARNER = {name: name for name in ("settings_class", "reads_state", "action_spaces", "network_defaults")}
+_OF_THE_LEARNER["team_policy"] = "policy_class"
 _NOT_IN_A_ZIP = ("optimizer", "generator", "episodes")  # SB3 saves the first, and a loaded model starts new episodes.
 _STEPS_BETWEEN_PAUSES = 500
 
@@ -67,9 +68,11 @@ class TeamAlgorithm(KeepsWorldsSeed):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if learner := vars(cls).get("learner_class"):
-            given = {name: getattr(learner, name) for name in _OF_THE_LEARNER} | {"team_policy": learner.policy_class}
-            for name in given.keys() - vars(cls).keys():
-                setattr(cls, name, given[name])
+            # What it leaves as it was stays as the algorithm had it: MAPPO with another learner still reads the state.
+            replaced = getattr(super(cls, cls), "learner_class", None)
+            for name, its_name in _OF_THE_LEARNER.items():
+                if name not in vars(cls) and getattr(learner, its_name) != getattr(replaced, its_name, None):
+                    setattr(cls, name, getattr(learner, its_name))
         generic = cls.__init__ is TeamAlgorithm.__init__ and hasattr(cls, "settings_class")
         cls.__signature__ = _signature(cls.settings_class) if generic else None  # type: ignore[attr-defined]
 
@@ -102,9 +105,13 @@ class TeamAlgorithm(KeepsWorldsSeed):
             self._setup_model()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in self.settings_class.__dataclass_fields__ and "learner" in vars(self):
+        """The learner and the collector follow a change of a setting, the policy or the environment."""
+        is_set_up = "learner" in vars(self)
+        if is_set_up and name in self.settings_class.__dataclass_fields__:
             self.settings = self.learner.settings = replace(self.settings, **{name: value})
         super().__setattr__(name, value)
+        if is_set_up and name in ("policy", "env"):
+            self._connect()
 
     @staticmethod
     def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
@@ -143,16 +150,13 @@ class TeamAlgorithm(KeepsWorldsSeed):
         return {}
 
     def _connect(self) -> None:
+        self.learner.policy = self.policy
         if self.env is not None:
             learner, batch = self.learner, entity_vec_env(self.env)
             learner.read, learner.n_worlds = Reader(self.policy, self.env), batch.n_worlds
             learner.endless_after = batch.worlds.info.endless_after
             self.collector = Collector(self.env, learner, self.policy.actions, learner.read)
         self._last_obs = None
-
-    def set_env(self, env: Any, force_reset: bool = True) -> None:
-        super().set_env(env, force_reset)
-        self._connect()
 
     @property
     def n_worlds(self) -> int:
@@ -172,6 +176,7 @@ class TeamAlgorithm(KeepsWorldsSeed):
         progress_bar: bool = False,
     ) -> Self:
         """Train. `log_interval` counts rounds of collecting and updating."""
+        warn_of_moved_methods(self)
         self.reserve_memory()
         restarting = reset_num_timesteps or self._last_obs is None
         total_timesteps, callback = self._setup_learn(

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecEnv
 
 from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays, stack
@@ -33,7 +33,6 @@ class Collector:
     def __init__(self, env: VecEnv, player: Player, actions: Actions, reader: Reader) -> None:
         self.env, self.batch = env, entity_vec_env(env)
         self._player, self._actions, self._reader = player, actions, reader
-        self._normalizer = unwrap_vec_normalize(env)
         self._direct = type(env).step_wait is EntityVecEnv.step_wait and type(env).step is VecEnv.step
         self._moves: int | None = None
         self._steps_that_cancel: float = 0
@@ -98,9 +97,9 @@ class Collector:
                 last[key][dones] = array
             final_obs = self._raw(last, step.final_obs)
         paid = np.array(rewards, np.float32).reshape(self.batch.n_worlds, -1)
-        if self._normalizer:
+        if scaler := self._reader.reward_scaler:
             raw = on_host(step.rewards)
-            paid = _undone(paid, raw, self._normalizer.normalize_reward(raw), self._normalizer.unnormalize_reward(paid))
+            paid = _undone(paid, raw, scaler.normalize_reward(raw), scaler.unnormalize_reward(paid))
         shown = {"actions": _by_slot(actions), "new_obs": new_obs, "rewards": rewards, "dones": dones, "infos": infos}
         return obs, paid, final_obs, shown | {"reports": ends}
 
@@ -108,13 +107,16 @@ class Collector:
         """What came out of the wrappers, as [worlds, agents, ...] and before any normalisation."""
         teams = (self.batch.n_worlds, self.batch.n_agents)
         obs = {key: np.array(array).reshape(*teams, *array.shape[1:]) for key, array in obs.items()}
-        if not (self._normalizer and self._normalizer.norm_obs):
+        scaler: Any = self._reader.obs_scaler
+        if not scaler:
             return obs
+        if scaler.observation_space != self.batch.observation_space:  # A wrapper below it has changed the space.
+            return {key: array.astype(obs[key].dtype) for key, array in scaler.unnormalize_obs(obs).items()}
         raw = {key: on_host(of_the_batch[key]) for key in obs}
-        expected: Any = self._normalizer.normalize_obs(raw)
+        expected = scaler.normalize_obs(raw)
         if all(np.array_equal(obs[key], expected[key]) for key in obs):
             return raw
-        inverted: Any = self._normalizer.unnormalize_obs(obs)
+        inverted = scaler.unnormalize_obs(obs)
         return {key: _undone(obs[key], raw[key], expected[key], inverted[key]) for key in obs}
 
     def _look(self, obs: Arrays) -> None:
@@ -143,6 +145,12 @@ class _InfosOnDemand(UserList):
     @cached_property
     def data(self) -> list[dict[str, Any]]:  # type: ignore[override]
         return self._make()
+
+    def __copy__(self) -> Any:
+        return list(self)
+
+    def __reduce__(self) -> Any:
+        return list, (self.data,)  # Otherwise a deep copy would take the worlds along.
 
 
 def _view_of(obs: Arrays, state: Arrays | None) -> View:

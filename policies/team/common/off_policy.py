@@ -20,6 +20,11 @@ from policies.team.common.replay import OBS, STATE, EpisodeReplay
 from policies.team.common.settings import Count, Settings
 from policies.team.common.staging import EpisodeStaging
 
+_RESET_TOO_OFTEN = (
+    "The worlds were always reset before one ended. Evaluate on other worlds, and give further calls of learn "
+    "reset_num_timesteps=False."
+)
+
 
 @dataclass(frozen=True)
 class ReplaySettings(Settings):
@@ -42,7 +47,7 @@ class OffPolicyLearner(Learner):
     def __init__(self, policy: Any, settings: Any, rng: np.random.Generator) -> None:
         super().__init__(policy, settings, rng)
         self.replay: EpisodeReplay | None = None
-        self._staging, self._episodes_waiting = EpisodeStaging(), 0
+        self._staging, self._episodes_waiting, self._steps_cut_off = EpisodeStaging(), 0, 0
         if self._least_episodes > settings.buffer_size:
             raise EntityError(
                 f"buffer_size ({settings.buffer_size}) is below the {self._least_episodes} episodes "
@@ -67,7 +72,8 @@ class OffPolicyLearner(Learner):
 
     def start_episodes(self) -> None:
         super().start_episodes()
-        self._staging, self._episodes_waiting = EpisodeStaging(), 0
+        self._steps_cut_off += self._staging.lengths.max(initial=0)
+        self._staging = EpisodeStaging()
 
     def observe(self, step: Step) -> None:
         assert self.replay is not None
@@ -101,10 +107,9 @@ class OffPolicyLearner(Learner):
 
     def finish(self) -> None:
         steps = self._staging.lengths.max(initial=0)
-        if self.replay and not self.replay.episodes and steps > self.settings.steps_per_episode:
-            warnings.warn(
-                f"Nothing was learned, because replay holds whole episodes. {endless_episode(steps)}", stacklevel=3
-            )
+        if self.replay and not self.replay.episodes and steps + self._steps_cut_off > self.settings.steps_per_episode:
+            reason = _RESET_TOO_OFTEN if self._steps_cut_off > steps else endless_episode(steps)
+            warnings.warn(f"Nothing was learned, because replay holds whole episodes. {reason}", stacklevel=3)
 
     def state_dict(self) -> dict[str, Any]:
         """Without the replay, which has a snapshot of its own and may be left out."""

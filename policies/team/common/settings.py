@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, get_type_hints
 
+import numpy as np
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, FiniteFloat, TypeAdapter, ValidationError
 from stable_baselines3.common.type_aliases import Schedule
 
@@ -32,7 +33,8 @@ Weight = Annotated[FiniteFloat, _NOT_NEGATIVE]
 Scheduled = Annotated[float | Schedule, _NOT_NEGATIVE]
 """A number, or a function of the share of training that remains."""
 Span = Annotated[
-    CountOrZero, BeforeValidator(lambda value: math.ceil(min(value, 2**62)) if isinstance(value, float) else value)
+    CountOrZero,
+    BeforeValidator(lambda value: math.ceil(min(value, 2**62)) if isinstance(value, float | np.floating) else value),
 ]
 """So many steps or episodes. It may be given as a share of a budget, and so need not be whole."""
 

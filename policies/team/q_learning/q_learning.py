@@ -77,6 +77,8 @@ class QLearner(OffPolicyLearner):
     network_defaults: ClassVar[dict[str, Any]] = {"recurrent": True}
     episodes_learned = 0.0
     """Since the targets were last copied."""
+    algorithm: "TeamQLearning | None" = None
+    """It has the last word on the `exploration_rate`, for which a subclass may have a schedule of its own."""
 
     @property
     def exploration_rate(self) -> float:
@@ -91,7 +93,7 @@ class QLearner(OffPolicyLearner):
         with self._network_noise():
             greedy = self.by_world(self.policy.choose(self.scores(obs, starts), merge_axes(obs, 0), deterministic=True))
         random = random_legal_actions(view.obs["action_mask"].cpu().numpy(), self.rng)
-        explores = self.rng.random(random.shape) < self.exploration_rate
+        explores = self.rng.random(random.shape) < (self.algorithm or self).exploration_rate
         return th.where(self.on_device(explores), self.on_device(random), greedy)
 
     def learn_from(self, replay: EpisodeReplay) -> dict[str, Any]:
@@ -107,7 +109,7 @@ class QLearner(OffPolicyLearner):
         if self.episodes_learned >= self.settings.target_update_interval - 1e-6:  # A sum of thirds may fall just short.
             self.episodes_learned = 0
             self.policy.update_targets()
-        return {**figures, "rollout/exploration_rate": self.exploration_rate}
+        return {**figures, "rollout/exploration_rate": (self.algorithm or self).exploration_rate}
 
     def read_batch(self, raw: EpisodeBatch) -> EpisodeBatch:
         obs = self.read.obs(raw.obs)
@@ -173,6 +175,10 @@ class TeamQLearning(OffPolicyAlgorithm):
     @property
     def exploration_rate(self) -> float:
         return self.learner.exploration_rate
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        self.learner.algorithm = self
 
     def _policy_arguments(self) -> dict[str, Any]:
         return {"mixer_class": self.mixer_class} if self.mixer_class else {}
