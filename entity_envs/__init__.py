@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from entity_envs.checks import check
 from entity_envs.errors import EntityError, MissingDependencyError
 from entity_envs.exchangeable import register_with_gymnasium as _register_with_gymnasium
+from entity_envs.geometry import Geometry
 from entity_envs.registry import env_ids, make
 from entity_envs.smac import from_smac
 from entity_envs.spaces import spec_of
@@ -21,6 +22,7 @@ __all__ = [
     "EntityError",
     "EntityNormalize",
     "EntitySpec",
+    "Geometry",
     "Group",
     "Invariant",
     "Layout",

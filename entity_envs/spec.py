@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any
 
 from entity_envs.errors import EntityError, unknown_name
+from entity_envs.geometry import Geometry
 
 RESERVED_KEYS = ("own", "action_mask", "alive", "agent_id")
 MAX_SLOTS = 100_000
@@ -113,6 +114,7 @@ class EntitySpec:
         from the environment's action space. A Box space takes invariant groups, an action per number.
     :param team: in a state's spec, the group whose row i is agent i
     :param n_agents: the size of the team, which `wrap` fills in; None for a single agent
+    :param geometry: which features and actions turn with the world. It is no part of the spec's identity.
     """
 
     own: Sequence[str] = ()
@@ -120,6 +122,7 @@ class EntitySpec:
     actions: Sequence[ActionGroup] = ()
     team: str | None = None
     n_agents: int | None = field(default=None, compare=False)
+    geometry: Geometry | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.groups, Mapping):
@@ -145,9 +148,32 @@ class EntitySpec:
         checked_names("Action names", [action.name for action in self.actions])
         if self.team is not None and self.team not in self.groups:
             raise unknown_name("team group", self.team, self.groups)
+        if self.geometry is not None:
+            if not isinstance(self.geometry, Geometry):
+                raise EntityError(f"geometry must be a Geometry, not {self.geometry!r}.")
+            invariant = {action.name: action.size for action in self.actions if isinstance(action, Invariant)}
+            self.geometry.check_fit(self.features, invariant if self.actions else None)
 
     def __hash__(self) -> int:
         return hash((self.own, frozenset(self.groups.items()), self.actions, self.team))
+
+    @property
+    def features(self) -> dict[str, Sequence[str]]:
+        """Those of "own", and of each group."""
+        return {"own": self.own, **{name: group.features for name, group in self.groups.items()}}
+
+    def with_actions(self, actions: Sequence[ActionGroup]) -> "EntitySpec":
+        """Other actions. A group that keeps its name keeps its directions, each as often as the group has grown."""
+        sizes, geometry = {action.name: action.size for action in actions}, self.geometry
+        if geometry:
+            kept = {name: each for name, each in geometry.directions.items() if sizes.get(name, 0) >= len(each)}
+            repeated = {name: [d for d in each for _ in range(sizes[name] // len(each))] for name, each in kept.items()}
+            geometry = replace(geometry, directions=repeated)
+        return replace(self, actions=actions, geometry=geometry)
+
+    def normalized(self) -> "EntitySpec":
+        """With its geometry in the units that a normaliser gives."""
+        return replace(self, geometry=self.geometry and self.geometry.normalized())
 
     @cached_property
     def action_slices(self) -> dict[str, slice]:
@@ -195,11 +221,12 @@ class EntitySpec:
     def to_dict(self) -> dict[str, Any]:
         """A form that JSON can hold."""
         actions = [{"kind": type(action).__name__, **asdict(action)} for action in self.actions]
-        return {**asdict(self), "actions": actions}
+        return {key: part for key, part in asdict(self).items() if key != "geometry" or part} | {"actions": actions}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "EntitySpec":
         """The inverse of `to_dict`."""
         groups = {name: Group(**group) for name, group in data["groups"].items()}
         actions = [_ACTION_KINDS[action.pop("kind")](**action) for action in map(dict, data["actions"])]
-        return cls(data["own"], groups, actions, data["team"], data["n_agents"])
+        geometry = Geometry(**data["geometry"]) if data.get("geometry") else None
+        return cls(data["own"], groups, actions, data["team"], data["n_agents"], geometry)

@@ -2,6 +2,7 @@
 
 from policies.evaluation import evaluate
 from policies.export import export_onnx
+from policies.inspection import attention
 from policies.loading import load
 from policies.networks.registry import make_network, register_network
 from policies.released import keep_moved_modules_importable as _keep_moved_modules_importable
@@ -37,6 +38,7 @@ __all__ = [
     "SetQMIX",
     "Settings",
     "TeamAlgorithm",
+    "attention",
     "evaluate",
     "export_onnx",
     "load",

@@ -118,6 +118,6 @@ def _normalizer_for(model: Any, wrapper: VecNormalize | None) -> Normalizer | No
     if not (outside := normalization_of(model, wrapper)):
         return model.policy.normalizer
     settings, statistics = outside.parts()
-    normalizer = Normalizer(model.policy.spec, settings["clip_obs"], settings["epsilon"])
+    normalizer = Normalizer(outside.spec, settings["clip_obs"], settings["epsilon"])
     normalizer.set_statistics(statistics)
     return normalizer

@@ -10,6 +10,7 @@ from torch import nn
 from entity_envs.spaces import Arrays
 from entity_envs.spec import EntitySpec
 from entity_envs.vector.moments import as_rows, standardized, visible_moments, visible_rows
+from entity_envs.vector.scaling import KEEPS_GEOMETRY, Scaling, keeps_geometry, spans_of
 from policies.kernels import loops_may_read
 from policies.layers.base import ByName
 from policies.networks.network import Tensors
@@ -23,26 +24,31 @@ class Normalizer(nn.Module):
     :param clip: the largest result, in deviations
     """
 
+    keeps_geometry: th.Tensor
+
     def __init__(self, spec: EntitySpec, clip: float = 10.0, epsilon: float = 1e-8) -> None:
         super().__init__()
-        widths = {"own": len(spec.own), **{name: group.width for name, group in spec.groups.items()}}
-        self.keys, self.clip, self.epsilon = list(widths), float(clip), epsilon
-        self.features = ByName({key: _Moments(width) for key, width in widths.items()})
+        self.spec, self.keys, self.clip, self.epsilon = spec, spans_of(spec), float(clip), epsilon
+        self.features = ByName({key: _Moments(len(names)) for key, names in spec.features.items()})
+        self.register_buffer("keeps_geometry", th.tensor(float(spec.geometry is not None)))
+        for name, array in Scaling.of(spec)._asdict().items():
+            self.register_buffer(name, th.from_numpy(array), persistent=False)
 
     def forward(self, entities: Tensors) -> dict[str, th.Tensor]:
         """An observation or a state, with any leading axes."""
-        normalized = dict(entities)
-        compiled = (arrays := _as_arrays(entities)) is not None
-        for key in self.keys:
-            x, moments = entities[key], self.features[key].moments
-            if compiled:
-                _, mean, variance = moments.numpy()
-                rows = as_rows(arrays[key], visible_rows(arrays, key), len(mean))
-                scaled = standardized(*rows, mean, (variance + self.epsilon) ** -0.5, self.clip)
-                normalized[key] = th.from_numpy(scaled.reshape(x.shape))
-            else:
-                scaled = ((x - moments[1]) * (moments[2] + self.epsilon).rsqrt()).clamp(-self.clip, self.clip)
+        normalized, arrays = dict(entities), _as_arrays(entities)
+        moments = th.cat([self.features[key].moments for key in self.keys], 1)
+        parts: list[Any] = [moments, self.keeps_geometry, *(self._buffers[name] for name in Scaling._fields)]
+        moments, keeps, *constants = parts if arrays is None else (part.numpy() for part in parts)
+        affine = Scaling(*constants)(*moments, self.clip, self.epsilon, keeps)
+        for key, span in self.keys.items():
+            x, (shift, scale, limit) = entities[key], (part[span] for part in affine)
+            if arrays is None:
+                scaled = ((x - shift) * scale).clamp(-limit, limit)
                 normalized[key] = th.where(visible_rows(entities, key).unsqueeze(-1), scaled, 0)
+            else:
+                rows = as_rows(arrays[key], visible_rows(arrays, key), len(shift))
+                normalized[key] = th.from_numpy(standardized(*rows, shift, scale, limit).reshape(x.shape))
         return normalized
 
     @th.no_grad()
@@ -62,7 +68,7 @@ class Normalizer(nn.Module):
 
     def statistics(self, prefix: str = "") -> Arrays:
         """Named arrays, as `EntityNormalize.statistics` gives them."""
-        arrays: Arrays = {}
+        arrays: Arrays = {} if prefix else {KEEPS_GEOMETRY: np.array(self.keeps_geometry.item())}
         for key in self.keys:
             count, mean, variance = self.features[key].moments.cpu().numpy().astype(np.float64)
             figures = np.array(count.max(initial=0)), mean, variance
@@ -71,6 +77,7 @@ class Normalizer(nn.Module):
 
     def set_statistics(self, arrays: Mapping[str, np.ndarray], prefix: str = "") -> None:
         """The inverse of `statistics`. Features that it has none for, as of another state, keep their own."""
+        self.keeps_geometry.fill_(bool(arrays.get(KEEPS_GEOMETRY)) if prefix else keeps_geometry(arrays, self.spec))
         for key in self.keys:
             moments = self.features[key].moments
             if np.shape(arrays.get(f"{prefix}{key}.mean", 0)) == moments.shape[1:]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch as th
 from torch import nn
 
@@ -11,6 +12,7 @@ from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays
 from entity_envs.spec import EntitySpec
 from entity_envs.vector.normalize import EntityNormalize, Normalization
+from entity_envs.vector.scaling import KEEPS_GEOMETRY
 from policies.released import upgraded_weights
 
 _UNNAMED = r"\w+_target\b|(state_)?normalizer\b"
@@ -65,7 +67,7 @@ def put_weights(
         for prefix, normalizer in _built_in(model).items():
             normalizer.set_statistics(statistics, prefix)
         if isinstance(wrapper := model.get_vec_normalize_env(), EntityNormalize):
-            wrapper.set_statistics(wrapper.statistics() | statistics)
+            wrapper.set_statistics(wrapper.statistics() | {KEEPS_GEOMETRY: np.zeros(())} | statistics)
     return carried
 
 

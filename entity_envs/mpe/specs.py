@@ -1,9 +1,11 @@
 """The specs of a scenario, from its row of the table and its counts of bodies. They need no mpe2."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
+from entity_envs.geometry import Geometry
 from entity_envs.mpe import features as f
-from entity_envs.mpe.actions import TeamActions
+from entity_envs.mpe.actions import DIRECTIONS, TeamActions
 from entity_envs.mpe.features import Field
 from entity_envs.mpe.scenarios import SCENARIOS, Rows, Scenario, Sight
 from entity_envs.spec import EntitySpec, Group
@@ -66,6 +68,10 @@ def specs(
         },
         team="agents",
     )
+    moves = {"move": DIRECTIONS} if any(a.name == "move" for a in observation.actions) else {}
+    if "x" in observation.own and "vx" in observation.own:
+        observation = replace(observation, geometry=Geometry(("dx", "dy"), [("vx", "vy")], moves, ("x", "y")))
+        state = replace(state, geometry=Geometry(vectors=[("vx", "vy")], position=("x", "y")))
     return observation, state
 
 

@@ -40,13 +40,13 @@ def visible_moments(rows: np.ndarray, visible: np.ndarray) -> tuple[np.ndarray, 
 
 @compiled
 def standardized(
-    rows: np.ndarray, visible: np.ndarray, mean: np.ndarray, scale: np.ndarray, limit: float
+    rows: np.ndarray, visible: np.ndarray, mean: np.ndarray, scale: np.ndarray, limits: np.ndarray
 ) -> np.ndarray:
-    """(rows - mean) * scale within plus or minus `limit`, and zeros in the other rows. NaN stays NaN."""
+    """(rows - mean) * scale within plus or minus `limits`, and zeros in the other rows. NaN stays NaN."""
     result = np.zeros(rows.shape, np.float32)
     for row in range(len(rows)):
         if visible[row]:
             for feature in range(rows.shape[1]):
-                value = (rows[row, feature] - mean[feature]) * scale[feature]
+                value, limit = (rows[row, feature] - mean[feature]) * scale[feature], limits[feature]
                 result[row, feature] = limit if value > limit else -limit if value < -limit else value
     return result

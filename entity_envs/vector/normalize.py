@@ -1,7 +1,8 @@
 """Running normalisation that keeps the symmetry."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from copy import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays, spec_of, stack, take
 from entity_envs.spec import EntitySpec
 from entity_envs.vector.moments import as_rows, standardized, visible_moments, visible_rows
+from entity_envs.vector.scaling import KEEPS_GEOMETRY, Scaling, keeps_geometry, spans_of
 
 STATE_PREFIX = "state/"
 _RETURNS = "returns/"
@@ -23,10 +25,12 @@ class EntityNormalize(VecNormalize):
 
     Masks are left alone; hidden rows and agents out of play add nothing to the statistics and come out
     as zeros. The statistics fit any number of entities, so `EntityNormalize.load(path, larger_venv)` works.
+    If the spec has a geometry, each vector gets one scale and no centring, so that the geometry holds afterwards too.
     The arguments are those of `VecNormalize`.
     """
 
     obs_rms: dict[str, RunningMeanStd]
+    keeps_geometry = False
 
     def __init__(
         self,
@@ -42,7 +46,8 @@ class EntityNormalize(VecNormalize):
         super().__init__(venv, training, False, norm_reward, clip_obs, clip_reward, gamma, epsilon)
         self.norm_obs = norm_obs
         self._spec = spec_of(venv)
-        self.obs_rms = _statistics_for(venv)
+        self.keeps_geometry = self._spec.geometry is not None
+        self._fit_worlds()
         self._sign_space()
 
     def set_venv(self, venv: VecEnv) -> None:
@@ -51,15 +56,32 @@ class EntityNormalize(VecNormalize):
         saved = self.statistics()
         VecEnvWrapper.__init__(self, venv)
         self.returns = np.zeros(self.num_envs)
-        self.obs_rms = _statistics_for(venv)
+        self._fit_worlds()
         self.set_statistics(saved)
-        self._sign_space()
+
+    def _fit_worlds(self) -> None:
+        state_space = getattr(self.venv.unwrapped, "state_space", None)
+        specs = {"": spec_of(self.venv)} | ({STATE_PREFIX: state_space.spec} if state_space else {})
+        self._scalings = {prefix: (Scaling.of(spec), spans_of(spec)) for prefix, spec in specs.items()}
+        # With SB3's small first count at 0, a feature far from 0 would seem to vary widely for a long time.
+        self.obs_rms = {
+            prefix + key: RunningMeanStd(0, (len(names),))
+            for prefix, spec in specs.items()
+            for key, names in spec.features.items()
+        }
 
     def _sign_space(self) -> None:
         """SB3 saves a model's observation space with it, so the model then brings these statistics along."""
         if self.norm_obs:
-            self.observation_space = copy(self.observation_space)
-            self.observation_space.normalization = Normalization(self)  # type: ignore[attr-defined]
+            space: Any = copy(self.venv.observation_space)
+            space.normalization, space.spec = Normalization(self), self.normalized(space.spec)
+            self.observation_space = space
+
+    def normalized(self, spec: EntitySpec) -> EntitySpec:
+        """The spec of the observations or the state as they come out of it."""
+        if not self.norm_obs:
+            return spec
+        return spec.normalized() if self.keeps_geometry else replace(spec, geometry=None)
 
     def reset(self) -> Arrays:
         self.returns = np.zeros(self.num_envs)
@@ -82,9 +104,8 @@ class EntityNormalize(VecNormalize):
 
     def unnormalize_obs(self, obs: Any) -> Arrays:
         restored = dict(obs)
-        for key, stats, visible in self._parts(obs, ""):
-            values = obs[key] * np.sqrt(stats.var + self.epsilon) + stats.mean
-            restored[key] = np.where(visible[..., None], values, 0).astype(np.float32)
+        for key, (shift, scale, _) in self._affine("").items():
+            restored[key] = np.where(visible_rows(obs, key)[..., None], obs[key] / scale + shift, 0).astype(np.float32)
         return restored
 
     def normalize_state(self, state: Arrays, *, update: bool = False) -> Arrays:
@@ -95,7 +116,7 @@ class EntityNormalize(VecNormalize):
 
     def statistics(self) -> Arrays:
         """The running statistics as named arrays, for saving without pickle."""
-        return {
+        return {KEEPS_GEOMETRY: np.array(float(self.keeps_geometry))} | {
             f"{key}.{moment}": np.array(getattr(stats, moment), np.float64)
             for key, stats in {**self.obs_rms, _RETURNS: self.ret_rms}.items()
             for moment in ("mean", "var", "count")
@@ -111,6 +132,8 @@ class EntityNormalize(VecNormalize):
                 raise EntityError(f"The saved statistics don't fit the features of {key!r}.")
             stats.mean, stats.var = arrays[f"{key}.mean"].copy(), arrays[f"{key}.var"].copy()
             stats.count = arrays[f"{key}.count"].item()
+        self.keeps_geometry = keeps_geometry(arrays, spec_of(self.venv))
+        self._sign_space()
 
     def episodes_snapshot(self) -> dict[str, Any]:
         """What it holds of the episodes under way."""
@@ -125,24 +148,27 @@ class EntityNormalize(VecNormalize):
         return self.normalize_obs(obs)
 
     def _update(self, arrays: Arrays, prefix: str) -> None:
-        for key, stats, visible in self._parts(arrays, prefix):
-            if self.training and visible.any():
+        for key in self._scalings[prefix][1] if self.training and self.norm_obs else ():
+            stats, visible = self.obs_rms[prefix + key], visible_rows(arrays, key)
+            if visible.any():
                 stats.update_from_moments(*visible_moments(*as_rows(arrays[key], visible, len(stats.mean))))
 
     def _normalize(self, arrays: Arrays, prefix: str) -> Arrays:
         normalized = dict(arrays)
-        for key, stats, visible in self._parts(arrays, prefix):
-            rows, scale = as_rows(arrays[key], visible, len(stats.mean)), 1 / np.sqrt(stats.var + self.epsilon)
-            normalized[key] = standardized(*rows, stats.mean, scale, float(self.clip_obs)).reshape(arrays[key].shape)
+        for key, affine in self._affine(prefix).items():
+            rows = as_rows(arrays[key], visible_rows(arrays, key), len(affine[0]))
+            normalized[key] = standardized(*rows, *affine).reshape(arrays[key].shape)
         return normalized
 
-    def _parts(self, arrays: Arrays, prefix: str) -> Iterator[tuple[str, RunningMeanStd, np.ndarray]]:
-        """Each key that holds features, with its statistics and which of its rows count."""
+    def _affine(self, prefix: str) -> dict[str, list[np.ndarray]]:
+        """For each key that holds features: their shifts, scales and limits."""
         if not self.norm_obs:
-            return
-        for key in arrays:
-            if stats := self.obs_rms.get(prefix + key):
-                yield key, stats, visible_rows(arrays, key)
+            return {}
+        scaling, spans = self._scalings[prefix]
+        stats = [self.obs_rms[prefix + key] for key in spans]
+        moments = np.concatenate([(np.full_like(each.mean, each.count), each.mean, each.var) for each in stats], 1)
+        affine = np.array(scaling(*moments, self.clip_obs, self.epsilon, self.keeps_geometry))
+        return {key: [part[span] for part in affine] for key, span in spans.items()}
 
 
 class Normalization:
@@ -150,9 +176,10 @@ class Normalization:
 
     def __init__(self, source: EntityNormalize) -> None:
         self._source: Any = source
+        self.spec = spec_of(source.venv)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_source": self.parts()}
+        return {"_source": self.parts(), "spec": self.spec}
 
     def parts(self) -> tuple[dict[str, Any], Arrays]:
         if isinstance(self._source, tuple):
@@ -165,16 +192,3 @@ class Normalization:
         normalizer = EntityNormalize(venv, **settings)
         normalizer.set_statistics(statistics)
         return normalizer
-
-
-def _statistics_for(venv: VecEnv) -> dict[str, RunningMeanStd]:
-    statistics = _fresh_statistics(spec_of(venv), "")
-    if state_space := getattr(venv.unwrapped, "state_space", None):
-        statistics |= _fresh_statistics(state_space.spec, STATE_PREFIX)
-    return statistics
-
-
-def _fresh_statistics(spec: EntitySpec, prefix: str) -> dict[str, RunningMeanStd]:
-    widths = {"own": len(spec.own), **{name: group.width for name, group in spec.groups.items()}}
-    # With SB3's small first count at 0, a feature far from 0 would seem to vary widely for a long time.
-    return {prefix + key: RunningMeanStd(0, (width,)) for key, width in widths.items()}

@@ -57,7 +57,8 @@ class Algorithm:
     """A learner, and values for the keys of a config.
 
     :param tuned: values that replace the `defaults`, by family of environments
-    :param presets: values that replace both, by the name that `--preset` takes
+    :param geometric: values that replace those, for a network that reads the geometry. It learns in far fewer steps.
+    :param presets: values that replace all others, by the name that `--preset` takes
     :param recurrent: whether it can train a network with memory
     :param box_actions: whether it can train continuous actions
     :param ours: whether it is one of our learners or extends one, so that we know what its arguments mean
@@ -68,6 +69,7 @@ class Algorithm:
     defaults: Mapping[str, Any]
     tuned: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    geometric: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     policy: Any = "EntityPolicy"
     recurrent: bool = False
     box_actions: bool = False
@@ -146,6 +148,10 @@ _MAPPO_TUNED = {
     "smax": {"net_arg": _WIDE_ROWS, "policy_arg": {"critic_network": "deepset"}}
     | _config(300_000, 64, learning_rate=2e-3, n_steps=30, n_minibatches=8, n_epochs=3, gae_lambda=0.9),
 }
+_MAPPO_ON_PARTICLE_GEOMETRY = _config(
+    128_000, 32, **_ON_PARTICLES | {"learning_rate": 4e-3}, n_steps=25, n_minibatches=8, n_epochs=2
+)
+_MAPPO_GEOMETRIC = {"mpe": _MAPPO_ON_PARTICLE_GEOMETRY, "particles": _MAPPO_ON_PARTICLE_GEOMETRY}
 
 _Q = _OFF_POLICY | _config(200_000, 8)
 _Q_TUNED = {"smax": {"net_arg": _WIDE_ROWS} | _config(800_000, 64, gradient_steps=2)}
@@ -160,7 +166,9 @@ _DQN = _OFF_POLICY | _config(
     100_000, 8, learning_rate=5e-4, buffer_size=200_000, batch_size=256, train_freq=1, exploration_fraction=0.3
 )
 
-_team_ppo = partial(Algorithm, defaults=_MAPPO, tuned=_MAPPO_TUNED, recurrent=True, box_actions=True)
+_team_ppo = partial(
+    Algorithm, defaults=_MAPPO, tuned=_MAPPO_TUNED, geometric=_MAPPO_GEOMETRIC, recurrent=True, box_actions=True
+)
 _q_learner = partial(Algorithm, defaults=_Q, tuned=_Q_TUNED, presets=_Q_PRESETS, recurrent=True)
 _q_variant = partial(Algorithm, defaults=_Q, recurrent=True)
 _stock = partial(Algorithm, policy=policies.EntityPolicy, box_actions=True)
@@ -219,4 +227,5 @@ def _users(found: Any) -> Algorithm:
     def fitted(values: Mapping[str, Any]) -> dict[str, Any]:
         return {**values, "algo_arg": {name: value for name, value in values["algo_arg"].items() if name in kept}}
 
-    return replace(own, defaults=fitted(own.defaults), tuned={key: fitted(each) for key, each in own.tuned.items()})
+    tuned, geometric = ({key: fitted(each) for key, each in table.items()} for table in (own.tuned, own.geometric))
+    return replace(own, defaults=fitted(own.defaults), tuned=tuned, geometric=geometric)

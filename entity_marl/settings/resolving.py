@@ -10,7 +10,7 @@ from entity_envs.registry import canonical_id, is_factory_id
 from entity_marl.settings.algorithms import ALGORITHMS, find_algorithm
 from entity_marl.settings.config import TrainConfig, merged
 from entity_marl.settings.values import typed_options
-from policies.networks.registry import network_name, network_options, shared_options
+from policies.networks.registry import needs_geometry, network_name, network_options, shared_options
 
 _CURVE_EPISODES = 32
 _MOST_EVALUATIONS = 20
@@ -31,7 +31,9 @@ def resolve(config: TrainConfig, *, recorded: bool = False) -> TrainConfig:
     presets = algorithm.presets
     preset = presets[match_name(f"preset of {algo}:", config.preset, presets)] if config.preset else {}
     network = {"net_arg": getattr(algorithm.learner, "network_defaults", {})}
-    defaults = merged({"workers": 0}, network, algorithm.defaults, algorithm.tuned.get(family, {}), preset)
+    # Its lengths must come in the data's own scale, which the normaliser finds.
+    geometric = {"normalize_obs": True, **algorithm.geometric.get(family, {})} if _reads_geometry(config) else {}
+    defaults = merged({"workers": 0}, network, algorithm.defaults, algorithm.tuned.get(family, {}), geometric, preset)
     settings = config.to_dict() if recorded else _with_evaluation(merged(defaults, config.to_dict()), family)
     settings["policy_arg"] = typed_options(
         f"policy argument of {algo}:", settings["policy_arg"], algorithm.policy_settings()
@@ -53,6 +55,11 @@ def is_fast(env: str) -> bool:
 
 def network_arguments(net: str, given: Mapping[str, Any]) -> dict[str, Any]:
     return typed_options(f"option of network {net}:", given, network_options(net, bool(given.get("recurrent"))))
+
+
+def _reads_geometry(config: TrainConfig) -> bool:
+    relations = {key: value for key, value in config.net_arg.items() if key == "relations"}
+    return needs_geometry(config.net, network_arguments(config.net, relations))
 
 
 def _with_evaluation(settings: dict[str, Any], family: str) -> dict[str, Any]:

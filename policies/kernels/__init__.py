@@ -3,7 +3,7 @@
 Throughout, u_j = relu(weight x_j + bias), and `x` [..., slots, width] is zero in hidden rows.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -16,6 +16,7 @@ from policies.kernels.dense import Dense
 from policies.kernels.fused import HyperSum, RowScores
 from policies.kernels.lanes import LANES
 from policies.kernels.loops import hidden_rows_are_zero
+from policies.kernels.neighbours import nearest_in_loops, nearest_in_torch
 from policies.kernels.norm import NormRelu
 
 _LEAST_SAMPLES = 512  # With fewer, calling the loops of a plain layer costs more than they save.
@@ -75,6 +76,14 @@ def norm_relu(x: th.Tensor, norm: nn.LayerNorm | None) -> th.Tensor:
     if norm and compiled_loops_take(x, norm.weight[None], x.shape[-1]) and x.numel() >= _LEAST_SAMPLES * x.shape[-1]:
         return NormRelu.apply(x, norm.weight, norm.bias, norm.eps)
     return (norm(x) if norm else x).relu()
+
+
+def nearest_members(points: th.Tensor, visible: th.Tensor, sizes: Sequence[int]) -> th.Tensor:
+    """For points [..., rows, dimensions] of groups of these sizes: the distances [..., rows, groups] to each group's
+    nearest visible member other than the row itself.
+    """
+    fused = loops_may_read(points) and points.shape[:-1] == visible.shape and sum(sizes) == visible.shape[-1]
+    return (nearest_in_loops if fused else nearest_in_torch)(points.detach(), visible, sizes)
 
 
 def zero_hidden_rows(x: th.Tensor, mask: th.Tensor) -> th.Tensor:

@@ -9,6 +9,7 @@ import torch as th
 from torch import nn
 from torch.nn import functional as F
 
+from entity_envs.errors import EntityError
 from entity_envs.spec import EntitySpec, Invariant
 from policies.kernels import linear
 
@@ -57,6 +58,10 @@ class InputLayer(nn.Module):
         """own [..., width] and each group's rows -> [..., size], alone or with a vector for each row"""
         raise NotImplementedError
 
+    def attention(self, own: th.Tensor, groups: Mapping[str, Rows]) -> dict[str, th.Tensor]:
+        """By group, the weight [..., slots] that each row has in the pooling."""
+        raise EntityError(f"{type(self).__name__} has no attention weights. The networks geo and attention do.")
+
 
 class Head(nn.Module):
     """Module D, for one targeted or pooled action group.
@@ -79,6 +84,14 @@ class Head(nn.Module):
 
     def scale_output(self, gain: float) -> None:
         """Multiply the scores by `gain`, so that a policy starts out nearly uniform."""
+
+
+class DirectionHead(nn.Module):
+    """The head of an invariant action group that has directions. Built as `Head(spec, action, size, input_layer)`."""
+
+    def forward(self, encoding: Encoding, own: th.Tensor, groups: Mapping[str, Rows]) -> th.Tensor:
+        """The backbone's output, and the input layer's arguments -> scores [..., action.size]"""
+        raise NotImplementedError
 
 
 class Noisy(nn.Module):
@@ -145,6 +158,12 @@ def join(own: th.Tensor, groups: Sequence[Rows], own_visible: bool = True) -> Ro
 def masked_mean(values: th.Tensor, mask: th.Tensor) -> th.Tensor:
     """The mean over visible rows, or 0 if there is none: [..., slots, n], [..., slots] -> [..., n]."""
     return th.where(mask.unsqueeze(-1), values, 0).sum(-2) / mask.sum(-1, keepdim=True).clamp(min=1)
+
+
+def masked_softmax(logits: th.Tensor, mask: th.Tensor) -> th.Tensor:
+    """Over the visible ones of the last axis; all 0 if there is none."""
+    # Not minus infinity, whose softmax is NaN when every row is hidden.
+    return logits.masked_fill(~mask, th.finfo(logits.dtype).min).softmax(-1) * mask
 
 
 def masked_max(values: th.Tensor, mask: th.Tensor) -> th.Tensor:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import torch as th
 
 from entity_envs.spec import EntitySpec
-from policies.layers.base import Affine, ByName, InputLayer, Rows, widths_of
+from policies.layers.base import Affine, ByName, InputLayer, Rows, masked_softmax, widths_of
 
 
 class DeepSetInput(InputLayer):
@@ -51,8 +51,12 @@ class AttentionInput(InputLayer):
         z = self.own(own)
         for name, (x, mask) in groups.items():
             for_f, for_g = self.hidden[name].with_relu(x).chunk(2, -1)
-            logits = self.logits[name](for_f).squeeze(-1)
-            # Not minus infinity, whose softmax is NaN when every row is hidden.
-            weights = logits.masked_fill(~mask, th.finfo(logits.dtype).min).softmax(-1) * mask
-            z = z + self.outputs[name]((weights.unsqueeze(-1) * for_g).sum(-2))
+            z = z + self.outputs[name]((self._weights(name, for_f, mask).unsqueeze(-1) * for_g).sum(-2))
         return z
+
+    def attention(self, own: th.Tensor, groups: Mapping[str, Rows]) -> dict[str, th.Tensor]:
+        for_f = {name: self.hidden[name].with_relu(rows.x).chunk(2, -1)[0] for name, rows in groups.items()}
+        return {name: self._weights(name, for_f[name], rows.mask) for name, rows in groups.items()}
+
+    def _weights(self, group: str, for_f: th.Tensor, mask: th.Tensor) -> th.Tensor:
+        return masked_softmax(self.logits[group](for_f).squeeze(-1), mask)

@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from policies.layers.base import Head, InputLayer
+from policies.layers.base import DirectionHead, Head, InputLayer
 from policies.layers.flat import FlatHead, FlatInput
+from policies.layers.geo import GeoInput, MoveHead, QueryHead
 from policies.layers.graph import GraphInput
 from policies.layers.hyper import HyperHead, HyperInput
 from policies.layers.pooling import AttentionInput, DeepSetInput
@@ -26,6 +27,7 @@ class NetworkType:
     :param feed_forward: the backbone without memory, or None if the network has no such form
     :param recurrent: likewise, with memory
     :param critic: the network that stands in as its critic, if that is another
+    :param direction_head: the head for actions that have directions, in a network that turns with the world
     """
 
     input_layer: type[InputLayer]
@@ -36,6 +38,7 @@ class NetworkType:
     feed_forward: Callable[..., Backbone] | None = FeedForward
     recurrent: Callable[..., Backbone] | None = Gru
     critic: str | None = None
+    direction_head: type[DirectionHead] | None = None
 
     @property
     def equivariant(self) -> bool:
@@ -58,6 +61,14 @@ class NetworkType:
 
 BUILT_IN = {
     "hpn": NetworkType(HyperInput, HyperHead, True, "hypernetworks generate each entity's weights"),
+    "geo": NetworkType(
+        GeoInput,
+        QueryHead,
+        True,
+        "distances, angles and who is nearest; it turns with the world, and needs a geometry",
+        {"relations": True, "layer_norm": True},
+        direction_head=MoveHead,
+    ),
     "dpn": NetworkType(SelectionInput, SelectionHead, True, "each entity selects its weights from a bank"),
     "deepset": NetworkType(DeepSetInput, FlatHead, True, "one embedding for all of a group's rows, summed"),
     "hpn-set": NetworkType(DeepSetInput, HyperHead, True, "Deep Set's input layer with HPN's head"),

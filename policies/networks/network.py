@@ -9,7 +9,18 @@ from torch import nn
 from entity_envs.errors import EntityError
 from entity_envs.spec import EntitySpec, Invariant, Pooled, mask_key
 from policies.kernels import zero_hidden_rows
-from policies.layers.base import Affine, ByName, Encoding, Head, InputLayer, Noisy, Rows, as_encoding, masked_max
+from policies.layers.base import (
+    Affine,
+    ByName,
+    DirectionHead,
+    Encoding,
+    Head,
+    InputLayer,
+    Noisy,
+    Rows,
+    as_encoding,
+    masked_max,
+)
 from policies.networks.backbones import Backbone, WithHidden
 
 Tensors = Mapping[str, th.Tensor]
@@ -21,7 +32,7 @@ class EntityNetwork(nn.Module):
 
     Tensors are [time, batch, ...]. A feed-forward network takes any leading axes.
 
-    :param heads: a head for each targeted or pooled action group, by its name
+    :param heads: a head for each targeted or pooled action group, and perhaps each that has directions, by its name
     :param size: width of the agent's vector
     :param n_agent_ids: if not 0, an embedding of `agent_id` is added to that vector before the backbone
     :param bfloat16: the input layer and the entity heads compute in bfloat16
@@ -32,7 +43,7 @@ class EntityNetwork(nn.Module):
         spec: EntitySpec,
         input_layer: InputLayer,
         backbone: Backbone,
-        heads: Mapping[str, Head],
+        heads: Mapping[str, Head | DirectionHead],
         size: int,
         n_agent_ids: int,
         bfloat16: bool = False,
@@ -44,9 +55,7 @@ class EntityNetwork(nn.Module):
         self.input_layer = input_layer
         self.agent_ids = nn.Embedding(n_agent_ids, size) if n_agent_ids else None
         self.backbone = backbone
-        self.heads = ByName(
-            {a.name: Affine(size, a.size) if isinstance(a, Invariant) else heads[a.name] for a in spec.actions}
-        )
+        self.heads = ByName({a.name: heads[a.name] if a.name in heads else Affine(size, a.size) for a in spec.actions})
 
     @property
     def state_size(self) -> int:
@@ -105,12 +114,19 @@ class EntityNetwork(nn.Module):
         for action in self.spec.actions:
             head = self.heads[action.name]
             if isinstance(action, Invariant):
-                scores.append(head(agent))
+                directed = isinstance(head, DirectionHead)
+                scores.append(
+                    head(Encoding(agent, encoded), *read_entities(self.spec, obs)) if directed else head(agent)
+                )
                 continue
             rows = encoded[action.group] if head.reads_encoded_rows else rows_of(obs, action.group)
             per_row = self._on_entities(head, agent, rows)
             scores.append(masked_max(per_row, rows.mask) if isinstance(action, Pooled) else per_row.flatten(-2))
         return th.cat(scores, -1)
+
+    def attention(self, obs: Tensors) -> dict[str, th.Tensor]:
+        """By group, the weight [..., slots] that the input layer gives each row. Those of visible rows add up to 1."""
+        return self.input_layer.attention(*read_entities(self.spec, obs))
 
     def scale_output(self, gain: float) -> None:
         """Multiply all scores by `gain`."""

@@ -10,6 +10,8 @@ from entity_envs.errors import EntityError, match_name, refuse_unknown, unknown_
 from entity_envs.registry import import_object
 from entity_envs.spec import EntitySpec, Invariant
 from policies.layers.base import VALUE, Head, InputLayer
+from policies.layers.relations import WithRelations
+from policies.layers.vectors import geometry_for
 from policies.networks.backbones import Backbone
 from policies.networks.catalogue import BUILT_IN, NetworkType
 from policies.networks.network import EntityNetwork
@@ -75,8 +77,8 @@ def make_network(name: str, spec: EntitySpec, recurrent: bool = False, **options
 
     :param recurrent: a backbone with memory, in place of a feed-forward one
     :param options: `hidden_size`, the width of the backbone; `agent_id`, which adds an embedding of the
-        agent's index and so ties the network to `spec.n_agents`; `bfloat16`; and those of the input layer,
-        backbone and head, such as `heads` or `layer_norm`
+        agent's index and so ties the network to `spec.n_agents`; `bfloat16`; `relations`, which tells each row
+        who is nearest to it; and those of the input layer, backbone and head, such as `heads` or `layer_norm`
     """
     _check_options(name, recurrent, options)
     options = {**network_type(name).defaults, **options}
@@ -86,13 +88,18 @@ def make_network(name: str, spec: EntitySpec, recurrent: bool = False, **options
 def make_critic(name: str, spec: EntitySpec, recurrent: bool = False, **options: Any) -> EntityNetwork:
     """The same network with one invariant output in place of the spec's actions."""
     kind = network_type(name)
-    return make_network(kind.critic or name, replace(spec, actions=[VALUE]), recurrent, **_for_critic(kind, options))
+    return make_network(kind.critic or name, spec.with_actions([VALUE]), recurrent, **_for_critic(kind, options))
 
 
 def make_input_layer(name: str, spec: EntitySpec, size: int, options: Mapping[str, Any]) -> InputLayer:
     """Only the input layer of the network's critic, with those of the network's options that concern it."""
     kind = network_type(name)
-    return _build(network_type(kind.critic or name).input_layer, _for_critic(kind, options), spec, size)
+    return _input_layer(network_type(kind.critic or name), spec, size, _for_critic(kind, options))
+
+
+def needs_geometry(name: str, options: Mapping[str, Any]) -> bool:
+    kind = network_type(name)
+    return bool(kind.direction_head or {**kind.defaults, **options}.get("relations"))
 
 
 def shared_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -115,18 +122,42 @@ def _assemble(
     hidden_size: int = 64,
     agent_id: bool = False,
     bfloat16: bool = False,
+    relations: bool = False,
 ) -> EntityNetwork:
     if agent_id and not spec.n_agents:
         raise EntityError("agent_id needs a multi-agent spec: this one has no n_agents.")
     kind = network_type(name)
-    input_layer = _build(kind.input_layer, options, spec, hidden_size)
+    input_layer = _input_layer(kind, spec, hidden_size, options)
     backbone = _build(_backbone(name, recurrent), options, hidden_size, spec=spec)
-    aimed = [action for action in spec.actions if not isinstance(action, Invariant)]
-    if kind.head.reads_encoded_rows and any(action.group not in input_layer.row_sizes for action in aimed):
-        raise EntityError(f"The head of {name!r} needs a vector for each entity, which its input layer doesn't give.")
-    heads = {action.name: _build(kind.head, options, spec, action, hidden_size, input_layer) for action in aimed}
+    # Heads are built for the layer that does the work, and for the rows as it sees them.
+    layer, seen = (
+        (input_layer.layer, input_layer.spec) if isinstance(input_layer, WithRelations) else (input_layer, spec)
+    )
+    heads = {}
+    for action in spec.actions:
+        if not isinstance(action, Invariant):
+            if kind.head.reads_encoded_rows and action.group not in layer.row_sizes:
+                raise EntityError(
+                    f"The head of {name!r} needs a vector for each entity, which its input layer doesn't give."
+                )
+            with_relations = relations and not layer.row_sizes
+            heads[action.name] = _build(
+                kind.head, options, seen if with_relations else spec, action, hidden_size, layer
+            )
+            heads[action.name].reads_encoded_rows |= with_relations
+        elif kind.direction_head and spec.geometry and action.name in spec.geometry.directions:
+            heads[action.name] = kind.direction_head(spec, action, hidden_size, layer)
     n_agent_ids = (spec.n_agents or 0) if agent_id else 0
     return EntityNetwork(spec, input_layer, backbone, heads, hidden_size, n_agent_ids, bfloat16)
+
+
+def _input_layer(kind: NetworkType, spec: EntitySpec, size: int, options: Mapping[str, Any]) -> InputLayer:
+    def build(spec: EntitySpec) -> InputLayer:
+        return _build(kind.input_layer, options, spec, size)
+
+    if kind.direction_head:
+        geometry_for("The network geo", spec)
+    return WithRelations(spec, build) if options.get("relations") else build(spec)
 
 
 def _build(part: Callable[..., Any], options: Mapping[str, Any], *arguments: Any, **if_named: Any) -> Any:

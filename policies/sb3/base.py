@@ -25,7 +25,8 @@ def resolve_spec(observation_space: spaces.Space, spec: EntitySpec | None) -> En
         return spec_of(observation_space)
     boxes = getattr(observation_space, "spaces", {})
     if isinstance(observation_space, EntitySpace):
-        spec = replace(spec, n_agents=observation_space.spec.n_agents)
+        carried = observation_space.spec  # Under a normaliser, only its geometry is in the right units.
+        spec = replace(spec, n_agents=carried.n_agents, geometry=carried.geometry or spec.geometry)
     elif spec.n_agents is None and {"agent_id", "alive"} <= boxes.keys():
         spec = replace(spec, n_agents=int(boxes["agent_id"].high.max()) + 1)
     for key, blank in EntitySpace(spec).zeros().items():
@@ -63,6 +64,7 @@ class BaseEntityPolicy(BasePolicy):
         optimizer_class: type[th.optim.Optimizer],
         optimizer_kwargs: dict[str, Any] | None,
         statistics: Arrays | None,
+        normalize_obs: bool = False,
     ) -> None:
         # SB3's concrete policies would build a flat network here, so their constructors are skipped.
         BasePolicy.__init__(
@@ -80,9 +82,10 @@ class BaseEntityPolicy(BasePolicy):
             self.spec = replace(self.spec, actions=getattr(observation_space, "spec", self.spec).actions or flat)
         self.actions = actions_of(action_space, self.spec, squashed=self.squashes_actions)
         self.normalizer: Normalizer | None = None
-        self._statistics = statistics
-        if statistics is not None:
-            self.normalizer = Normalizer(self.spec)
+        self._given = {"spec": spec, "statistics": statistics}
+        if normalize_obs or statistics is not None:
+            self.normalizer, self.spec = Normalizer(self.spec), self.spec.normalized()
+        if self.normalizer and statistics is not None:
             self.normalizer.set_statistics(statistics)
 
     @property
@@ -133,9 +136,8 @@ class BaseEntityPolicy(BasePolicy):
             "action_space",
             "network",
             "network_kwargs",
-            "spec",
             "optimizer_class",
             "optimizer_kwargs",
         )
-        fixed = {"lr_schedule": self._dummy_schedule, "statistics": self._statistics}
+        fixed = {"lr_schedule": self._dummy_schedule, **self._given}
         return fixed | {name: getattr(self, name) for name in names}

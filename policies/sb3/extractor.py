@@ -1,6 +1,5 @@
 """An entity network as the features extractor of any SB3 policy."""
 
-from dataclasses import replace
 from typing import Any
 
 import torch as th
@@ -11,7 +10,7 @@ from entity_envs.errors import EntityError
 from entity_envs.spec import EntitySpec
 from policies.masking import check_masks
 from policies.networks.network import Tensors
-from policies.networks.registry import make_network
+from policies.networks.registry import make_network, shared_options
 from policies.sb3.base import resolve_spec
 
 
@@ -33,9 +32,11 @@ class EntityExtractor(BaseFeaturesExtractor):
         spec: EntitySpec | None = None,
         **network_kwargs: Any,
     ) -> None:
-        spec = replace(resolve_spec(observation_space, spec), actions=())
+        spec = resolve_spec(observation_space, spec).with_actions(())
         if network_kwargs.pop("recurrent", False):
             raise EntityError("A features extractor has no memory. RecurrentPPO adds its own after it.")
+        # SB3's head can build no move from lengths and angles alone, so geo is told the axes.
+        network_kwargs = shared_options(network, {"rotation": False}) | network_kwargs
         built = make_network(network, spec, False, **network_kwargs)
         super().__init__(observation_space, built.size)
         self.network = built

@@ -1,10 +1,14 @@
 """Random specs and observations."""
 
+from dataclasses import replace
+
+import numpy as np
 import torch as th
-from hypothesis import settings
+from hypothesis import reject, settings
 from hypothesis import strategies as st
 
-from entity_envs import EntitySpec, Group, Invariant, Pooled, Targeted
+from entity_envs import EntitySpec, Geometry, Group, Invariant, Pooled, Targeted
+from policies.networks.registry import needs_geometry
 
 quick = settings(max_examples=20, derandomize=True, deadline=None, database=None)
 
@@ -32,6 +36,20 @@ def specs(draw):
         kind, group = draw(st.sampled_from([Targeted, Pooled])), draw(st.sampled_from(group_names))
         actions.append(kind(f"aimed{index}", group, draw(st.integers(1, 2))))
     return EntitySpec(names(draw(st.integers(0, 3))), groups, draw(st.permutations(actions)), n_agents=3)
+
+
+def fit_for(network, spec):
+    """For a network that needs a geometry: the first two features are an offset, and the moves go round a circle."""
+    if not needs_geometry(network, {}):
+        return spec
+    groups = {name: Group(g.slots, ["lone"] if g.width == 1 else g.features) for name, g in spec.groups.items()}
+    spec = replace(spec, own=["lone"] if len(spec.own) == 1 else spec.own, groups=groups)
+    offset = next((features[:2] for features in spec.features.values() if len(features) > 1), None)
+    if offset is None:
+        reject()
+    moves = [action.size for action in spec.actions if action.name == "move"]
+    directions = {"move": [(np.cos(turn), np.sin(turn)) for turn in np.linspace(0, 6, size)] for size in moves}
+    return replace(spec, geometry=Geometry(offset, directions=directions))
 
 
 def random_obs(spec, *leading, visible=0.7, dtype=th.float64):

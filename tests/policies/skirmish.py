@@ -4,11 +4,13 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 
-from entity_envs import EntitySpec, Group, Invariant, Pooled, Targeted, make_vec
+from entity_envs import EntitySpec, Geometry, Group, Invariant, Pooled, Targeted, make_vec
 from entity_envs.spaces import EntitySpace
 from entity_envs.team_env import TeamEnv, TeamStep
 from policies import MADDPG
 from tests.policies.samples import names
+
+GEOMETRY = Geometry(offset=names(2), directions={"move": [(-1, 0), (1, 0)]})
 
 
 class Skirmish(TeamEnv):
@@ -17,7 +19,7 @@ class Skirmish(TeamEnv):
     def __init__(self, n_agents=3, n_enemies=4, with_state=True):
         groups = {"allies": Group(n_agents - 1, names(2)), "enemies": Group(n_enemies, names(3))}
         actions = [Targeted("attack", "enemies", 2), Invariant("move", 2), Pooled("pass", "allies")]
-        self.entities = EntitySpec(names(2), groups, [*actions, Targeted("heal", "allies")], n_agents=n_agents)
+        self.entities = EntitySpec(names(2), groups, [*actions, Targeted("heal", "allies")], None, n_agents, GEOMETRY)
         world = groups | {"allies": Group(n_agents, names(2)), "rocks": Group(3, names(1))}
         super().__init__(
             range(n_agents),

@@ -10,7 +10,7 @@ from entity_envs import make_vec
 from policies import MADDPG, make_network
 from policies.networks.registry import NETWORKS
 from tests.policies.learners import OFF_POLICY, TEAM_LEARNERS, every_learner, first_rollout, quick_model
-from tests.policies.samples import battle_spec, random_obs
+from tests.policies.samples import battle_spec, fit_for, random_obs
 from tests.policies.skirmish import Skirmish
 
 needs_cuda = pytest.mark.skipif(not th.cuda.is_available(), reason="needs a CUDA GPU")
@@ -64,7 +64,10 @@ def test_an_update_on_the_gpu_has_the_losses_of_one_on_the_cpu(learner):
 @needs_cuda
 @pytest.mark.parametrize("name", NETWORKS)
 def test_a_network_on_the_gpu_has_the_scores_and_gradients_of_the_cpu(name):
-    net, obs = make_network(name, battle_spec(), recurrent=True), random_obs(battle_spec(), 4, 8, dtype=th.float32)
+    net, obs = (
+        make_network(name, fit_for(name, battle_spec()), recurrent=True),
+        random_obs(battle_spec(), 4, 8, dtype=th.float32),
+    )
 
     def results(device):
         moved = deepcopy(net).to(device)

@@ -25,7 +25,8 @@ def assert_plays_alike(path, model, env, steps=4):
         remembered = {"hidden_state": memory[0] * ~starts[:, None]} if memory else {}
         actions, scores, *memory = session.run(None, raw | remembered)
         if state is None and hasattr(model.policy, "actor"):
-            expected_scores, _ = model.policy.actor({key: value[None] for key, value in as_tensors(obs).items()})
+            seen = model.policy.normalized(as_tensors(obs))
+            expected_scores, _ = model.policy.actor({key: value[None] for key, value in seen.items()})
             np.testing.assert_allclose(scores, expected_scores[0].detach(), atol=1e-4)
         expected, state = model.predict(obs, state, starts, deterministic=True)
         np.testing.assert_allclose([actions], [expected], atol=1e-5)

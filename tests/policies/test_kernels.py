@@ -5,13 +5,13 @@ import torch as th
 from hypothesis import given
 from hypothesis import strategies as st
 
-from entity_envs import EntitySpec, Group, Invariant, Pooled, Targeted
+from entity_envs import EntitySpec, Geometry, Group, Invariant, Pooled, Targeted
 from policies import make_network
 from policies.kernels import linear, norm_relu, plain_torch
 from policies.layers.base import as_encoding
 from policies.networks.backbones import Gru
 from policies.networks.network import rows_of
-from policies.networks.registry import BUILT_IN
+from policies.networks.registry import BUILT_IN, needs_geometry
 from tests.policies.samples import battle_spec, quick, random_obs
 from train.bench import literal
 
@@ -131,6 +131,11 @@ EMPTY_PARTS = {
 def test_a_large_batch_with_an_empty_part_matches_torch(name, empty):
     own, group = EMPTY_PARTS[empty]
     spec = EntitySpec(own, {"foes": group}, [Invariant("move", 2), Targeted("hit", "foes"), Pooled("flee", "foes")])
+    if needs_geometry(name, {}):
+        groups = {**spec.groups, "located": Group(0, ["dx", "dy"])}
+        spec = EntitySpec(
+            own, groups, spec.actions, geometry=Geometry(("dx", "dy"), directions={"move": [(1, 0), (-1, 0)]})
+        )
     th.manual_seed(0)
     network, obs = make_network(name, spec), random_obs(spec, 512, dtype=th.float32)
 

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from entity_envs import EntityError, EntitySpec, Group, Pooled, Targeted
 from policies import make_network
-from policies.networks.registry import NETWORKS, network_options, network_type
-from policies.team.maddpg.policy import JointCritic
+from policies.networks.registry import NETWORKS, needs_geometry, network_options, network_type
+from policies.team.maddpg.policy import JointCritic, LocalCritic
 from policies.team.ppo.critic import AgentCritic
-from tests.policies.samples import battle_spec, quick, random_obs, shuffled, specs
+from tests.policies.samples import battle_spec, fit_for, quick, random_obs, shuffled, specs
 
 MIXED = ["attention+hpn", "mlp+hpn", "hpn+mlp", "hpn+sorted", "gnn+dpn", "updet+hpn", "updet+asn"]
 KINDS = {name: network_type(name) for name in [*NETWORKS, *MIXED]}
@@ -21,7 +21,7 @@ quicker = settings(quick, max_examples=12)
 
 def build(name, spec, recurrent=True):
     th.manual_seed(0)
-    return make_network(name, spec, recurrent, hidden_size=12).double().eval()
+    return make_network(name, fit_for(name, spec), recurrent, hidden_size=12).double().eval()
 
 
 @pytest.mark.parametrize("name", [name for name, kind in NETWORKS.items() if kind.invariant])
@@ -128,7 +128,10 @@ def test_packed_sequences_equal_padded_ones(name, recurrent):
 @every_network
 @either_backbone
 def test_a_context_joins_the_agents_vector_as_its_id_does(name, recurrent):
-    net, obs = make_network(name, battle_spec(), recurrent, agent_id=True).double(), random_obs(battle_spec(), 2, 3)
+    net, obs = (
+        make_network(name, fit_for(name, battle_spec()), recurrent, agent_id=True).double(),
+        random_obs(battle_spec(), 2, 3),
+    )
     expected, ids, net.agent_ids = net.encode(obs), net.agent_ids, None
     th.testing.assert_close(net.encode(obs, context=ids(obs["agent_id"][..., 0].long())), expected)
     assert not th.allclose(net.encode(obs)[0].agent, expected[0].agent)
@@ -138,7 +141,7 @@ def test_a_context_joins_the_agents_vector_as_its_id_does(name, recurrent):
 @either_backbone
 @pytest.mark.parametrize("whole", [False, True], ids=["the option", "autocast"])
 def test_every_weight_learns_in_bfloat16(name, recurrent, whole):
-    net = make_network(name, battle_spec(), recurrent, hidden_size=16, agent_id=True, bfloat16=not whole)
+    net = make_network(name, fit_for(name, battle_spec()), recurrent, hidden_size=16, agent_id=True, bfloat16=not whole)
     obs = random_obs(battle_spec(), 2, 8, dtype=th.float32)
     with th.autocast("cpu", th.bfloat16, enabled=whole):
         scores, _ = net(obs, net(obs)[1])
@@ -172,7 +175,9 @@ def test_a_critic_reads_the_state_in_any_order_if_the_network_suits_one(name, re
     th.manual_seed(0)
     spec, state_spec = battle_spec(), EntitySpec(["time"], {"units": Group(4, ["x", "y"])})
     options = {key: option.default for key, option in network_options(name, recurrent).items()}
-    critic = AgentCritic(name, spec, state_spec, options | {"recurrent": recurrent, "hidden_size": 12}).double()
+    critic = AgentCritic(
+        name, fit_for(name, spec), state_spec, options | {"recurrent": recurrent, "hidden_size": 12}
+    ).double()
     obs, state, worlds = random_obs(spec, 2, 6), random_obs(state_spec, 2, 3), th.arange(6) // 2
     values, _ = critic(obs, state, worlds, None, None)
     reordered, _ = critic(shuffled(spec, obs)[0], shuffled(state_spec, state)[0], worlds, None, None)
@@ -184,7 +189,9 @@ def test_a_critic_reads_the_state_in_any_order_if_the_network_suits_one(name, re
 def test_a_joint_critic_ignores_the_order_of_agents_if_the_network_suits_one(name):
     th.manual_seed(0)
     spec = battle_spec(3, 2, width=2)
-    critic = JointCritic(name, spec, {"hidden_size": 12}).double()
+    critic = (LocalCritic if needs_geometry(name, {}) else JointCritic)(
+        name, fit_for(name, spec), {"hidden_size": 12}
+    ).double()
     obs, actions = random_obs(spec, 4, 3) | {"alive": th.ones(4, 3, 1)}, th.randn(4, 3, spec.n_actions).double()
     rolled = critic({key: value.roll(1, 1) for key, value in obs.items()}, actions.roll(1, 1))
     assert th.allclose(critic(obs, actions), rolled) == NETWORKS[name].suits_critic

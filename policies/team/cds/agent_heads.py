@@ -50,6 +50,9 @@ class NetworkWithAgentHeads(EntityNetwork):
     def scores(self, features: Encoding | th.Tensor, obs: Tensors) -> th.Tensor:
         return self.shared.scores(features, obs) + of_own_head(self.agent_heads(as_encoding(features).agent), obs)
 
+    def attention(self, obs: Tensors) -> dict[str, th.Tensor]:
+        return self.shared.attention(obs)
+
     def scale_output(self, gain: float) -> None:
         self.shared.scale_output(gain)
         self.agent_heads.scale_output(gain)

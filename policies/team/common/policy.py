@@ -59,18 +59,18 @@ class TeamPolicy(BaseEntityPolicy):
             optimizer_class,
             optimizer_kwargs,
             statistics,
+            normalize_obs,
         )
-        self.state_spec = state_spec
+        self.state_spec = state_spec and (state_spec.normalized() if self.normalizer else state_spec)
         self.n_agents = self.spec.n_agents or 1
         self.actor = make_network(network, self.spec, **self.network_kwargs)
-        self._parts = parts
+        self._given |= {"state_spec": state_spec, "normalize_obs": normalize_obs, **parts}
         self.build(**checked_options("key of policy_kwargs", parts, type(self).build))
         self.normalize_obs, self.state_normalizer = normalize_obs, None
-        if normalize_obs and not self.normalizer:
-            self.normalizer = Normalizer(self.spec)
         if self.normalizer and state_spec:
             self.state_normalizer = Normalizer(state_spec)
-            self.state_normalizer.set_statistics(statistics or {}, STATE_PREFIX)
+        if self.state_normalizer and statistics is not None:
+            self.state_normalizer.set_statistics(statistics, STATE_PREFIX)
         self.optimizer = self.make_optimizer(self, lr_schedule)
 
     def build(self) -> None:
@@ -124,10 +124,6 @@ class TeamPolicy(BaseEntityPolicy):
     def _predict(self, observation: Any, deterministic: bool = False) -> th.Tensor:
         starts = observation["own"].new_ones(len(observation["own"]), dtype=th.bool)
         return self.act(observation, None, starts, deterministic)[0]
-
-    def _get_constructor_parameters(self) -> dict[str, Any]:
-        ours = {"state_spec": self.state_spec, "normalize_obs": self.normalize_obs}
-        return super()._get_constructor_parameters() | ours | self._parts
 
 
 class StochasticPolicy(TeamPolicy):

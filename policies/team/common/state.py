@@ -3,8 +3,9 @@
 import warnings
 
 import torch as th
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_wrapper
 
+from entity_envs import EntityNormalize
 from entity_envs.spec import EntitySpec, Group, mask_key
 from entity_envs.vector.vec_env import entity_vec_env
 from policies.networks.network import Tensors, rows_of
@@ -26,7 +27,8 @@ def state_spec_for(env: VecEnv, spec: EntitySpec) -> EntitySpec:
     """That of the worlds' state. If they have none, the agents' observations stand in for it."""
     batch = entity_vec_env(env)
     if batch.state_space is not None:
-        return batch.state_space.spec
+        wrapper = unwrap_vec_wrapper(env, EntityNormalize)
+        return wrapper.normalized(batch.state_space.spec) if wrapper else batch.state_space.spec
     if batch.n_agents > 1:
         warnings.warn(
             "This environment has no entity state, so the agents' joined observations stand in for it. "

@@ -35,7 +35,7 @@ class DCGPolicy(TeamQPolicy):
         self.payoff_rank = payoff_rank
         self.max_sum_rounds = max_sum_rounds
         widened = [replace(action, size=action.size * (1 + 2 * payoff_rank), labels=()) for action in self.spec.actions]
-        self.actor = make_network(self.network, replace(self.spec, actions=widened), **self.network_kwargs)
+        self.actor = make_network(self.network, self.spec.with_actions(widened), **self.network_kwargs)
         super().build(Mixer)
 
     def graph(self, scores: th.Tensor, action_mask: th.Tensor, alive: th.Tensor) -> Graph:

@@ -1,16 +1,19 @@
 """MADDPG's actor and critic, and their targets."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch as th
 from torch import nn
 
 from entity_envs.errors import EntityError
-from entity_envs.spec import EntitySpec, Group
+from entity_envs.spec import EntitySpec, Group, Targeted
 from policies.actions import Discrete, Squashed
+from policies.layers.base import masked_mean
+from policies.layers.vectors import geometry_for
 from policies.networks.network import Tensors
-from policies.networks.registry import make_critic, shared_options
+from policies.networks.registry import make_critic, needs_geometry, shared_options
 from policies.sb3.actor_critic import INITIAL_SCORE_GAIN
 from policies.team.common.policy import TeamPolicy, frozen_copy
 from policies.team.common.settings import Weight
@@ -33,6 +36,39 @@ class JointCritic(nn.Module):
         return self.network(team)[0].squeeze(-1)
 
 
+class LocalCritic(nn.Module):
+    """The team's Q-value as the mean of a term for each living agent, whose action is among what it observes.
+
+    So the geometry is kept, which flat pairs would lose: a move is one more vector, and an aimed action marks its row.
+    """
+
+    def __init__(self, network: str, spec: EntitySpec, options: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.spec, geometry = spec, geometry_for(network, spec)
+        features, vectors = {key: list(names) for key, names in spec.features.items()}, list(geometry.vectors)
+        for action in spec.actions:
+            names = [f"{action.name}[{index}]" for index in range(action.size)]
+            features[action.group if isinstance(action, Targeted) else "own"] += names
+            if moves := {
+                name: each
+                for name, each in zip(names, geometry.directions.get(action.name, ()), strict=False)
+                if any(each)
+            }:
+                vectors.append(moves)
+        groups = {name: Group(group.slots, features[name]) for name, group in spec.groups.items()}
+        acting = replace(spec, own=features["own"], groups=groups, geometry=replace(geometry, vectors=vectors))
+        self.network = make_critic(network, acting, **options)
+
+    def forward(self, obs: Tensors, actions: th.Tensor) -> th.Tensor:
+        """obs [batch, agents, ...] and actions [batch, agents, actions] -> [batch]."""
+        acting = dict(obs)
+        for action in self.spec.actions:
+            key = action.group if isinstance(action, Targeted) else "own"
+            taken = actions[..., self.spec.action_slices[action.name]].reshape(*obs[key].shape[:-1], action.size)
+            acting[key] = th.cat([acting[key], taken], -1)
+        return masked_mean(self.network(acting)[0], obs["alive"].squeeze(-1) != 0).squeeze(-1)
+
+
 class MADDPGPolicy(TeamPolicy):
     """The critic takes actions as one-hots, or in a Box as numbers from -1 to 1."""
 
@@ -52,7 +88,8 @@ class MADDPGPolicy(TeamPolicy):
         """
         critic_network = critic_network or self.network
         options = shared_options(critic_network, self.network_kwargs) | {"agent_id": False} | dict(critic_kwargs or {})
-        self.critic = JointCritic(critic_network, self.spec, options)
+        critic_class = LocalCritic if needs_geometry(critic_network, options) else JointCritic
+        self.critic = critic_class(critic_network, self.spec, options)
         if self.actor.recurrent or self.critic.network.recurrent:
             raise EntityError("MADDPG learns from single steps, so it can't train a recurrent network.")
         self.noise = noise

@@ -9,13 +9,14 @@ from torch import nn
 from entity_envs.spec import EntitySpec
 from policies.layers.base import as_encoding
 from policies.networks.network import Tensors, read_entities
-from policies.networks.registry import make_critic, make_input_layer
+from policies.networks.registry import make_critic, make_input_layer, needs_geometry
 
 
 class AgentCritic(nn.Module):
     """Each agent's value, from its observation and, given a `state_spec`, the pooled state.
 
     The state goes through its own input layer once for each world, and joins each agent before the backbone.
+    If the network needs a geometry and the state has none, that layer is Deep Set's.
     """
 
     def __init__(
@@ -24,6 +25,8 @@ class AgentCritic(nn.Module):
         super().__init__()
         self.network = make_critic(network, spec, **options)
         self.state_spec = state_spec
+        if state_spec and not state_spec.geometry and needs_geometry(network, options):
+            network, options = "deepset", {}
         self.state_layer = make_input_layer(network, state_spec, self.network.size, options) if state_spec else None
 
     def forward(

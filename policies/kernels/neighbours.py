@@ -1,0 +1,65 @@
+"""Each row's distance to the nearest member of each group. It has no gradient, and keeps no array of all pairs."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import numpy as np
+import torch as th
+
+from entity_envs.compiling import compiled
+from policies.kernels.chunks import array_of, in_chunks
+
+FAR = 1e9
+"""The distance to a member that isn't there."""
+
+_PAIRS_PER_CHUNK = 2**22
+
+
+def nearest_in_loops(points: th.Tensor, visible: th.Tensor, sizes: Sequence[int]) -> th.Tensor:
+    n_rows = points.shape[-2]
+    result = points.new_empty(*points.shape[:-1], len(sizes))
+    given = [array_of(each).reshape(-1, n_rows, each.shape[-1]) for each in (points, visible.unsqueeze(-1), result)]
+    edges = np.array([0, *accumulate(sizes)])
+    in_chunks(
+        len(given[0]), _PAIRS_PER_CHUNK // n_rows**2 + 1, lambda start, stop: _nearest(start, stop, edges, *given)
+    )
+    return result
+
+
+def nearest_in_torch(points: th.Tensor, visible: th.Tensor, sizes: Sequence[int]) -> th.Tensor:
+    squares = (points.unsqueeze(-2) - points.unsqueeze(-3)).square().sum(-1)
+    index = th.arange(points.shape[-2], device=points.device)
+    squares = th.where(visible.unsqueeze(-2) & (index != index.unsqueeze(-1)), squares, FAR**2)
+    far = squares.new_full((*squares.shape[:-1], 1), FAR**2)  # It keeps the minimum of an empty group defined.
+    return th.stack([th.cat([part, far], -1).amin(-1) for part in squares.split(list(sizes), -1)], -1).sqrt()
+
+
+def _search(
+    start: int, stop: int, edges: np.ndarray, points: np.ndarray, visible: np.ndarray, result: np.ndarray
+) -> None:
+    """One member against all rows at a time, which needs no reduction and so runs in SIMD registers."""
+    n_rows = points.shape[1]
+    axes, least = np.zeros((3, n_rows), np.float32), np.empty(n_rows, np.float32)
+    xs, ys, zs = axes[0], axes[1], axes[2]
+    for sample in range(start, stop):
+        for row in range(n_rows):
+            for axis in range(points.shape[2]):
+                axes[axis, row] = points[sample, row, axis]
+        for group in range(len(edges) - 1):
+            least[:] = FAR**2
+            for member in range(edges[group], edges[group + 1]):
+                if visible[sample, member, 0]:
+                    x, y, z, without_itself = xs[member], ys[member], zs[member], least[member]
+                    for row in range(n_rows):
+                        square = (
+                            (xs[row] - x) * (xs[row] - x)
+                            + (ys[row] - y) * (ys[row] - y)
+                            + (zs[row] - z) * (zs[row] - z)
+                        )
+                        least[row] = square if square < least[row] else least[row]
+                    least[member] = without_itself
+            for row in range(n_rows):
+                result[sample, row, group] = np.sqrt(least[row])
+
+
+_nearest = compiled(_search, nogil=True)

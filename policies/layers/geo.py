@@ -1,0 +1,228 @@
+"""The geometric network. It reads only lengths and angles, and builds its moves from the directions that it was given.
+
+So turning or mirroring the world turns its moves likewise, and changes nothing else.
+"""
+
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+import torch as th
+from torch import nn
+
+from entity_envs.geometry import Geometry
+from entity_envs.spec import EntitySpec, Invariant, Pooled, Targeted
+from policies.layers.base import Affine, ByName, DirectionHead, Encoding, Head, InputLayer, Rows, masked_softmax
+from policies.layers.vectors import Vectors, dot, geometry_for, length_of
+
+_NEAR = 0.05
+"""Within about this distance a row's direction fades, so that a point on top of the agent has none."""
+_WALL_RANGES = (0.1, 0.4)
+
+
+class OwnVectors(nn.Module):
+    """All directions that the agent has besides those of its rows: [..., features] -> [..., count, dimensions].
+
+    They are its own vectors, pushes away from the walls, and the fixed directions. None is much longer than 1.
+    """
+
+    fixed: th.Tensor
+    walls: th.Tensor
+
+    def __init__(self, geometry: Geometry, features: list[str], rotation: bool) -> None:
+        super().__init__()
+        self.read = Vectors(geometry, features)
+        fixed = np.array([*geometry.fixed, *([] if rotation else np.eye(geometry.dimensions))]).reshape(
+            -1, geometry.dimensions
+        )
+        self.walled = bool(geometry.walls) and self.read.position is not None
+        self.count = self.read.count + len(fixed) + self.walled * len(_WALL_RANGES)
+        unit = fixed / np.linalg.norm(fixed, axis=1, keepdims=True).clip(1e-12)
+        self.register_buffer("fixed", th.tensor(unit, dtype=th.float32), persistent=False)
+        self.register_buffer("walls", th.tensor(geometry.normalized().walls).reshape(-1, 2).T, persistent=False)
+
+    def forward(self, own: th.Tensor) -> th.Tensor:
+        vectors = self.read(own)
+        parts = [_bounded(vectors), self.fixed.expand(*own.shape[:-1], -1, -1)]
+        if self.walled:
+            position = vectors[..., self.read.position, None, :]
+            low, high = (position - self.walls[0]).relu(), (self.walls[1] - position).relu()
+            parts += [(-low / reach).exp() - (-high / reach).exp() for reach in _WALL_RANGES]
+        return th.cat(parts, -2)
+
+
+class GroupEncoder(nn.Module):
+    """A vector for each row of a group, from scalars that don't turn; and their pooling."""
+
+    def __init__(
+        self, geometry: Geometry, features: list[str], n_own: int, row_size: int, heads: int, size: int
+    ) -> None:
+        super().__init__()
+        self.read = Vectors(geometry, features)
+        n = self.read.count
+        self.embed = Affine(
+            self.read.n_others + 2 * self.read.located + n * (n_own + n) - self.read.located * 1, row_size
+        )
+        self.logits = Affine(row_size, heads, bias=False)
+        self.output = Affine(heads * row_size + 1, size, bias=False)
+
+    def directions(self, x: th.Tensor) -> th.Tensor:
+        """[..., slots, vectors, dimensions], none longer than 1. The first points at the row, if it has a position."""
+        vectors = self.read(x)
+        squares = dot(vectors, vectors)
+        if not self.read.located:
+            return vectors * (1 + squares).rsqrt()
+        scales = th.cat([1 / ((squares[..., :1, :] + 1e-12).sqrt() + _NEAR), (1 + squares[..., 1:, :]).rsqrt()], -2)
+        return vectors * scales
+
+    def forward(self, x: th.Tensor, own_vectors: th.Tensor) -> th.Tensor:
+        """x [..., slots, features] -> [..., slots, row_size]"""
+        directions = self.directions(x)
+        with_own = directions.flatten(-3, -2) @ own_vectors.mT
+        with_own = with_own.reshape(*x.shape[:-1], self.read.count * own_vectors.shape[-2])
+        among = dot(directions.unsqueeze(-2), directions.unsqueeze(-3)).flatten(-3)
+        scalars = [self.read.scalars(x), with_own, among[..., int(self.read.located) :]]
+        if self.read.located:
+            distance = length_of(self.read(x)[..., 0, :])
+            scalars += [distance.log1p(), (-5 * distance.clamp(max=4)).exp()]
+        return self.embed.with_relu(th.cat(scalars, -1))
+
+    def weights(self, rows: Rows) -> th.Tensor:
+        """[..., heads, slots]"""
+        return masked_softmax(self.logits(rows.x).mT, rows.mask.unsqueeze(-2))
+
+    def pooled(self, rows: Rows) -> th.Tensor:
+        count = rows.mask.sum(-1, keepdim=True)
+        # The count levels off, so that a hundred rows are no shock to a network that has met six.
+        return self.output(
+            th.cat([(self.weights(rows) @ rows.x).flatten(-2), (count / (count + 3)).to(rows.x.dtype)], -1)
+        )
+
+
+class GeoInput(InputLayer):
+    """Each row is encoded from its distance and its angles, and each group is pooled by several softmax heads.
+
+    :param row_size: width of a row's vector
+    :param pooling_heads: softmax heads over each group
+    :param rotation: if false, the axes count as fixed directions, and so it tells left from right and north from east
+    """
+
+    def __init__(
+        self, spec: EntitySpec, size: int, row_size: int = 32, pooling_heads: int = 4, rotation: bool = True
+    ) -> None:
+        super().__init__()
+        geometry = geometry_for("The network geo", spec)
+        if rotation and not geometry.directions and any(isinstance(a, Invariant) and a.size > 1 for a in spec.actions):
+            warnings.warn(
+                "No action has directions, so geo will choose alike however the world is turned or mirrored. Declare "
+                "Geometry(directions=...), or for actions such as turning left, give the option rotation=false.",
+                stacklevel=2,
+            )
+        self.own_vectors = OwnVectors(geometry, list(spec.own), rotation)
+        n_own = self.own_vectors.count
+        self.own = Affine(self.own_vectors.read.n_others + n_own**2, size)
+        self.groups = ByName(
+            {
+                name: GroupEncoder(geometry, list(group.features), n_own, row_size, pooling_heads, size)
+                for name, group in sorted(spec.groups.items())
+            }
+        )
+        self.row_sizes = dict.fromkeys(sorted(spec.groups), row_size)
+
+    def forward(self, own: th.Tensor, groups: Mapping[str, Rows]) -> Encoding:
+        vectors = self.own_vectors(own)
+        z = self.own(th.cat([self.own_vectors.read.scalars(own), (vectors @ vectors.mT).flatten(-2)], -1))
+        encoded = {name: Rows(self.groups[name](x, vectors), mask) for name, (x, mask) in groups.items()}
+        for name, rows in encoded.items():
+            z = z + self.groups[name].pooled(rows)
+        return Encoding(z, encoded)
+
+    def attention(self, own: th.Tensor, groups: Mapping[str, Rows]) -> dict[str, th.Tensor]:
+        return {name: self.groups[name].weights(rows).mean(-2) for name, rows in self(own, groups).rows.items()}
+
+
+class QueryHead(Head):
+    """HPN's head on encoded rows: score_j = query(h) . [e_j, 1]."""
+
+    reads_encoded_rows = True
+
+    def __init__(self, spec: EntitySpec, action: Targeted | Pooled, size: int, input_layer: InputLayer) -> None:
+        super().__init__()
+        self.shape = (action.size, input_layer.row_sizes[action.group] + 1)
+        self.queries = Affine(size, self.shape[0] * self.shape[1])
+
+    def forward(self, features: th.Tensor, rows: Rows) -> th.Tensor:
+        queries = self.queries(features).unflatten(-1, self.shape).mT
+        return (rows.x * rows.mask.unsqueeze(-1)) @ queries[..., :-1, :] + queries[..., -1:, :]
+
+    def scale_output(self, gain: float) -> None:
+        self.queries.scale_output(gain)
+
+
+class MoveHead(DirectionHead):
+    """A move scores m . direction, where m = sum_j w_j g_j u_j plus gains on the agent's own vectors.
+
+    u_j points at row j. The agent's vector asks each group for the softmax weights w and the signed gains g.
+    Directions that are independent are the components of one vector, as in a Box, and that is all there is to them.
+    Otherwise they are choices, which also get a score for moving at all, and one for moving along a second such vector.
+    """
+
+    directions: th.Tensor
+    kinds: th.Tensor
+
+    def __init__(self, spec: EntitySpec, action: Invariant, size: int, input_layer: GeoInput) -> None:
+        super().__init__()
+        assert spec.geometry is not None
+        directions = spec.geometry.directions[action.name]
+        # Actions that share a direction, such as a move with each of several words, have a vector each.
+        seen: Counter[tuple[float, ...]] = Counter()
+        channels = [seen.update([tuple(each)]) or seen[tuple(each)] - 1 for each in directions]
+        self.n_channels, lengths = max(channels) + 1, np.linalg.norm(directions, axis=1)
+        self.choices = np.linalg.matrix_rank(list(seen)) < len(seen)
+        kinds = list(zip(channels, (lengths / max(lengths.max(), 1e-12)).round(3).tolist(), strict=True))
+        spread = th.zeros(self.n_channels, spec.geometry.dimensions, len(directions))
+        spread[channels, :, range(len(directions))] = th.tensor(
+            np.array(directions) / max(lengths.max(), 1e-12)
+        ).float()
+        self.register_buffer("directions", spread.flatten(0, 1), persistent=False)
+        self.register_buffer("kinds", th.tensor([sorted(set(kinds)).index(kind) for kind in kinds]), persistent=False)
+
+        self.n_vectors = self.n_channels * (1 + int(self.choices))
+        self._layer = [input_layer]  # In a list, so that its weights aren't saved twice.
+        self.groups = [name for name in input_layer.row_sizes if input_layer.groups[name].read.count]
+        self.queries = ByName({name: Affine(size, input_layer.row_sizes[name]) for name in self.groups})
+        self.gains = ByName(
+            {
+                name: Affine(size, input_layer.row_sizes[name] * self.n_vectors * input_layer.groups[name].read.count)
+                for name in self.groups
+            }
+        )
+        self.own_gains = Affine(size, self.n_vectors * input_layer.own_vectors.count)
+        self.levels = Affine(size, len(set(kinds))) if self.choices else None
+
+    def forward(self, encoding: Encoding, own: th.Tensor, groups: Mapping[str, Rows]) -> th.Tensor:
+        [layer], agent = self._layer, encoding.agent
+        vectors = self.own_gains(agent).unflatten(-1, (self.n_vectors, layer.own_vectors.count)) @ layer.own_vectors(
+            own
+        )
+        for name in self.groups:
+            (rows, mask), encoder = encoding.rows[name], layer.groups[name]
+            asked = th.cat([self.queries[name](agent), self.gains[name](agent)], -1).unflatten(-1, (-1, rows.shape[-1]))
+            answers = asked @ rows.mT  # [..., 1 + vectors * the row's vectors, slots]
+            weighted = answers[..., 1:, :] * masked_softmax(answers[..., :1, :], mask.unsqueeze(-2))
+            directions = encoder.directions(groups[name].x).transpose(-3, -2).flatten(-3, -2)
+            vectors = vectors + weighted.unflatten(-2, (self.n_vectors, encoder.read.count)).flatten(-2) @ directions
+        along = vectors.unflatten(-2, (-1, self.n_channels)).flatten(-2) @ self.directions
+        if self.levels is None:
+            return along[..., 0, :]
+        return along[..., 0, :] + along[..., 1, :].abs() + self.levels(agent).index_select(-1, self.kinds)
+
+    def scale_output(self, gain: float) -> None:
+        for part in (self.own_gains, self.levels, *(self.gains[name] for name in self.groups)):
+            if part is not None:
+                part.scale_output(gain)
+
+
+def _bounded(vectors: th.Tensor) -> th.Tensor:
+    return vectors * (1 + dot(vectors, vectors)).rsqrt()

@@ -1,0 +1,64 @@
+"""Relations: what a row can't say of itself, such as whether an ally is nearer to it than the agent is."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import torch as th
+
+from entity_envs.spec import EntitySpec, Group
+from policies.kernels import nearest_members
+from policies.layers.base import ByName, Encoding, InputLayer, Rows, as_encoding
+from policies.layers.vectors import Vectors, geometry_for, length_of
+
+_SHARPNESS = 4.0
+_FEATURES = ("distance to {}", "closeness to {}", "my lead over {}")
+
+
+class WithRelations(InputLayer):
+    """Any input layer, on rows that have three more features for each group whose rows have a position.
+
+    With d the row's distance from the agent, and m that from the group's nearest visible member other than itself,
+    they are tanh(m), exp(-5 m) and tanh(4 (m - d)). They have no weights and don't turn with the world.
+
+    :param build: makes the input layer from the spec with those features
+    """
+
+    def __init__(self, spec: EntitySpec, build: Callable[[EntitySpec], InputLayer]) -> None:
+        super().__init__()
+        geometry = geometry_for("relations=true", spec)
+        readers = {name: Vectors(geometry, group.features) for name, group in sorted(spec.groups.items())}
+        self.located = [name for name, reader in readers.items() if reader.located]
+        self.readers = ByName({name: readers[name] for name in self.located})
+        added = [feature.format(name) for feature in _FEATURES for name in self.located]
+        wider = {name: Group(spec.groups[name].slots, [*spec.groups[name].features, *added]) for name in self.located}
+        self.spec = replace(spec, groups={**spec.groups, **wider})
+        self.layer = build(self.spec)
+        self.row_sizes = self.layer.row_sizes or {name: group.width for name, group in self.spec.groups.items()}
+
+    def forward(self, own: th.Tensor, groups: Mapping[str, Rows]) -> Encoding:
+        """Unless the layer encodes the rows, a head gets them with their relations."""
+        related = self.related(groups)
+        encoding = as_encoding(self.layer(own, related))
+        return Encoding(encoding.agent, encoding.rows or related)
+
+    def attention(self, own: th.Tensor, groups: Mapping[str, Rows]) -> dict[str, th.Tensor]:
+        return self.layer.attention(own, self.related(groups))
+
+    def related(self, groups: Mapping[str, Rows]) -> dict[str, Rows]:
+        if not self.located:
+            return dict(groups)
+        points = th.cat([self.readers[name](groups[name].x.detach())[..., 0, :] for name in self.located], -2)
+        visible = th.cat([groups[name].mask for name in self.located], -1)
+        sizes = [groups[name].mask.shape[-1] for name in self.located]
+        nearest = nearest_members(points, visible, sizes)
+        # Farther out, the exponential is as good as 0, and slow to compute.
+        relations = [
+            nearest.tanh(),
+            (-5 * nearest.clamp(max=4)).exp(),
+            (_SHARPNESS * (nearest - length_of(points))).tanh(),
+        ]
+        by_group = (th.cat(relations, -1) * visible.unsqueeze(-1)).split(sizes, -2)
+        return dict(groups) | {
+            name: Rows(th.cat([groups[name].x, added], -1), groups[name].mask)
+            for name, added in zip(self.located, by_group, strict=True)
+        }

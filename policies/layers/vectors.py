@@ -1,0 +1,72 @@
+"""A row's features, sorted into what turns with the world and what doesn't."""
+
+from collections.abc import Sequence
+
+import torch as th
+from torch import nn
+
+from entity_envs.errors import EntityError
+from entity_envs.geometry import Geometry
+from entity_envs.spec import EntitySpec
+
+
+def geometry_for(user: str, spec: EntitySpec) -> Geometry:
+    if spec.geometry is None:
+        raise EntityError(
+            f"{user} needs to know where things are, and this spec has no geometry. Give the EntitySpec one, as in "
+            "geometry=Geometry(offset=('dx', 'dy'), directions={'move': [...]}), or use a network that needs none."
+        )
+    return spec.geometry
+
+
+class Vectors(nn.Module):
+    """Reads the vectors and the other features of own, or of a group's rows.
+
+    :ivar located: whether the first vector says where the row is
+    :ivar position: which of the vectors is the position, if any. It is measured from the centre, in units of the
+        distance to the farthest wall if there are walls.
+    """
+
+    matrix: th.Tensor
+    origin: th.Tensor
+    others: th.Tensor
+
+    def __init__(self, geometry: Geometry, features: Sequence[str]) -> None:
+        super().__init__()
+        vectors = geometry.among(features)
+        self.count, self.dimensions = len(vectors), geometry.dimensions
+        self.located = vectors[:1] == geometry.all_vectors[:1]
+        self.position = vectors.index(geometry.position) if geometry.position in vectors else None
+        self.width = max((features.index(name) + 1 for vector in vectors for name in vector), default=0)
+        matrix, origin = th.zeros(self.width, self.count, self.dimensions), th.zeros(self.width)
+        for index, vector in enumerate(vectors):
+            for name, direction in geometry.components(vector).items():
+                matrix[features.index(name), index] = th.tensor(direction)
+        if self.position is not None:
+            origin[[features.index(name) for name in geometry.position]] = th.tensor(geometry.centre)
+            matrix[:, self.position] /= geometry.reach or 1
+        others = [column for column, name in enumerate(features) if name not in geometry.features]
+        self.n_others = len(others)
+        constants = {"matrix": matrix.flatten(1), "origin": origin, "others": th.tensor(others, dtype=th.long)}
+        for name, tensor in constants.items():
+            self.register_buffer(name, tensor, persistent=False)
+
+    def forward(self, x: th.Tensor) -> th.Tensor:
+        """[..., features] -> [..., vectors, dimensions]. Features after the last vector's may be left out."""
+        x = x[..., : self.width]
+        centred = x if self.position is None else x - self.origin
+        return (centred @ self.matrix).to(x.dtype).unflatten(-1, (self.count, self.dimensions))
+
+    def scalars(self, x: th.Tensor) -> th.Tensor:
+        return x.index_select(-1, self.others)
+
+
+def length_of(vectors: th.Tensor) -> th.Tensor:
+    """[..., dimensions] -> [..., 1], with a gradient even at 0."""
+    return (dot(vectors, vectors) + 1e-12).sqrt()
+
+
+def dot(a: th.Tensor, b: th.Tensor) -> th.Tensor:
+    """[..., dimensions] -> [..., 1]. Torch's own sum is slow over so short an axis."""
+    first, *others = (a * b).split(1, -1)
+    return sum(others, first)
