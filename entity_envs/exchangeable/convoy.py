@@ -36,6 +36,7 @@ class Convoy(Task):
     spawn_rate: float = 0.15
 
     colours: ClassVar = {"members": "#2f855a", "attackers": "#c53030", "own": "#2b6cb0"}
+    fixed: ClassVar = [(1, 0)]
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,6 +1,7 @@
 """What the tasks share: one agent that moves in a round arena among sets of points."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -10,6 +11,7 @@ from gymnasium import spaces
 from entity_envs.drawing import Marks, check_render_mode, draw_state
 from entity_envs.errors import EntityError
 from entity_envs.exchangeable.plane import COMPASS, MOVES, capped, to_pairs, to_points
+from entity_envs.geometry import Geometry, Point
 from entity_envs.spaces import Arrays, EntitySpace
 from entity_envs.spec import EntitySpec, Group, Invariant, mask_key
 from entity_envs.vector.worlds import WorldsInfo
@@ -45,6 +47,8 @@ class Task(ABC):
     render_mode: str | None = None
 
     colours: ClassVar[dict[str, str]]
+    fixed: ClassVar[Sequence[Point]] = ()
+    """The directions that the rules single out."""
 
     def __post_init__(self) -> None:
         check_switch("continuous_actions", self.continuous_actions)
@@ -68,10 +72,13 @@ class Task(ABC):
         action_space: spaces.Space
         if self.continuous_actions:
             action_space, actions = spaces.Box(-1, 1, (2,)), Invariant("velocity", 2, ("x", "y"))
+            directions = np.eye(2)
         else:
             action_space, actions = spaces.Discrete(len(MOVES)), Invariant("move", len(MOVES), ("stay", *COMPASS))
-        observation_space = EntitySpace(self._spec(("dx", "dy"), actions), discrete=not self.continuous_actions)
-        state_space = EntitySpace(self._spec(("x", "y")))
+            directions = to_pairs(MOVES).round(7)
+        geometry = Geometry(("dx", "dy"), [], {actions.name: directions.tolist()}, ("x", "y"), fixed=self.fixed)
+        observation_space = EntitySpace(self._spec(geometry, actions), discrete=not self.continuous_actions)
+        state_space = EntitySpace(self._state_spec())
         return WorldsInfo(["agent"], observation_space, action_space, state_space, self.render_mode)
 
     def start(self, rng: np.random.Generator) -> Scene:
@@ -99,10 +106,14 @@ class Task(ABC):
         """A picture of one world's state. Discs meet when the agent touches something."""
         marks = [Marks(key, REACH / 2, colour=colour) for key, colour in self.colours.items() if key in state]
         edge = ARENA_RADIUS + REACH
-        return draw_state(self._spec(("x", "y")), state, marks, (-edge, edge, -edge, edge))
+        return draw_state(self._state_spec(), state, marks, (-edge, edge, -edge, edge))
 
-    def _spec(self, features: tuple[str, str], *actions: Invariant) -> EntitySpec:
-        return EntitySpec(("x", "y"), {name: Group(count, features) for name, count in self.slots.items()}, actions)
+    def _spec(self, geometry: Geometry, *actions: Invariant) -> EntitySpec:
+        groups = {name: Group(count, geometry.offset or geometry.position) for name, count in self.slots.items()}
+        return EntitySpec(geometry.position, groups, actions, geometry=geometry)
+
+    def _state_spec(self) -> EntitySpec:
+        return self._spec(Geometry(position=("x", "y"), fixed=self.fixed))
 
     def _rows(self, scene: Scene, origin: np.ndarray | float) -> Arrays:
         rows = {"own": to_pairs(scene["agent"])}

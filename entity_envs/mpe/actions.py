@@ -16,7 +16,7 @@ DIRECTIONS = np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]], np.float64)
 
 
 class TeamActions:
-    """The team's action `groups`, and for each kind of agent the span of them that mpe2 takes from it.
+    """The team's action `groups` with their `directions`, and the span of them that mpe2 takes from each kind of agent.
 
     Discrete actions have a group for each way of acting. A Box holds the move and then the message.
     """
@@ -35,6 +35,8 @@ class TeamActions:
             for name in labels
             if any(name in names for names in used.values())
         ]
+        directions = {"move": DIRECTIONS.tolist(), "move_and_say": DIRECTIONS.tolist() * len(words)}
+        self.directions = {group.name: directions[group.name] for group in self.groups if group.name in directions}
         spec = EntitySpec(actions=self.groups)
         self.size = spec.n_actions
         self._spans = {

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from entity_envs.geometry import Point
 from entity_envs.mpe import features as f
 from entity_envs.mpe.features import Field
 
@@ -44,6 +45,8 @@ class Scenario:
     :param words: how many messages a speaker can send
     :param fled_from: the team whose opponents can follow the rule in `prey.py`
     :param always_sorted: whether compact rows are nearest first even with no cap or radius
+    :param edge: the half-width of the square that prey are penalised for leaving
+    :param fixed: the directions that its rewards single out
     """
 
     version: int
@@ -54,6 +57,8 @@ class Scenario:
     words: int = 0
     fled_from: str | None = None
     always_sorted: bool = False
+    edge: float | None = None
+    fixed: Sequence[Point] = ()
 
     @property
     def default_team(self) -> str:
@@ -83,7 +88,10 @@ _MARKET = {
 SCENARIOS = {
     "simple": Scenario(3, {"agents": {"agent": Role([f.VELOCITY], _LANDMARKS)}}, _LANDMARKS),
     "simple_spread": Scenario(4, {"agents": {"agent": Role(_MOTION, {**_LANDMARKS, "allies": _AGENTS})}}, _LANDMARKS),
-    "simple_formation": Scenario(2, {"agents": {"agent": Role(_MOTION, _LANDMARKS)}}, _LANDMARKS),
+    # The formation starts at the first agent anticlockwise from the x axis.
+    "simple_formation": Scenario(
+        2, {"agents": {"agent": Role(_MOTION, _LANDMARKS)}}, _LANDMARKS, fixed=[(1, 0), (0, 1)]
+    ),
     "simple_line": Scenario(2, {"agents": {"agent": Role(_MOTION, _LANDMARKS)}}, _LANDMARKS),
     "simple_tag": Scenario(
         4,
@@ -93,6 +101,7 @@ SCENARIOS = {
         },
         _OBSTACLES,
         fled_from="predators",
+        edge=1.0,
     ),
     "simple_adversary": Scenario(
         3,
@@ -151,6 +160,7 @@ SCENARIOS = {
         _TERRAIN,
         world_state=[f.heard(4, speaker=0)],
         words=4,
+        edge=1.0,
     ),
     "collect_treasure": Scenario(
         1,

@@ -1,11 +1,11 @@
 """The specs of a scenario, from its row of the table and its counts of bodies. They need no mpe2."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from entity_envs.geometry import Geometry
+from entity_envs.geometry import Geometry, Point
 from entity_envs.mpe import features as f
-from entity_envs.mpe.actions import DIRECTIONS, TeamActions
+from entity_envs.mpe.actions import TeamActions
 from entity_envs.mpe.features import Field
 from entity_envs.mpe.scenarios import SCENARIOS, Rows, Scenario, Sight
 from entity_envs.spec import EntitySpec, Group
@@ -14,6 +14,7 @@ Counts = Mapping[str, int]
 """The number of bodies of each kind."""
 
 _FULL_SIGHT = Sight()
+_OFFSET = ("dx", "dy")
 
 
 def spread_specs(
@@ -32,10 +33,11 @@ def tag_specs(
     *,
     team: str = "predators",
     continuous: bool = False,
+    half_width: float = 1.0,
 ) -> tuple[EntitySpec, EntitySpec]:
     """The specs of simple_tag's observation and state."""
     counts = {"adversary": n_predators, "agent": n_prey, "landmark": n_obstacles}
-    return specs(SCENARIOS["simple_tag"], team, counts, sight, continuous=continuous)
+    return specs(replace(SCENARIOS["simple_tag"], edge=half_width), team, counts, sight, continuous=continuous)
 
 
 def specs(
@@ -53,26 +55,37 @@ def specs(
         cap = sight.num_agent_neighbors if is_agents else sight.num_landmark_neighbors
         if cap and sight.knn_mode == "compact":
             slots = min(slots, cap)
-        return Group(slots, ["dx", "dy", *f.names_of(rows.fields)])
+        return Group(slots, [*_OFFSET, *f.names_of(rows.fields)])
 
+    actions = TeamActions(scenario, team, continuous=continuous)
     observation = EntitySpec(
         own=own_names(scenario, team),
         groups={name: seen(rows) for name, rows in seen_groups(scenario, team).items()},
-        actions=TeamActions(scenario, team, continuous=continuous).groups,
+        actions=actions.groups,
     )
     state = EntitySpec(
         own=f.names_of(scenario.world_state),
         groups={
-            name: Group(count(rows), ["x", "y", *f.names_of(rows.fields)])
+            name: Group(count(rows), f.names_of([f.POSITION, *rows.fields]))
             for name, rows in state_groups(scenario, team).items()
         },
         team="agents",
     )
-    moves = {"move": DIRECTIONS} if any(a.name == "move" for a in observation.actions) else {}
-    if "x" in observation.own and "vx" in observation.own:
-        observation = replace(observation, geometry=Geometry(("dx", "dy"), [("vx", "vy")], moves, ("x", "y")))
-        state = replace(state, geometry=Geometry(vectors=[("vx", "vy")], position=("x", "y")))
-    return observation, state
+    return _with_geometry(observation, scenario, actions.directions), _with_geometry(state, scenario, {})
+
+
+def _with_geometry(spec: EntitySpec, scenario: Scenario, directions: Mapping[str, Sequence[Point]]) -> EntitySpec:
+    """Declare those of mpe2's vectors that the spec has, unless nothing in it has a place."""
+    present = {name for names in spec.features.values() for name in names}
+    offset, position, *vectors = (
+        names if names[0] in present else ()
+        for names in (_OFFSET, f.POSITION.names, f.VELOCITY.names, f.GOAL_OFFSET.names)
+    )
+    if not offset and not position:
+        return spec
+    walls = [(-scenario.edge, scenario.edge)] * 2 if scenario.edge else []
+    vectors = [vector for vector in vectors if vector]
+    return replace(spec, geometry=Geometry(offset, vectors, directions, position, walls=walls, fixed=scenario.fixed))
 
 
 def role_flags(kinds: Iterable[str]) -> list[Field]:

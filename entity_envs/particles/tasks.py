@@ -93,7 +93,7 @@ def predator_prey(N: int = 3, terminate_on_success: bool = False) -> Chase:
     n_prey, n_obstacles, *counts_seen = map(round, _interpolate(_PREDATOR_PREY_COUNTS, N))
     bodies = _chase_bodies(N, n_prey, n_obstacles, *_interpolate(_PREDATOR_PREY_LENGTHS, N))
     predators, prey, obstacles = bodies.values()
-    spec, state_spec = tag_specs(N, n_prey, n_obstacles)
+    spec, state_spec = tag_specs(N, n_prey, n_obstacles, half_width=prey.half_width)
     # Unlike in mpe2, each group has a cap of its own, so that a crowd of allies can't hide the prey.
     groups, pools = {}, []
     members = {"obstacles": obstacles, "allies": predators, "prey": prey}

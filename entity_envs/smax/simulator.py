@@ -26,8 +26,9 @@ class SmaxSimulator(Simulator):
         self.n_worlds = n_worlds
         self.battle = shared_battle(name, tuple(sorted(options.items())))
         game = self.battle.game
-        self._spec = observation_spec(game.num_allies, game.num_enemies)
-        self._state_spec = state_spec(game.num_allies, game.num_enemies)
+        square = game.map_width == game.map_height
+        self._spec = observation_spec(game.num_allies, game.num_enemies, square)
+        self._state_spec = state_spec(game.num_allies, game.num_enemies, square)
         self.info = WorldsInfo(
             list(game.agents),
             EntitySpace(self._spec, discrete=True),
