@@ -2,11 +2,21 @@
 
 from entity_envs.spec import Invariant, Pooled
 
-DIRECTIONS = ("left", "top_left", "top", "top_right", "right", "bottom_right", "bottom", "bottom_left")
+# The engine's y grows downward, and its unit is 1.54 times that of x. So a diagonal run isn't at 45 degrees.
+DIRECTIONS = {
+    "left": (-1, 0),
+    "top_left": (-0.838, -0.545),
+    "top": (0, -1),
+    "top_right": (0.838, -0.545),
+    "right": (1, 0),
+    "bottom_right": (0.838, 0.545),
+    "bottom": (0, 1),
+    "bottom_left": (-0.838, 0.545),
+}
 
 _NUMBERED = (
     (Invariant("idle"), [0]),
-    (Invariant("move", 8, DIRECTIONS), [1, 2, 3, 4, 5, 6, 7, 8]),
+    (Invariant("move", 8, list(DIRECTIONS)), [1, 2, 3, 4, 5, 6, 7, 8]),
     (Invariant("shot"), [12]),
     (Invariant("slide"), [16]),
     (Invariant("sprint"), [13]),

@@ -1,7 +1,10 @@
 """The engine's observation as entities: what each agent sees, and the global state."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from entity_envs.geometry import Geometry
 from entity_envs.grf.actions import ACTIONS, DIRECTIONS, IDLE
 from entity_envs.grf.engine import LEFT, NOBODY, RIGHT, Raw
 from entity_envs.spaces import Arrays, EntitySpace
@@ -31,6 +34,25 @@ _SPIN = ("ball_spin_x", "ball_spin_y", "ball_spin_z")
 _SEEN = len(_OTHER)
 """An agent sees this many leading columns of a player's row in the state."""
 
+_PITCH = Geometry(
+    position=("x", "y"),
+    walls=[(-1, 1), (-0.42, 0.42)],
+    fixed=[(1, 0)],
+    vectors=[
+        ("vx", "vy"),
+        ("ball_x", "ball_y"),
+        ("ball_vx", "ball_vy"),
+        {f"sticky_{name}": direction for name, direction in DIRECTIONS.items()},
+    ],
+)
+"""What observations and states share. The goal leaves one symmetry: the mirror across the long axis."""
+_MIRRORED_IN_STATE = [
+    # Spin is a pseudovector: that mirror reverses its x and z, as it does a vector's y, and keeps its y.
+    {"ball_spin_x": (0, 1)},
+    {"ball_spin_z": (0, 1)},
+    *({f"is_left_{role}": (0, -1), f"is_right_{role}": (0, 1)} for role in ("back", "midfield")),
+]
+
 
 def controlled_players(raw: Raw) -> tuple[np.ndarray, np.ndarray]:
     """Each agent's player [agents], and whether it has one on the pitch [agents]."""
@@ -47,6 +69,12 @@ class Observer:
             groups={"allies": Group(n_left - 1, _OTHER), "enemies": Group(n_right, _OTHER)},
             actions=ACTIONS,
             n_agents=n_agents,
+            geometry=replace(
+                _PITCH,
+                offset=("dx", "dy"),
+                vectors=[*_PITCH.vectors, ("dvx", "dvy"), ("ball_dx", "ball_dy")],
+                directions={"move": list(DIRECTIONS.values())},
+            ),
         )
         state_spec = EntitySpec(
             own=(*_MATCH, *_SPIN),
@@ -56,6 +84,7 @@ class Observer:
                 "enemies": Group(n_right, _PLAYER),
             },
             team="allies",
+            geometry=replace(_PITCH, vectors=[*_PITCH.vectors, *_MIRRORED_IN_STATE]),
         )
         self.observation_space = EntitySpace(spec, discrete=True)
         self.state_space = EntitySpace(state_spec)

@@ -4,6 +4,7 @@ The game has one range of target actions: enemy t for a fighter, agent t for a M
 We keep attacks and heals apart, so that each follows the rows of one group.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ NO_OP = 0
 class Actions:
     """The invariant actions, an attack per enemy row and, if `heals`, a heal per ally row.
 
-    `to_game[agent, action]` is the game's number for an action.
+    `to_game[agent, action]` is the game's number for an action. `looks` gives the direction of each look.
     """
 
     def __init__(self, game: Any, *, heals: bool) -> None:
@@ -26,12 +27,13 @@ class Actions:
         self.groups: list[ActionGroup] = [
             Invariant("no_op"),
             Invariant("stop"),
-            Invariant("move", len(DIRECTIONS), DIRECTIONS),
+            Invariant("move", len(DIRECTIONS), list(DIRECTIONS)),
         ]
-        if n_looks := first_target - len(labels):
-            angles = [f"{360 * look / n_looks:g}" for look in range(n_looks)]
-            self.groups.append(Invariant("look", n_looks, angles))
-            labels += [f"look_{angle}" for angle in angles]
+        n_looks = first_target - len(labels)
+        self.looks = {f"{angle:g}": _heading(angle) for angle in (360 * look / n_looks for look in range(n_looks))}
+        if self.looks:
+            self.groups.append(Invariant("look", n_looks, list(self.looks)))
+            labels += [f"look_{angle}" for angle in self.looks]
         self.last_action_features = [f"last_{label}" for label in (*labels, "target")]
 
         self.groups.append(Targeted("attack", "enemies"))
@@ -61,3 +63,7 @@ class Actions:
         """
         first = self._attacks.start
         return np.concatenate([one_hot[..., :first], one_hot[..., first:].sum(-1, keepdims=True)], -1)
+
+
+def _heading(degrees: float) -> tuple[float, float]:
+    return round(math.cos(math.radians(degrees)), 12), round(math.sin(math.radians(degrees)), 12)

@@ -5,8 +5,10 @@ from typing import Any
 
 from entity_envs.errors import EntityError
 
-DIRECTIONS = ("north", "south", "east", "west")
-_AROUND = (*DIRECTIONS, "north_east", "south_west", "south_east", "north_west")
+DIRECTIONS = {"north": (0, 1), "south": (0, -1), "east": (1, 0), "west": (-1, 0)}
+_CORNERS = {"north_east": (0.5, 0.5), "south_west": (-0.5, -0.5), "south_east": (0.5, -0.5), "north_west": (-0.5, 0.5)}
+AROUND = {**DIRECTIONS, **_CORNERS}
+"""Where the game samples the terrain."""
 
 _V1_TYPES = {
     "stalkers_and_zealots": ("stalker", "zealot"),
@@ -59,8 +61,8 @@ def columns_of(game: Any) -> Columns:
     columns = Columns(
         move=[
             *(f"can_move_{direction}" for direction in DIRECTIONS),
-            *only_if(game.obs_pathing_grid, *(f"walkable_{point}" for point in _AROUND)),
-            *only_if(game.obs_terrain_height, *(f"height_{point}" for point in (*_AROUND, "here"))),
+            *only_if(game.obs_pathing_grid, *(f"walkable_{point}" for point in AROUND)),
+            *only_if(game.obs_terrain_height, *(f"height_{point}" for point in (*AROUND, "here"))),
         ],
         enemy=["attackable", *offset, *only_if(game.obs_all_health, "health", *enemy_shield), *enemy_types],
         ally=[

@@ -7,6 +7,7 @@ import numpy as np
 
 from entity_envs.smac.actions import NO_OP, Actions
 from entity_envs.smac.columns import columns_of, only_if, unknown_layout
+from entity_envs.smac.geometry import with_geometry
 from entity_envs.spaces import Arrays
 from entity_envs.spec import EntitySpec, Group
 
@@ -23,7 +24,7 @@ class Observer:
         self.actions = Actions(game, heals=self._medivac_bit is not None)
         n, m, last_action = game.n_agents, game.n_enemies, self.actions.last_action_features
 
-        self.spec = EntitySpec(
+        spec = EntitySpec(
             own=[*columns.move, *columns.own, *only_if(game.obs_timestep_number, "timestep")],
             groups={
                 "allies": Group(n - 1, columns.ally + only_if(game.obs_last_action, *last_action)),
@@ -32,7 +33,7 @@ class Observer:
             actions=self.actions.groups,
             n_agents=n,
         )
-        self.state_spec = EntitySpec(
+        state_spec = EntitySpec(
             own=only_if(game.state_timestep_number, "timestep"),
             groups={
                 "allies": Group(n, columns.state_ally + only_if(game.state_last_action, *last_action)),
@@ -40,6 +41,8 @@ class Observer:
             },
             team="allies",
         )
+        self.spec = with_geometry(spec, game, self.actions, edges=(0, 1))
+        self.state_spec = with_geometry(state_spec, game, self.actions, edges=(-0.5, 0.5))
         # Not get_obs_size(), which in v1 leaves the timestep out.
         self._obs_blocks = _Blocks(
             "An observation",
