@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from entity_envs.direction_check import DirectionCheck
 from entity_envs.errors import MAX_EPISODE_STEPS, EntityError, endless_episode
 from entity_envs.layers import stated_limit
 from entity_envs.results import verdicts
@@ -30,7 +31,8 @@ def check(
     """Play random legal actions, and raise `EntityError` naming the key, feature or agent at fault.
 
     It checks keys, shapes, types, masks, finite features and rewards, actions, who is in play, resets and the state.
-    What is only likely to be a mistake, such as a team whose rewards always cancel, gets a warning.
+    What is only likely to be a mistake, such as a team whose rewards always cancel or a move that goes against
+    its declared direction, gets a warning.
 
     :param seeded: also check that a seed fixes the episode
     :param episodic: also check that episodes end, playing on for up to 10 seconds if need be
@@ -59,6 +61,8 @@ def check(
 class _Trial:
     """A random run that is checked as it goes. `doubts` holds a warning for each topic that gave cause for one."""
 
+    _obs: Arrays
+
     def __init__(self, world: World, seed: int, *, strict: bool) -> None:
         self.world, self._strict = world, strict
         self.doubts: dict[str, str] = {}
@@ -68,6 +72,7 @@ class _Trial:
         self._steps, self._lengths = 0, [0]
         self._paid = self._team_paid = False
         self._masked = {"reset": False, "step": False}
+        self._directions = DirectionCheck(world.info.observation_space.spec)
         if isinstance(world.info.action_space, spaces.Box):
             self._check_box(world.info.action_space)
         self._look(world.reset(seed), "reset", "after reset")
@@ -80,7 +85,7 @@ class _Trial:
         self._lengths[-1] += 1
         with _blaming(f"at step {self._steps}, on actions that no mask forbids", actions):
             step = self.world.step(actions)
-        self._obs = step.obs
+        before, self._obs = self._obs, step.obs
         self._paid |= bool(step.rewards.any())
         self._team_paid |= bool(abs(step.rewards.sum()) > 1e-6 * abs(step.rewards).max())
         if isinstance(self.world.wrapped, EntityParallelEnv) and self.world.wrapped.roster.breach:
@@ -88,6 +93,8 @@ class _Trial:
         ended = step.terminated or step.truncated
         if thorough or ended:
             self._look(step.obs, "step", f"at step {self._steps}")
+        if thorough:
+            self._directions.record(before, actions, step.obs, first=self._lengths[-1] == 1)
         if ended:
             self._check_verdicts(step)
             self._lengths.append(0)
@@ -142,6 +149,8 @@ class _Trial:
             self.doubts["mask"] = (
                 f"The game gives an action mask at {given} but none at {lacking}, where it doesn't hold."
             )
+        if doubt := next(self._directions.doubts(), None):
+            self.doubts["directions"] = doubt
 
     def _look(self, obs: Arrays, call: str, when: str) -> None:
         self._obs = obs

@@ -59,11 +59,12 @@ class Inspect(OnEnvironment):
 
 
 def _print_layout(title: str, space: EntitySpace) -> None:
-    features = {"own": space.spec.own, **{name: group.features for name, group in space.spec.groups.items()}}
     print(f"\n{title}")
     for key, box in space.spaces.items():
-        shape, names = str(list(box.shape or ())), ", ".join(features.get(key, ()))
+        shape, names = str(list(box.shape or ())), ", ".join(space.spec.features.get(key, ()))
         print(f"  {key:<{max(map(len, space))}}  {shape:<9} {box.dtype!s:<8} {names}".rstrip())
+    if space.spec.geometry:
+        print("  Geometry", *space.spec.geometry.describe(), sep="\n    ")
 
 
 def _sent_to_game(env: Any, action: int) -> str:
