@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test lint docs football
 
 demo: .venv/installed
-	$(BIN)/entity-marl train mpe/simple_spread
+	$(BIN)/entity-marl demo
 
 test: .venv/installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile

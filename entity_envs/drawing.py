@@ -11,8 +11,8 @@ from entity_envs.spaces import Arrays
 from entity_envs.spec import EntitySpec, mask_key
 
 _WIDTH = 400
-_BACKGROUND = "#f7f7f2"
-_COLOURS = ("#2b6cb0", "#c53030", "#718096", "#2f855a", "#b7791f", "#6b46c1")
+BACKGROUND = "#f7f7f2"
+COLOURS = ("#2b6cb0", "#c53030", "#718096", "#2f855a", "#b7791f", "#6b46c1")
 
 
 @dataclass(frozen=True)
@@ -43,10 +43,10 @@ def draw_state(
     """One world's state as RGB [height, width, 3]. `bounds` is left, right, bottom, top."""
     left, right, bottom, top = bounds
     scale = _WIDTH / abs(right - left)
-    image = Image.new("RGB", (_WIDTH, round(abs(top - bottom) * scale)), _BACKGROUND)
+    image = Image.new("RGB", (_WIDTH, round(abs(top - bottom) * scale)), BACKGROUND)
     pen = ImageDraw.Draw(image)
     for index, mark in enumerate(marks):
-        colour, radius = mark.colour or _COLOURS[index % len(_COLOURS)], max(mark.radius * scale, 2)
+        colour, radius = mark.colour or COLOURS[index % len(COLOURS)], max(mark.radius * scale, 2)
         if mark.key == "own":
             names, rows = spec.own, state["own"][None]
         else:

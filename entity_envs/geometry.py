@@ -26,9 +26,9 @@ class Geometry:
     :param directions: for an invariant action group, where each of its actions goes; zeros for one that stays.
         In a Box, the direction that each number pushes in.
     :param position: a position in the world. In a state, which has no offsets, it says where each row is.
-    :param centre: the `position` about which the world may be turned; by default the origin, or midway between the walls
+    :param centre: the `position` about which the world may be turned: by default the origin, or amid the walls
     :param walls: for each axis, the least and the greatest `position`
-    :param fixed: directions that the rules single out, such as toward the goal. Only the symmetries that keep them remain.
+    :param fixed: directions that the rules single out, such as toward the goal. Only symmetries that keep them remain.
     """
 
     offset: Sequence[str] = ()

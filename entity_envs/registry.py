@@ -63,24 +63,12 @@ def make(env_id: str, **options: Any) -> Any:
         try:
             inspect.signature(factory).bind(**options)
         except TypeError as error:
-            if not _takes_any_keyword(factory):
+            if not any(p.kind is p.VAR_KEYWORD for p in inspect.signature(factory).parameters.values()):
                 refuse_unknown(f"option of {env_id}:", options, keywords_of(factory))
             raise EntityError(f"{env_id} can't be called with these options: {error}.") from error
         return factory(**options)
     adapter, name = find_adapter(env_id)
     return adapter.make(name, **options)
-
-
-def takes_option(env_id: str, option: str) -> bool:
-    """Whether a user's factory takes `option`. Built-in environments check their options themselves."""
-    if not is_factory_id(env_id):
-        return True
-    factory = import_object(env_id)
-    return option in keywords_of(factory) or _takes_any_keyword(factory)
-
-
-def _takes_any_keyword(factory: Callable[..., Any]) -> bool:
-    return any(p.kind is p.VAR_KEYWORD for p in inspect.signature(factory).parameters.values())
 
 
 def import_object(path: str) -> Callable[..., Any]:

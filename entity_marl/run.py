@@ -116,6 +116,7 @@ class Run:
         stochastic: bool = False,
         checkpoint: Which = "latest",
         video: str | Path | None = None,
+        attention: bool = False,
     ) -> Score:
         """Score the team on fresh episodes. Every call gives the same score.
 
@@ -125,12 +126,15 @@ class Run:
         :param stochastic: `mean_return` is that of sampled actions, in place of the best ones
         :param checkpoint: "best" takes the weights that scored highest during training
         :param video: also record a few greedy episodes in this .gif or .mp4 file
+        :param attention: in that video, also draw the weight that an agent gives each row
         """
+        if attention and not video:
+            raise EntityError("Attention is drawn in a video: name one too, as in --video team.gif")
         episodes, seed = validated("episodes", episodes, Count), validated("seed", seed, Seed)
         trained = Trained.read(self._folder, self._config_on(env, env_arg), checkpoint)
         with using_threads(trained.config.threads):
             if video:
-                trained.record(Path(video), seed)
+                trained.record(Path(video), seed, attention)
                 _log.info(f"Video: {video}")
             return trained.score(episodes, seed, stochastic)
 

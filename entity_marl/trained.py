@@ -12,12 +12,11 @@ from entity_envs import EntityError, EntitySpec
 from entity_marl.isolation import own_randomness
 from entity_marl.models import make_player, make_worlds
 from entity_marl.score import Score
-from entity_marl.settings.code import Given, takes
 from entity_marl.settings.config import TrainConfig
 from entity_marl.settings.values import validated
 from entity_marl.store.checkpoints import Checkpoint, Checkpoints, read_checkpoint
 from entity_marl.store.folder import RunFolder
-from entity_marl.video import NoPictures, record_team, video_writer
+from entity_marl.video import record_team, video_writer
 from policies import evaluate
 from policies.evaluation import Evaluation
 from policies.transfer import Carried, put_weights
@@ -94,17 +93,12 @@ class Trained:
             sampled_win_rate=sampled.win_rate if sampled else None,
         )
 
-    def record(self, path: Path, seed: int | None = None) -> None:
+    def record(self, path: Path, seed: int | None = None, with_attention: bool = False) -> None:
         video_writer(path)
-        config = self.config
-        if isinstance(config.env, Given):  # `record_team` would import a factory's name to see what it takes.
-            if not takes(config.env.target, **config.env_arg | {"render_mode": "rgb_array"}):
-                raise NoPictures(f"{config.env} takes no render_mode.")
-            config = replace(config, env=Given("The game", config.env.target))
         with own_randomness(seed := self._fresh(seed)):
             with closing(make_worlds(replace(self.config, worlds=1, workers=0))) as world:
                 model = self.model(world)
-            record_team(model, config, seed, path)
+            record_team(model, self.config, seed, path, with_attention)
 
     def _fresh(self, seed: int | None) -> int:
         return EVALUATION_SEED + (self.config.seed if seed is None else seed)

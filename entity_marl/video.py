@@ -11,13 +11,17 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from stable_baselines3.common.vec_env import VecEnv
 
-from entity_envs import EntityError
+from entity_envs import EntityError, spec_of
 from entity_envs.errors import require
-from entity_envs.registry import takes_option
+from entity_envs.registry import is_factory_id
+from entity_envs.spaces import take
 from entity_envs.vector.vec_env import entity_vec_env
+from entity_marl.attention import draw_attention
 from entity_marl.models import make_worlds
+from entity_marl.settings.code import load, takes
 from entity_marl.settings.config import TrainConfig
 from entity_marl.store.files import writing_whole
+from policies import attention
 
 _SMALLEST, _LARGEST = 400, 600
 """Pixels on a picture's longer side."""
@@ -33,17 +37,20 @@ class NoPictures(EntityError):
     """The environment can't be recorded."""
 
 
-def record_team(model: Any, config: TrainConfig, seed: int, path: Path) -> None:
-    """Record a few greedy episodes as a GIF or an MP4. The model's `predict` takes raw observations."""
+def record_team(model: Any, config: TrainConfig, seed: int, path: Path, with_attention: bool = False) -> None:
+    """Record a few greedy episodes as a GIF or an MP4. The model's `predict` takes raw observations.
+
+    :param with_attention: beside the game, show what the first agent in play attends to
+    """
     write = video_writer(path)
-    if not takes_option(config.env, "render_mode"):
+    if is_factory_id(config.env) and not takes(load(config.env), **config.env_arg | {"render_mode": "rgb_array"}):
         raise NoPictures(f"{config.env} takes no render_mode.")
     rendering = replace(config, worlds=1, workers=0, env_arg=config.env_arg | {"render_mode": "rgb_array"})
     with closing(make_worlds(rendering)) as env:
         if env.render_mode != "rgb_array":
             raise NoPictures(f"{config.env} doesn't render to arrays.")
         env.seed(seed)
-        write(_frames(model, env), path)
+        write(_frames(model, env, with_attention), path)
 
 
 def video_writer(path: Path) -> Callable[[Frames, Path], None]:
@@ -58,13 +65,16 @@ def video_writer(path: Path) -> Callable[[Frames, Path], None]:
     return writers[path.suffix.lower()]
 
 
-def _frames(model: Any, env: VecEnv) -> Frames:
+def _frames(model: Any, env: VecEnv, with_attention: bool) -> Frames:
     obs, hidden, starts = env.reset(), None, np.ones(env.num_envs, bool)
     frames: Frames = []
     size, episodes, step, team_return = None, 0, 0, 0.0
     for _ in range(_MAX_STEPS):
         picture = _picture(env, size)
         size = picture.size
+        if with_attention:
+            seen = take(obs, np.argmax(obs.get("alive", 1)))  # type: ignore[union-attr, arg-type]
+            picture = _side_by_side(picture, draw_attention(spec_of(env), seen, attention(model, seen)))
         frames.append(_captioned(picture, f"Step {step}", f"Return {_figure(team_return)}"))
         actions, hidden = model.predict(obs, hidden, starts, deterministic=True)
         obs, rewards, starts, _ = env.step(actions)
@@ -89,6 +99,13 @@ def _picture(env: VecEnv, size: tuple[int, int] | None) -> Image.Image:
     picture = ImageOps.scale(picture, math.ceil(_SMALLEST / max(picture.size)), Image.Resampling.NEAREST)
     picture.thumbnail((_LARGEST, _LARGEST))
     return ImageOps.pad(picture, size or picture.size)
+
+
+def _side_by_side(left: Image.Image, right: Image.Image) -> Image.Image:
+    both = Image.new("RGB", (left.width + 4 + right.width, max(left.height, right.height)), "#1a202c")
+    both.paste(left)
+    both.paste(right, (left.width + 4, 0))
+    return both
 
 
 def _captioned(picture: Image.Image, left: str, right: str) -> Image.Image:

@@ -14,6 +14,7 @@ from entity_envs.vector.workers import WorkerError
 from entity_marl.allocation import explaining_allocators
 from entity_marl.training.attendant import Stopped
 from train.commands.bench import Bench
+from train.commands.demo import Demo
 from train.commands.environments import Check, Inspect
 from train.commands.evaluate import Eval
 from train.commands.export import Export
@@ -27,6 +28,7 @@ from train.console import showing_the_log
 from train.flags import read_flags
 
 COMMANDS: dict[str, Any] = {
+    "demo": Demo,
     "train": Train,
     "resume": Resume,
     "eval": Eval,

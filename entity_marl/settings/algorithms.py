@@ -139,6 +139,8 @@ _PPO_TUNED = {
     | _config(500_000, 128, learning_rate=3e-3, n_steps=32, batch_size=512, gamma=0.95, gae_lambda=0.9, ent_coef=0.0),
     "smax": _config(600_000, 64, learning_rate=2e-3, n_steps=32, batch_size=1280, n_epochs=3, gae_lambda=0.9),
 }
+_ON_PARTICLE_GEOMETRY = _ON_PARTICLES | {"learning_rate": 4e-3, "n_steps": 25, "n_epochs": 2}
+_PPO_GEOMETRIC = dict.fromkeys(["mpe", "particles"], _config(64_000, 32, **_ON_PARTICLE_GEOMETRY, batch_size=300))
 
 _MAPPO = _STOCK_ON_POLICY | {"normalize_reward": False} | _config(200_000, 16)
 _MAPPO_TUNED = {
@@ -148,10 +150,7 @@ _MAPPO_TUNED = {
     "smax": {"net_arg": _WIDE_ROWS, "policy_arg": {"critic_network": "deepset"}}
     | _config(300_000, 64, learning_rate=2e-3, n_steps=30, n_minibatches=8, n_epochs=3, gae_lambda=0.9),
 }
-_MAPPO_ON_PARTICLE_GEOMETRY = _config(
-    128_000, 32, **_ON_PARTICLES | {"learning_rate": 4e-3}, n_steps=25, n_minibatches=8, n_epochs=2
-)
-_MAPPO_GEOMETRIC = {"mpe": _MAPPO_ON_PARTICLE_GEOMETRY, "particles": _MAPPO_ON_PARTICLE_GEOMETRY}
+_MAPPO_GEOMETRIC = dict.fromkeys(["mpe", "particles"], _config(128_000, 32, **_ON_PARTICLE_GEOMETRY, n_minibatches=8))
 
 _Q = _OFF_POLICY | _config(200_000, 8)
 _Q_TUNED = {"smax": {"net_arg": _WIDE_ROWS} | _config(800_000, 64, gradient_steps=2)}
@@ -174,9 +173,14 @@ _q_variant = partial(Algorithm, defaults=_Q, recurrent=True)
 _stock = partial(Algorithm, policy=policies.EntityPolicy, box_actions=True)
 
 ALGORITHMS = {
-    "ppo": _stock(PPO, "SB3's PPO, one policy shared by the team", _PPO, _PPO_TUNED),
+    "ppo": _stock(PPO, "SB3's PPO, one policy shared by the team", _PPO, _PPO_TUNED, geometric=_PPO_GEOMETRIC),
     "maskable-ppo": Algorithm(
-        MaskablePPO, "sb3-contrib's MaskablePPO", _PPO, _PPO_TUNED, policy=policies.MaskableEntityPolicy
+        MaskablePPO,
+        "sb3-contrib's MaskablePPO",
+        _PPO,
+        _PPO_TUNED,
+        geometric=_PPO_GEOMETRIC,
+        policy=policies.MaskableEntityPolicy,
     ),
     "a2c": _stock(A2C, "SB3's A2C", _STOCK_ON_POLICY | _config(100_000, 16)),
     "dqn": Algorithm(policies.MaskedDQN, "SB3's DQN, with action masks", _DQN),

@@ -24,11 +24,13 @@ _WALL_RANGES = (0.1, 0.4)
 class OwnVectors(nn.Module):
     """All directions that the agent has besides those of its rows: [..., features] -> [..., count, dimensions].
 
-    They are its own vectors, pushes away from the walls, and the fixed directions. None is much longer than 1.
+    They are its own vectors, pushes away from the walls, and the fixed directions. The position is kept shorter
+    than 1, since a larger world holds positions that training never met.
     """
 
     fixed: th.Tensor
     walls: th.Tensor
+    bounded: th.Tensor
 
     def __init__(self, geometry: Geometry, features: list[str], rotation: bool) -> None:
         super().__init__()
@@ -40,11 +42,16 @@ class OwnVectors(nn.Module):
         self.count = self.read.count + len(fixed) + self.walled * len(_WALL_RANGES)
         unit = fixed / np.linalg.norm(fixed, axis=1, keepdims=True).clip(1e-12)
         self.register_buffer("fixed", th.tensor(unit, dtype=th.float32), persistent=False)
+        bounded = th.tensor([index == self.read.position for index in range(self.read.count)]).float()
+        self.register_buffer("bounded", bounded.unsqueeze(-1), persistent=False)
         self.register_buffer("walls", th.tensor(geometry.normalized().walls).reshape(-1, 2).T, persistent=False)
 
     def forward(self, own: th.Tensor) -> th.Tensor:
         vectors = self.read(own)
-        parts = [_bounded(vectors), self.fixed.expand(*own.shape[:-1], -1, -1)]
+        parts = [
+            vectors * (1 + dot(vectors, vectors) * self.bounded).rsqrt(),
+            self.fixed.expand(*own.shape[:-1], -1, -1),
+        ]
         if self.walled:
             position = vectors[..., self.read.position, None, :]
             low, high = (position - self.walls[0]).relu(), (self.walls[1] - position).relu()
@@ -61,9 +68,8 @@ class GroupEncoder(nn.Module):
         super().__init__()
         self.read = Vectors(geometry, features)
         n = self.read.count
-        self.embed = Affine(
-            self.read.n_others + 2 * self.read.located + n * (n_own + n) - self.read.located * 1, row_size
-        )
+        # A row with a position has two scalars for its distance, in place of that direction's product with itself.
+        self.embed = Affine(self.read.n_others + n * (n_own + n) + self.read.located, row_size)
         self.logits = Affine(row_size, heads, bias=False)
         self.output = Affine(heads * row_size + 1, size, bias=False)
 
@@ -85,7 +91,7 @@ class GroupEncoder(nn.Module):
         scalars = [self.read.scalars(x), with_own, among[..., int(self.read.located) :]]
         if self.read.located:
             distance = length_of(self.read(x)[..., 0, :])
-            scalars += [distance.log1p(), (-5 * distance.clamp(max=4)).exp()]
+            scalars += [distance, (-5 * distance.clamp(max=4)).exp()]
         return self.embed.with_relu(th.cat(scalars, -1))
 
     def weights(self, rows: Rows) -> th.Tensor:
@@ -165,7 +171,7 @@ class MoveHead(DirectionHead):
 
     u_j points at row j. The agent's vector asks each group for the softmax weights w and the signed gains g.
     Directions that are independent are the components of one vector, as in a Box, and that is all there is to them.
-    Otherwise they are choices, which also get a score for moving at all, and one for moving along a second such vector.
+    Otherwise they are choices, which also get a score for their length, as for standing still or moving at all.
     """
 
     directions: th.Tensor
@@ -177,52 +183,46 @@ class MoveHead(DirectionHead):
         directions = spec.geometry.directions[action.name]
         # Actions that share a direction, such as a move with each of several words, have a vector each.
         seen: Counter[tuple[float, ...]] = Counter()
-        channels = [seen.update([tuple(each)]) or seen[tuple(each)] - 1 for each in directions]
+        channels = []
+        for direction in map(tuple, directions):
+            channels.append(seen[direction])
+            seen[direction] += 1
         self.n_channels, lengths = max(channels) + 1, np.linalg.norm(directions, axis=1)
-        self.choices = np.linalg.matrix_rank(list(seen)) < len(seen)
-        kinds = list(zip(channels, (lengths / max(lengths.max(), 1e-12)).round(3).tolist(), strict=True))
+        choices = np.linalg.matrix_rank(list(seen)) < len(seen)
+        longest = max(lengths.max(), 1e-12)
+        kinds = list(zip(channels, (lengths / longest).round(3).tolist(), strict=True))
         spread = th.zeros(self.n_channels, spec.geometry.dimensions, len(directions))
-        spread[channels, :, range(len(directions))] = th.tensor(
-            np.array(directions) / max(lengths.max(), 1e-12)
-        ).float()
+        spread[channels, :, range(len(directions))] = th.tensor(np.array(directions) / longest).float()
         self.register_buffer("directions", spread.flatten(0, 1), persistent=False)
         self.register_buffer("kinds", th.tensor([sorted(set(kinds)).index(kind) for kind in kinds]), persistent=False)
 
-        self.n_vectors = self.n_channels * (1 + int(self.choices))
         self._layer = [input_layer]  # In a list, so that its weights aren't saved twice.
         self.groups = [name for name in input_layer.row_sizes if input_layer.groups[name].read.count]
         self.queries = ByName({name: Affine(size, input_layer.row_sizes[name]) for name in self.groups})
         self.gains = ByName(
             {
-                name: Affine(size, input_layer.row_sizes[name] * self.n_vectors * input_layer.groups[name].read.count)
+                name: Affine(size, input_layer.row_sizes[name] * self.n_channels * input_layer.groups[name].read.count)
                 for name in self.groups
             }
         )
-        self.own_gains = Affine(size, self.n_vectors * input_layer.own_vectors.count)
-        self.levels = Affine(size, len(set(kinds))) if self.choices else None
+        self.own_gains = Affine(size, self.n_channels * input_layer.own_vectors.count)
+        self.levels = Affine(size, len(set(kinds))) if choices else None
 
     def forward(self, encoding: Encoding, own: th.Tensor, groups: Mapping[str, Rows]) -> th.Tensor:
         [layer], agent = self._layer, encoding.agent
-        vectors = self.own_gains(agent).unflatten(-1, (self.n_vectors, layer.own_vectors.count)) @ layer.own_vectors(
-            own
-        )
+        own_gains = self.own_gains(agent).unflatten(-1, (self.n_channels, layer.own_vectors.count))
+        vectors = own_gains @ layer.own_vectors(own)
         for name in self.groups:
             (rows, mask), encoder = encoding.rows[name], layer.groups[name]
             asked = th.cat([self.queries[name](agent), self.gains[name](agent)], -1).unflatten(-1, (-1, rows.shape[-1]))
             answers = asked @ rows.mT  # [..., 1 + vectors * the row's vectors, slots]
             weighted = answers[..., 1:, :] * masked_softmax(answers[..., :1, :], mask.unsqueeze(-2))
             directions = encoder.directions(groups[name].x).transpose(-3, -2).flatten(-3, -2)
-            vectors = vectors + weighted.unflatten(-2, (self.n_vectors, encoder.read.count)).flatten(-2) @ directions
-        along = vectors.unflatten(-2, (-1, self.n_channels)).flatten(-2) @ self.directions
-        if self.levels is None:
-            return along[..., 0, :]
-        return along[..., 0, :] + along[..., 1, :].abs() + self.levels(agent).index_select(-1, self.kinds)
+            vectors = vectors + weighted.unflatten(-2, (self.n_channels, encoder.read.count)).flatten(-2) @ directions
+        along = vectors.flatten(-2) @ self.directions
+        return along if self.levels is None else along + self.levels(agent).index_select(-1, self.kinds)
 
     def scale_output(self, gain: float) -> None:
         for part in (self.own_gains, self.levels, *(self.gains[name] for name in self.groups)):
             if part is not None:
                 part.scale_output(gain)
-
-
-def _bounded(vectors: th.Tensor) -> th.Tensor:
-    return vectors * (1 + dot(vectors, vectors)).rsqrt()

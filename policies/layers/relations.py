@@ -18,7 +18,7 @@ class WithRelations(InputLayer):
     """Any input layer, on rows that have three more features for each group whose rows have a position.
 
     With d the row's distance from the agent, and m that from the group's nearest visible member other than itself,
-    they are tanh(m), exp(-5 m) and tanh(4 (m - d)). They have no weights and don't turn with the world.
+    they are min(m, 3), exp(-5 m) and tanh(4 (m - d)). They have no weights and don't turn with the world.
 
     :param build: makes the input layer from the spec with those features
     """
@@ -53,7 +53,7 @@ class WithRelations(InputLayer):
         nearest = nearest_members(points, visible, sizes)
         # Farther out, the exponential is as good as 0, and slow to compute.
         relations = [
-            nearest.tanh(),
+            nearest.clamp(max=3),
             (-5 * nearest.clamp(max=4)).exp(),
             (_SHARPNESS * (nearest - length_of(points))).tanh(),
         ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch as th
 from torch import nn
 
@@ -30,6 +31,7 @@ class Vectors(nn.Module):
     matrix: th.Tensor
     origin: th.Tensor
     others: th.Tensor
+    totals: th.Tensor
 
     def __init__(self, geometry: Geometry, features: Sequence[str]) -> None:
         super().__init__()
@@ -46,8 +48,16 @@ class Vectors(nn.Module):
             origin[[features.index(name) for name in geometry.position]] = th.tensor(geometry.centre)
             matrix[:, self.position] /= geometry.reach or 1
         others = [column for column, name in enumerate(features) if name not in geometry.features]
-        self.n_others = len(others)
-        constants = {"matrix": matrix.flatten(1), "origin": origin, "others": th.tensor(others, dtype=th.long)}
+        # Opposite directions cancel in a vector, so that all ways open would look like none, but for their sum.
+        balanced = [v for v in vectors if np.allclose(np.sum(list(geometry.components(v).values()), 0), 0)]
+        totals = th.tensor([[name in vector for vector in balanced] for name in features[: self.width]]).float()
+        self.n_others = len(others) + len(balanced)
+        constants = {
+            "matrix": matrix.flatten(1),
+            "origin": origin,
+            "others": th.tensor(others, dtype=th.long),
+            "totals": totals.reshape(self.width, len(balanced)),
+        }
         for name, tensor in constants.items():
             self.register_buffer(name, tensor, persistent=False)
 
@@ -58,7 +68,8 @@ class Vectors(nn.Module):
         return (centred @ self.matrix).to(x.dtype).unflatten(-1, (self.count, self.dimensions))
 
     def scalars(self, x: th.Tensor) -> th.Tensor:
-        return x.index_select(-1, self.others)
+        others = x.index_select(-1, self.others)
+        return th.cat([others, x[..., : self.width] @ self.totals], -1) if self.totals.numel() else others
 
 
 def length_of(vectors: th.Tensor) -> th.Tensor:

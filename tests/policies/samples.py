@@ -47,8 +47,8 @@ def fit_for(network, spec):
     offset = next((features[:2] for features in spec.features.values() if len(features) > 1), None)
     if offset is None:
         reject()
-    moves = [action.size for action in spec.actions if action.name == "move"]
-    directions = {"move": [(np.cos(turn), np.sin(turn)) for turn in np.linspace(0, 6, size)] for size in moves}
+    turns = {action.name: np.linspace(0, 6, action.size) for action in spec.actions if action.name == "move"}
+    directions = {name: np.stack([np.cos(each), np.sin(each)], 1) for name, each in turns.items()}
     return replace(spec, geometry=Geometry(offset, directions=directions))
 
 

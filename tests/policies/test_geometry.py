@@ -178,7 +178,7 @@ def test_a_row_learns_whether_an_ally_is_nearer_to_it():
     }
     related = layer.related({name: policies.layers.base.Rows(*part) for name, part in rows.items()})
     seen = dict(zip(layer.spec.groups["goals"].features, related["goals"].x[0].tolist(), strict=True))
-    assert seen["distance to allies"] == pytest.approx(np.tanh(3))
+    assert seen["distance to allies"] == pytest.approx(3)
     assert seen["my lead over allies"] == pytest.approx(np.tanh(4 * (3 - 5)))
     assert (seen["distance to goals"], seen["my lead over goals"]) == (1, 1)
 

@@ -23,13 +23,20 @@ class Eval(OnRun):
     """best takes the weights that scored highest during training."""
     video: Path | None = None
     """Also record a few greedy episodes in this .gif or .mp4 file."""
+    attention: bool = False
+    """In that video, also draw the weight that an agent gives each row. For the networks geo and attention."""
     json: bool = False
     """Print JSON: episodes, mean_return, standard_error, mean_length, any win rate or sampled score, and more."""
 
     def run(self) -> None:
         with redirect_stdout(sys.stderr):  # Some games print as they load.
             score = self.open().evaluate(
-                self.episodes, seed=self.seed, stochastic=self.stochastic, checkpoint=self.checkpoint, video=self.video
+                self.episodes,
+                seed=self.seed,
+                stochastic=self.stochastic,
+                checkpoint=self.checkpoint,
+                video=self.video,
+                attention=self.attention,
             )
         absent = [name for name in ("win_rate", "sampled_return", "sampled_win_rate") if getattr(score, name) is None]
         print(score.to_json(without=tuple(absent)) if self.json else score)

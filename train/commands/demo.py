@@ -1,0 +1,56 @@
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from train.tables import markdown_table
+
+_NETWORKS = {"mlp": "one flat vector", "hpn": "sets of entities", "geo": "sets, and where they are"}
+_TASK = "simple_spread"
+_EPISODES = 100
+
+
+@dataclass(frozen=True)
+class Demo:
+    """Train three networks with SB3's PPO on the same small budget, and score them on mpe2's simple_spread."""
+
+    steps: Annotated[int, Field(ge=1)] = 24_000
+    """Steps of a world for each network."""
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """Seeds the worlds and the weights."""
+    out: Path | None = None
+    """The folder for the runs (default: a new one under runs/)."""
+
+    def run(self) -> None:
+        import entity_marl
+        from entity_envs import make_vec
+        from entity_envs.particles.baselines import Assignment, StandStill
+        from entity_marl.settings.algorithms import ALGORITHMS
+        from entity_marl.trained import EVALUATION_SEED
+        from policies import evaluate
+        from train.report.grouping import by_task
+        from train.report.runs import find_runs
+        from train.report.writing import write_report
+
+        def row(team: str, sees: str, model: Any) -> dict[str, Any]:
+            score = evaluate(model, make_vec(f"mpe/{_TASK}", 20, EVALUATION_SEED + self.seed), _EPISODES)
+            return {"team": team, "sees": sees, "return on mpe2": score.mean_return, "+/-": score.standard_error}
+
+        if self.out is None:
+            Path("runs").mkdir(exist_ok=True)
+        out, rows = self.out or Path("runs", Path(mkdtemp(prefix="demo-", dir="runs")).name), []
+        # All get the settings that suit a short run. They train on our copy of mpe2's physics, which is far faster.
+        settings = {**ALGORITHMS["ppo"].geometric["particles"], "steps": self.steps, "seed": self.seed, "gif": False}
+        settings |= {"eval_every": max(self.steps // 8, 1), "eval_episodes": 32}
+        for net, sees in _NETWORKS.items():
+            run = entity_marl.train(f"particles/{_TASK}", net=net, label=net, out=out / net, **settings)
+            rows.append(row(net, sees, run.model()))
+        rows += [row("scripted", "an assignment to landmarks", Assignment()), row("standing still", "", StandStill())]
+        run.evaluate(1, env=f"mpe/{_TASK}", video=out / "geo.gif", attention=True)
+        write_report(by_task(find_runs([out])), out / "report")
+        print(f"\nAfter {self.steps:,} steps each, over {_EPISODES} episodes. Higher is better.\n")
+        print(markdown_table(rows, decimals=2))
+        print(f"\nTheir learning curves: {next((out / 'report').glob('*.png'))}")
+        print(f"geo at play, with what it attends to: {out / 'geo.gif'}")
