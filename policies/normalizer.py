@@ -40,7 +40,7 @@ class Normalizer(nn.Module):
         moments = th.cat([self.features[key].moments for key in self.keys], 1)
         parts: list[Any] = [moments, self.keeps_geometry, *(self._buffers[name] for name in Scaling._fields)]
         moments, keeps, *constants = parts if arrays is None else (part.numpy() for part in parts)
-        affine = Scaling(*constants)(*moments, self.clip, self.epsilon, keeps)
+        affine = Scaling(*constants)(moments, self.clip, self.epsilon, keeps)
         for key, span in self.keys.items():
             x, (shift, scale, limit) = entities[key], (part[span] for part in affine)
             if arrays is None:

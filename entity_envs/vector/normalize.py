@@ -167,7 +167,7 @@ class EntityNormalize(VecNormalize):
         scaling, spans = self._scalings[prefix]
         stats = [self.obs_rms[prefix + key] for key in spans]
         moments = np.concatenate([(np.full_like(each.mean, each.count), each.mean, each.var) for each in stats], 1)
-        affine = np.array(scaling(*moments, self.clip_obs, self.epsilon, self.keeps_geometry))
+        affine = np.array(scaling(moments, self.clip_obs, self.epsilon, self.keeps_geometry))
         return {key: [part[span] for part in affine] for key, span in spans.items()}
 
 

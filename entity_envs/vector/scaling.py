@@ -42,8 +42,12 @@ class Scaling(NamedTuple):
         )
         return cls(*(np.array(array, np.float32) for array in arrays))
 
-    def __call__(self, count: Any, mean: Any, variance: Any, clip: float, epsilon: float, keeps_geometry: Any) -> Any:
-        """Each feature's shift, scale and limit. Clipping a component would turn its vector, so it has no limit."""
+    def __call__(self, moments: Any, clip: float, epsilon: float, keeps_geometry: Any) -> Any:
+        """From each feature's count, mean and variance, [3, features], its shift, scale and limit.
+
+        Clipping a component would turn its vector, so it has no real limit.
+        """
+        count, mean, variance = moments
         turns = self.turns * keeps_geometry
         square = self.together @ (count * (variance + (mean - self.origin) ** 2)) / (self.together @ count).clip(min=1)
         square = self.square + (self.square == 0) * (square + (square == 0))
