@@ -82,7 +82,7 @@ class BaseEntityPolicy(BasePolicy):
             self.spec = replace(self.spec, actions=getattr(observation_space, "spec", self.spec).actions or flat)
         self.actions = actions_of(action_space, self.spec, squashed=self.squashes_actions)
         self.normalizer: Normalizer | None = None
-        self._given = {"spec": spec, "statistics": statistics}
+        self._given: dict[str, Any] = {"spec": spec, "statistics": statistics}
         if normalize_obs or statistics is not None:
             self.normalizer, self.spec = Normalizer(self.spec), self.spec.normalized()
         if self.normalizer and statistics is not None:

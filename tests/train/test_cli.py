@@ -173,6 +173,21 @@ def test_eval_records_a_video(name, run, tmp_path, monkeypatch, capsys):
     assert ".gif or .mp4" in capsys.readouterr().err
 
 
+def test_the_demo_compares_three_networks_and_draws_attention(run, tmp_path, capsys):
+    demo, plain, attentive = tmp_path / "demo", tmp_path / "plain.gif", tmp_path / "attentive.gif"
+    assert main(["demo", "--steps", "100", "--out", str(demo)]) == 0
+    printed = capsys.readouterr().out.splitlines()
+    scores = {cells[1].strip(): cells[3] for line in printed if len(cells := line.split("|")) > 3}
+    assert float(scores["scripted"]) > max(float(scores[team]) for team in ("mlp", "hpn", "geo", "standing still"))
+    assert all(Path(line.split(": ")[1]).is_file() for line in printed[-2:])
+
+    evaluate(capsys, demo / "geo", "--episodes", 1, "--video", plain)
+    evaluate(capsys, demo / "geo", "--episodes", 1, "--video", attentive, "--attention")
+    assert Image.open(attentive).width > Image.open(plain).width + 300
+    assert main(["eval", str(run), "--episodes", "1", "--video", str(plain), "--attention"]) == 1
+    assert "attention" in capsys.readouterr().err
+
+
 def test_an_exported_run_scores_as_eval_does_at_another_size(run, tmp_path, capsys):
     assert main(["export", str(run), "--out", str(tmp_path / "é.onnx")]) == 0
     session = onnxruntime.InferenceSession(tmp_path / "é.onnx")

@@ -1,12 +1,14 @@
 """Forward and backward of the recurrent agent, with every row visible."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import torch as th
 from torch import nn
 
+from entity_envs.geometry import Geometry
 from entity_envs.spec import EntitySpec, mask_key
 from policies import make_network
 from policies.kernels import plain_torch
@@ -60,13 +62,25 @@ def measure_growth(device: th.device, repeats: int) -> Iterator[Row]:
     time, batch = 16, 64
     for count in ENTITY_COUNTS:
         spec = battle_spec(count // 2 + 1, count // 2, 5)
-        contenders = _contenders(spec, _random_obs(spec, time, batch, device), device)
-        run = contenders.get("fused", contenders["plain torch"]).both_passes
-        yield {
-            "entities": count,
-            "microseconds": 1e6 * median_seconds({"hpn": run}, device, repeats)["hpn"] / (time * batch),
-            "peak kB": peak_bytes(run, device) / 1e3 / (time * batch),
+        spec = replace(spec, geometry=Geometry(spec.groups["enemies"].features[:2]))
+        obs = _random_obs(spec, time, batch, device)
+        networks = {
+            "": make_network("hpn", spec, recurrent=True),
+            ", with relations": make_network("hpn", spec, recurrent=True, relations=True),
+            ", geo": make_network("geo", spec, recurrent=True, rotation=False),
         }
+        runs = {
+            name: Contender(net.to(device), partial(_scores, net, obs)).both_passes for name, net in networks.items()
+        }
+        row: Row = {"entities": count}
+        for name, seconds in median_seconds(runs, device, repeats).items():
+            row[f"microseconds{name}"] = 1e6 * seconds / (time * batch)
+            row[f"peak kB{name}"] = peak_bytes(runs[name], device) / 1e3 / (time * batch)
+        yield row
+
+
+def _scores(network: nn.Module, obs: dict[str, th.Tensor]) -> th.Tensor:
+    return network(obs)[0]
 
 
 def _contenders(spec: EntitySpec, obs: dict[str, th.Tensor], device: th.device) -> dict[str, Contender]:

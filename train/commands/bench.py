@@ -33,7 +33,7 @@ class Bench:
 
         benchmarks = {
             "agent": ("The recurrent agent, forward and backward", agent.compare_agents),
-            "growth": ("One step of one HPN agent, forward and backward", agent.measure_growth),
+            "growth": ("One step of one agent, forward and backward: HPN, and then others", agent.measure_growth),
             "update": (f"A QMIX update on {update.EPISODES} episodes", update.compare_updates),
             "training": (f"Training on simple_spread with {training.N_AGENTS} agents", training.compare_training),
         }
