@@ -150,7 +150,10 @@ _MAPPO_TUNED = {
     "smax": {"net_arg": _WIDE_ROWS, "policy_arg": {"critic_network": "deepset"}}
     | _config(300_000, 64, learning_rate=2e-3, n_steps=30, n_minibatches=8, n_epochs=3, gae_lambda=0.9),
 }
-_MAPPO_GEOMETRIC = dict.fromkeys(["mpe", "particles"], _config(128_000, 32, **_ON_PARTICLE_GEOMETRY, n_minibatches=8))
+_MAPPO_GEOMETRIC = dict.fromkeys(
+    ["mpe", "particles"],
+    _config(128_000, 32, **_ON_PARTICLE_GEOMETRY | {"learning_rate": 8e-3, "gae_lambda": 0.6}, n_minibatches=8),
+)
 
 _Q = _OFF_POLICY | _config(200_000, 8)
 _Q_TUNED = {"smax": {"net_arg": _WIDE_ROWS} | _config(800_000, 64, gradient_steps=2)}
