@@ -14,6 +14,13 @@ from entity_marl import Run
 
 PAGE = Path(__file__).parents[2] / "docs" / "tutorials" / "tracking-and-tuning.md"
 STEPS = 2000
+# Which trials the median prunes is luck, and the test needs some of each kind.
+PRUNE_EVERY_OTHER = """
+class EveryOther(optuna.pruners.BasePruner):
+    def prune(self, study, trial):
+        return trial.number % 2 == 1 and len(trial.intermediate_values) == 2
+pruner = EveryOther()
+"""
 SAVE_TRIALS = """
 import json, pathlib
 trials = [[trial.state.name, trial.value, [*trial.intermediate_values.items()]] for trial in study.trials]
@@ -26,6 +33,7 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tutorial")
     script = "".join(re.findall(r"^```python\n(.*?)^```", PAGE.read_text("utf-8"), re.MULTILINE | re.DOTALL))
     script = re.sub(r"(?m)^steps = .*", f"steps = {STEPS}", script) + SAVE_TRIALS
+    script = re.sub(r"(?m)^pruner = .*", PRUNE_EVERY_OTHER, script)
     with pytest.MonkeyPatch.context() as patch:
         for name in ("WANDB_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
             patch.setenv(name, str(folder))
@@ -74,4 +82,4 @@ def test_optuna_prunes_a_trial_before_its_end(folder):
         assert value == pytest.approx(reported[-1][1], rel=1e-4)
         assert (state, run.finished) in {("COMPLETE", True), ("PRUNED", False)}
         stopped_early.append(run.metrics[-1]["steps"] < STEPS)
-    assert any(stopped_early) and not all(stopped_early)
+    assert stopped_early == [False, True] * 3

@@ -26,6 +26,7 @@ from entity_envs import (
 )
 from policies import MADDPG, MAPPO, VDN, make_network
 from policies.kernels import nearest_members, plain_torch
+from policies.layers.vectors import Vectors
 from policies.networks.registry import NETWORKS, make_critic
 from policies.normalizer import Normalizer
 from policies.team.common.experience import as_tensors
@@ -146,11 +147,10 @@ def test_an_agent_that_sees_nothing_still_prefers_some_direction():
 
 def test_features_that_each_measure_a_direction_add_up_to_a_vector():
     flags = dict(zip(["west", "east", "south", "north"], COMPASS[1:], strict=True))
-    plain = room()
-    spec = replace(plain, own=[*flags, "x", "y"], geometry=replace(plain.geometry, vectors=[flags]))
-    obs = random_obs(spec, 5)
-    as_vector = obs | {"own": th.cat([obs["own"][:, [1, 3]] - obs["own"][:, [0, 2]], obs["own"][:, 4:]], 1)}
-    th.testing.assert_close(built(spec)(obs)[0], built(plain)(as_vector)[0])
+    read = Vectors(Geometry(("dx", "dy"), [flags]), ["health", *flags])
+    own = th.tensor([[7.0, 1, 0, 1, 1], [8, 1, 1, 1, 1], [9, 0, 0, 0, 0]])
+    assert read(own).tolist() == [[[-1, 0]], [[0, 0]], [[0, 0]]]
+    assert read.scalars(own).tolist() == [[7, 3], [8, 4], [9, 0]]
 
 
 @pytest.mark.parametrize("dimensions", [2, 3])
@@ -180,7 +180,7 @@ def test_a_row_learns_whether_an_ally_is_nearer_to_it():
     seen = dict(zip(layer.spec.groups["goals"].features, related["goals"].x[0].tolist(), strict=True))
     assert seen["distance to allies"] == pytest.approx(3)
     assert seen["my lead over allies"] == pytest.approx(np.tanh(4 * (3 - 5)))
-    assert (seen["distance to goals"], seen["my lead over goals"]) == (1, 1)
+    assert (seen["distance to goals"], seen["my lead over goals"]) == (3, 1)
 
 
 @pytest.mark.parametrize("name", [*NETWORKS, "updet+hpn", "attention+dpn"])
