@@ -14,7 +14,7 @@ from torch import nn
 from entity_envs.geometry import Geometry
 from entity_envs.spec import EntitySpec, Invariant, Pooled, Targeted
 from policies.layers.base import Affine, ByName, DirectionHead, Encoding, Head, InputLayer, Rows, masked_softmax
-from policies.layers.vectors import Vectors, dot, geometry_for, length_of
+from policies.layers.vectors import Vectors, closeness, dot, geometry_for, length_of
 
 _NEAR = 0.05
 """Within about this distance a row's direction fades, so that a point on top of the agent has none."""
@@ -91,7 +91,7 @@ class GroupEncoder(nn.Module):
         scalars = [self.read.scalars(x), with_own, among[..., int(self.read.located) :]]
         if self.read.located:
             distance = length_of(self.read(x)[..., 0, :])
-            scalars += [distance, (-5 * distance.clamp(max=4)).exp()]
+            scalars += [distance, closeness(distance)]
         return self.embed.with_relu(th.cat(scalars, -1))
 
     def weights(self, rows: Rows) -> th.Tensor:

@@ -8,7 +8,7 @@ import torch as th
 from entity_envs.spec import EntitySpec, Group
 from policies.kernels import nearest_members
 from policies.layers.base import ByName, Encoding, InputLayer, Rows, as_encoding
-from policies.layers.vectors import Vectors, geometry_for, length_of
+from policies.layers.vectors import Vectors, closeness, geometry_for, length_of
 
 _SHARPNESS = 4.0
 _FEATURES = ("distance to {}", "closeness to {}", "my lead over {}")
@@ -51,10 +51,9 @@ class WithRelations(InputLayer):
         visible = th.cat([groups[name].mask for name in self.located], -1)
         sizes = [groups[name].mask.shape[-1] for name in self.located]
         nearest = nearest_members(points, visible, sizes)
-        # Farther out, the exponential is as good as 0, and slow to compute.
         relations = [
             nearest.clamp(max=3),
-            (-5 * nearest.clamp(max=4)).exp(),
+            closeness(nearest),
             (_SHARPNESS * (nearest - length_of(points))).tanh(),
         ]
         by_group = (th.cat(relations, -1) * visible.unsqueeze(-1)).split(sizes, -2)

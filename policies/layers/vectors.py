@@ -77,6 +77,11 @@ def length_of(vectors: th.Tensor) -> th.Tensor:
     return (dot(vectors, vectors) + 1e-12).sqrt()
 
 
+def closeness(distance: th.Tensor) -> th.Tensor:
+    """exp(-5 distance). Far out it is as good as 0, and slow to compute, hence the cap."""
+    return (-5 * distance.clamp(max=4)).exp()
+
+
 def dot(a: th.Tensor, b: th.Tensor) -> th.Tensor:
     """[..., dimensions] -> [..., 1]. Torch's own sum is slow over so short an axis."""
     first, *others = (a * b).split(1, -1)
