@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +18,7 @@ class WorldsInfo:
     """What all worlds of a batch have in common. The spaces are those of one agent, or one world's state.
 
     :param endless_after: steps after which an episode is taken to be endless
+    :param others: the other teams, if these worlds leave their actions to the caller
     """
 
     agents: list[Any]
@@ -26,6 +27,7 @@ class WorldsInfo:
     state_space: EntitySpace | None
     render_mode: str | None
     endless_after: float = field(default=math.inf, compare=False)
+    others: Mapping[str, "WorldsInfo"] = field(default_factory=dict)
 
 
 def common_info(infos: Sequence[WorldsInfo]) -> WorldsInfo:
@@ -42,6 +44,8 @@ def _differences(first: WorldsInfo, other: WorldsInfo) -> Iterator[str]:
     yield from _space_differences(first.observation_space, other.observation_space)
     if first.action_space != other.action_space:
         yield f"action space is {other.action_space}, not {first.action_space}"
+    for team in first.others.keys() & other.others.keys():
+        yield from (f"team {team!r}'s {found}" for found in _differences(first.others[team], other.others[team]))
     if (first.state_space is None) != (other.state_space is None):
         yield "state is missing"
     elif isinstance(first.state_space, EntitySpace) and isinstance(other.state_space, EntitySpace):
@@ -73,6 +77,7 @@ class WorldsStep:
     :param state: [worlds, ...], beside `obs`; None unless it was asked for
     :param final_state: likewise, beside `final_obs`
     :param infos: an info per agent, for the worlds that have something to say
+    :param paid: [worlds, agents], false where a reward only stands in for one that the game didn't pay
     """
 
     obs: Arrays
@@ -83,6 +88,12 @@ class WorldsStep:
     state: Arrays | None = None
     final_state: Arrays | None = None
     infos: dict[int, list[dict[str, Any]]] = field(default_factory=dict)
+    paid: np.ndarray | None = None
+
+    @property
+    def own_rewards(self) -> np.ndarray:
+        """[worlds, agents]: what the game paid each."""
+        return self.rewards if self.paid is None else self.rewards * self.paid
 
     @property
     def ended(self) -> np.ndarray:
@@ -119,6 +130,14 @@ class Worlds(ABC):
     @abstractmethod
     def render(self) -> list[Any]:
         """A picture of each world."""
+
+    def observe_others(self) -> dict[str, Arrays]:
+        """The present observations [worlds, agents, ...] of each team in `info.others`."""
+        return {}
+
+    def move_others(self, actions: Mapping[str, np.ndarray]) -> None:
+        """Give those teams their actions [worlds, agents, ...] for the next `step`."""
+        raise NotImplementedError
 
     def snapshot(self) -> Any:
         """Everything on which the worlds' future depends, as arrays and plain values. None if the game can't say."""
