@@ -8,6 +8,7 @@ from entity_envs.mpe.scenarios import Sight
 from entity_envs.vector.simulated import SimulatedEnv, Simulator
 
 VERSION = 1
+SCRIPTED = ("simple_tag",)
 _NAMES = ("simple_spread", "simple_tag", "navigation", "predator_prey")
 _SHARED_OPTIONS = ("max_cycles", "continuous_actions", "render_mode")
 _MPE_ONLY_OPTIONS = ("team", "others", "dynamic_rescaling", "benchmark_data", "curriculum")
@@ -17,6 +18,10 @@ def names() -> list[str]:
     return list(_NAMES)
 
 
+def teams(name: str) -> dict[str, list[str]]:
+    return {"predators": ["adversary"], "prey": ["agent"]} if name == "simple_tag" else {}
+
+
 def make(name: str, /, **options: Any) -> SimulatedEnv:
     """One world of a task."""
     return SimulatedEnv(make_worlds(name, 1, **options), f"particles/{name}")
@@ -24,6 +29,15 @@ def make(name: str, /, **options: Any) -> SimulatedEnv:
 
 def make_worlds(name: str, n_worlds: int, /, **options: Any) -> Simulator:
     """Worlds of a task that step as arrays."""
+    return _simulator(name, n_worlds, None, options)
+
+
+def make_side(name: str, n_worlds: int, team: str, /, **options: Any) -> Simulator:
+    """Worlds of one team, in which the caller moves the other."""
+    return _simulator(name, n_worlds, team, options)
+
+
+def _simulator(name: str, n_worlds: int, team: str | None, options: dict[str, Any]) -> Simulator:
     from entity_envs.particles import tasks
     from entity_envs.particles.simulator import ParticleSimulator
 
@@ -44,4 +58,9 @@ def make_worlds(name: str, n_worlds: int, /, **options: Any) -> Simulator:
     shared = {key: options.pop(key) for key in _SHARED_OPTIONS if key in options}
     if sight := {key: options.pop(key) for key in Sight._fields if key in options}:
         options["sight"] = sight
-    return ParticleSimulator(build(**options), n_worlds, **shared)
+    if team is None:
+        return ParticleSimulator(build(**options), n_worlds, **shared)
+    games = {each: build(each, **options) for each in teams(name)}
+    if not games:
+        raise EntityError(f"particles/{name} has no teams to choose from.")
+    return ParticleSimulator(games.pop(match_name("team", team, games)), n_worlds, **shared, others=games)

@@ -1,4 +1,4 @@
-"""The two games, covering landmarks and chasing prey: who is in them, what is seen, what is rewarded."""
+"""Covering landmarks, chasing prey and escaping predators: who is in them, what is seen, what is rewarded."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -14,13 +14,16 @@ from entity_envs.spec import EntitySpec
 
 _COVERED_WITHIN = 0.1
 _CATCH_REWARD = 10.0
+_FREE_WITHIN = 0.9
+_MOST_FOR_STRAYING = 10.0
 
 
 @dataclass(frozen=True)
 class Game(ABC):
-    """
-    :param bodies: by their group in the state, in the world's order: the team ("agents"),
-        other bodies that move, other solid ones, the rest
+    """A game as one team plays it.
+
+    :param bodies: by their group in the state, where the team is "agents".
+        They are in the world's order: those that move, other solid ones, the rest.
     :param agent_name: what mpe2 calls a member of the team
     """
 
@@ -33,7 +36,7 @@ class Game(ABC):
 
     @abstractmethod
     def score(self, motion: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Rewards [worlds, agents], and whether the team has succeeded [worlds]."""
+        """Rewards [worlds, agents], and whether the world's first team has succeeded [worlds]."""
 
     def scripted_moves(self, motion: np.ndarray) -> np.ndarray:
         """The moves of the bodies outside the team: [worlds, bodies that move]."""
@@ -88,3 +91,16 @@ class Chase(Game):
             obstacles[..., :2],
             self.bodies["opponents"].half_width,
         )
+
+
+@dataclass(frozen=True)
+class Escape(Game):
+    """A chase as the prey play it. Each pays for the predators that touch it, and for straying along either axis."""
+
+    def score(self, motion: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        prey, predators = self.bodies["agents"], self.bodies["opponents"]
+        _, catches = proximity(motion, prey.span, predators.span, predators.radius + prey.radius)
+        far = np.abs(motion[:, prey.span, :2])
+        inside = np.maximum(far - _FREE_WITHIN, 0) / (1 - _FREE_WITHIN)
+        outside = np.exp(np.minimum(2 * (far - 1), np.log(_MOST_FOR_STRAYING)))
+        return -_CATCH_REWARD * catches - np.where(far < 1, inside, outside).sum(2), catches.min(1) > 0

@@ -23,7 +23,10 @@ _WORD = 2**64
 
 
 class ParticleSimulator(Simulator):
-    """Holds each body's x, y, vx and vy as [worlds, bodies, 4], in double precision as mpe2 does."""
+    """Holds each body's x, y, vx and vy as [worlds, bodies, 4], in double precision as mpe2 does.
+
+    :param others: the game as each other team plays it, if the caller moves them in place of the script
+    """
 
     def __init__(
         self,
@@ -32,17 +35,13 @@ class ParticleSimulator(Simulator):
         max_cycles: int = 25,
         continuous_actions: bool = False,
         render_mode: str | None = None,
+        others: Mapping[str, Game] | None = None,
     ) -> None:
         self.game, self.n_worlds, self.max_cycles = game, n_worlds, max_cycles
-        self._continuous = continuous_actions
-        self._n_agents = game.bodies["agents"].count
-        self.info = WorldsInfo(
-            [f"{game.agent_name}_{index}" for index in range(self._n_agents)],
-            EntitySpace(replace(game.spec, n_agents=self._n_agents), discrete=not continuous_actions),
-            spaces.Box(0, 1, (len(DIRECTIONS),)) if continuous_actions else spaces.Discrete(len(DIRECTIONS)),
-            EntitySpace(game.state_spec),
-            render_mode,
-        )
+        self._continuous, self._others = continuous_actions, others or {}
+        infos = {team: self._info(other, render_mode) for team, other in self._others.items()}
+        self.info = replace(self._info(game, render_mode), others=infos)
+        self._others_directions: np.ndarray | None = None
         bodies = [kind for kind in game.bodies.values() for _ in range(kind.count)]
         self._radius = np.array([body.radius for body in bodies if body.solid])
         self._thrust = np.array([[body.thrust] for body in bodies if body.thrust])
@@ -61,10 +60,11 @@ class ParticleSimulator(Simulator):
 
     def step(self, actions: np.ndarray, with_state: bool = False) -> WorldsStep:
         self._require_reset()
-        scripted = DIRECTIONS.take(self.game.scripted_moves(self._motion), 0)
-        force = self._thrust * np.concatenate([self._directions(actions), scripted], 1)
+        directions = {"agents": self._directions(actions, self.info), "opponents": self._others_moves()}
+        force = self._thrust * np.concatenate([directions[name] for name in self.game.bodies if name in directions], 1)
         advance(self._motion, np.ascontiguousarray(force), self._radius, self._top_speed)
         self._steps += 1
+        self._others_directions = None
 
         rewards, succeeded = self.game.score(self._motion)
         terminated = succeeded & self.game.terminate_on_success
@@ -77,17 +77,14 @@ class ParticleSimulator(Simulator):
 
     def observe(self) -> Arrays:
         """The present observations: [worlds, agents, ...]."""
-        self._require_reset()
-        motion = self._motion
-        team = (self.n_worlds, self._n_agents)
-        obs: Arrays = {"own": motion[:, : self._n_agents].take(_VELOCITY_FIRST, 2).astype(np.float32)}
-        for pool in self.game.pools:
-            obs |= pool.observe(motion, self._n_agents, self.game.spec)
-        if not self._continuous:
-            obs["action_mask"] = np.ones((*team, len(DIRECTIONS)), np.int8)
-        obs["alive"] = np.ones((*team, 1), np.int8)
-        obs["agent_id"] = np.arange(self._n_agents, dtype=np.int32)[None, :, None].repeat(self.n_worlds, 0)
-        return obs
+        return self._observe(self.game)
+
+    def observe_others(self) -> dict[str, Arrays]:
+        return {team: self._observe(game) for team, game in self._others.items()}
+
+    def move_others(self, actions: Mapping[str, np.ndarray]) -> None:
+        for team, info in self.info.others.items():
+            self._others_directions = self._directions(actions[team], info)
 
     def state(self) -> Arrays:
         self._require_reset()
@@ -124,6 +121,28 @@ class ParticleSimulator(Simulator):
             state, inc = (high * _WORD + low for high, low in words)
             rng.bit_generator.state = {**rng.bit_generator.state, "state": {"state": state, "inc": inc}}
 
+    def _info(self, game: Game, render_mode: str | None) -> WorldsInfo:
+        n_agents = game.bodies["agents"].count
+        return WorldsInfo(
+            [f"{game.agent_name}_{index}" for index in range(n_agents)],
+            EntitySpace(replace(game.spec, n_agents=n_agents), discrete=not self._continuous),
+            spaces.Box(0, 1, (len(DIRECTIONS),)) if self._continuous else spaces.Discrete(len(DIRECTIONS)),
+            EntitySpace(game.state_spec),
+            render_mode,
+        )
+
+    def _observe(self, game: Game) -> Arrays:
+        self._require_reset()
+        motion, team = self._motion, game.bodies["agents"]
+        obs: Arrays = {"own": motion[:, team.span].take(_VELOCITY_FIRST, 2).astype(np.float32)}
+        for pool in game.pools:
+            obs |= pool.observe(motion, team, game.spec)
+        if not self._continuous:
+            obs["action_mask"] = np.ones((self.n_worlds, team.count, len(DIRECTIONS)), np.int8)
+        obs["alive"] = np.ones((self.n_worlds, team.count, 1), np.int8)
+        obs["agent_id"] = np.arange(team.count, dtype=np.int32)[None, :, None].repeat(self.n_worlds, 0)
+        return obs
+
     def _require_reset(self) -> None:
         if not self._rngs:
             raise EntityError("No episode is under way: call reset() first.")
@@ -134,24 +153,32 @@ class ParticleSimulator(Simulator):
         for bodies in self.game.bodies.values():
             self._motion[worlds, bodies.span, :2] = [bodies.scatter(rng) for rng in rngs]
 
-    def _directions(self, actions: np.ndarray) -> np.ndarray:
-        """Checked actions as [worlds, agents, 2]. A Box action is clipped, as in mpe2."""
-        space = self.info.action_space
-        shape = (self.n_worlds, self._n_agents, *(space.shape or ()))
+    def _others_moves(self) -> np.ndarray:
+        """[worlds, bodies, 2], from the script or from the caller."""
+        if not self._others:
+            return DIRECTIONS.take(self.game.scripted_moves(self._motion), 0)
+        if self._others_directions is None:
+            raise EntityError("The other team has no actions: call move_others() before every step().")
+        return self._others_directions
+
+    def _directions(self, actions: np.ndarray, info: WorldsInfo) -> np.ndarray:
+        """A team's checked actions as [worlds, agents, 2]. A Box action is clipped, as in mpe2."""
+        space = info.action_space
+        shape = (self.n_worlds, len(info.agents), *(space.shape or ()))
         if actions.shape != shape:
             raise EntityError(f"Actions in {space} must have shape {shape}, not {actions.shape}.")
         if self._continuous:
-            self._refuse(actions, np.isnan(actions))
+            _refuse(actions, np.isnan(actions), info)
             pushes = actions.clip(0.0, 1.0)
             return pushes[..., 2::2] - pushes[..., 1::2]
         moves = actions.clip(0, len(DIRECTIONS) - 1).astype(np.intp)
-        self._refuse(actions, moves != actions)
+        _refuse(actions, moves != actions, info)
         return DIRECTIONS.take(moves, 0)
 
-    def _refuse(self, actions: np.ndarray, wrong: np.ndarray) -> None:
-        if wrong.any():
-            world, agent = np.argwhere(wrong)[0, :2]
-            raise EntityError(
-                f"Action {actions[world, agent]} of {self.info.agents[agent]} in world {world} "
-                f"is outside {self.info.action_space}."
-            )
+
+def _refuse(actions: np.ndarray, wrong: np.ndarray, info: WorldsInfo) -> None:
+    if wrong.any():
+        world, agent = np.argwhere(wrong)[0, :2]
+        raise EntityError(
+            f"Action {actions[world, agent]} of {info.agents[agent]} in world {world} is outside {info.action_space}."
+        )

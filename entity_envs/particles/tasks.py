@@ -1,4 +1,4 @@
-"""The four tasks. A function's name is the task's, and its parameters are the task's own options.
+"""The four tasks. A function's name is the task's, and its keyword parameters are the task's own options.
 
 `navigation` and `predator_prey` have the sizes of PIC (Liu, Yeh and Schwing, arXiv:1911.00025).
 """
@@ -13,7 +13,7 @@ from entity_envs.errors import EntityError
 from entity_envs.mpe.scenarios import Sight
 from entity_envs.mpe.specs import spread_specs, tag_specs
 from entity_envs.particles.bodies import Bodies
-from entity_envs.particles.games import Chase, Cover
+from entity_envs.particles.games import Chase, Cover, Escape, Game
 from entity_envs.particles.sight import Pool
 
 COVER_THRUST = 5.0
@@ -71,22 +71,24 @@ def navigation(N: int = 6, terminate_on_success: bool = False, sight: Mapping[st
 
 
 def simple_tag(
+    team: str = "predators",
+    /,
     num_adversaries: int = 3,
     num_good: int = 1,
     num_obstacles: int = 2,
     terminate_on_success: bool = False,
     sight: Mapping[str, Any] | None = None,
-) -> Chase:
+) -> Game:
     seen = Sight(**sight or {})
     bodies = _chase_bodies(num_adversaries, num_good, num_obstacles)
     predators, prey, obstacles = bodies.values()
-    return Chase(
-        *tag_specs(num_adversaries, num_good, num_obstacles, seen),
-        bodies,
-        _pools(seen, {"obstacles": obstacles}, {"allies": predators, "prey": prey}),
-        "adversary",
-        terminate_on_success,
-    )
+    specs = tag_specs(num_adversaries, num_good, num_obstacles, seen, team=team)
+    if team == "prey":
+        pools = _pools(seen, {"obstacles": obstacles}, {"allies": prey, "predators": predators})
+        bodies = {"opponents": predators, "agents": prey, "obstacles": obstacles}
+        return Escape(*specs, bodies, pools, "agent", terminate_on_success)
+    pools = _pools(seen, {"obstacles": obstacles}, {"allies": predators, "prey": prey})
+    return Chase(*specs, bodies, pools, "adversary", terminate_on_success)
 
 
 def predator_prey(N: int = 3, terminate_on_success: bool = False) -> Chase:

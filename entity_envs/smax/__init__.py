@@ -7,15 +7,20 @@ from typing import Any
 
 from entity_envs.errors import match_name, require
 from entity_envs.smax.options import checked
-from entity_envs.smax.specs import MAPS
+from entity_envs.smax.specs import MAPS, TEAMS
 from entity_envs.vector.simulated import SimulatedEnv, Simulator
 
 VERSION = 1
+SCRIPTED = MAPS
 _INSTALL = "pip install '.[smax]' in a clone, or pip install jaxmarl==0.2.0"
 
 
 def names() -> list[str]:
     return list(MAPS)
+
+
+def teams(name: str) -> dict[str, list[str]]:
+    return {team: [prefix] for team, prefix in TEAMS.items()}
 
 
 def make(name: str, /, **options: Any) -> SimulatedEnv:
@@ -25,13 +30,22 @@ def make(name: str, /, **options: Any) -> SimulatedEnv:
 
 def make_worlds(name: str, n_worlds: int, /, **options: Any) -> Simulator:
     """Worlds of a map that step in one jitted call."""
+    return _simulator(name, n_worlds, None, options)
+
+
+def make_side(name: str, n_worlds: int, team: str, /, **options: Any) -> Simulator:
+    """Worlds of one team, in which the caller moves the other."""
+    return _simulator(name, n_worlds, match_name("team", team, TEAMS), options)
+
+
+def _simulator(name: str, n_worlds: int, team: str | None, options: dict[str, Any]) -> Simulator:
     name = match_name("smax map", name, MAPS)
-    options = checked(options)
+    options = checked(options, scripted=team is None)
     render_mode = options.pop("render_mode", None)
     _import_jaxmarl()
     from entity_envs.smax.simulator import SmaxSimulator
 
-    return SmaxSimulator(name, options, n_worlds, render_mode)
+    return SmaxSimulator(name, options, n_worlds, render_mode, team)
 
 
 def _import_jaxmarl() -> None:

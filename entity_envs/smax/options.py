@@ -45,13 +45,16 @@ _REFUSED = {
     **dict.fromkeys(["scenario", "num_allies", "num_enemies"], "the map's name decides the teams"),
     **dict.fromkeys(["unit_type_names", "unit_type_shorthands"], "the features name SMAX's six unit types"),
 }
+_SCRIPT_ONLY = ("enemy_shoots", "attack_mode")
 
 
-def checked(options: Mapping[str, Any]) -> dict[str, Any]:
+def checked(options: Mapping[str, Any], scripted: bool) -> dict[str, Any]:
     """Raise for the first wrong option. The values come back hashable, in the types that SMAX needs."""
     for name in options:
         if name in _REFUSED:
             raise EntityError(f"The SMAX option {name} is not supported: {_REFUSED[name]}.")
+        if name in _SCRIPT_ONLY and not scripted:
+            raise EntityError(f"The SMAX option {name} is for the scripted enemy, but here policies play both teams.")
     refuse_unknown("option of SMAX", options, _TYPES)
     return {name: _converted(name, value) for name, value in options.items()}
 

@@ -21,6 +21,8 @@ MAPS = (
     "smacv2_10_units",
     "smacv2_20_units",
 )
+TEAMS = {"allies": "ally", "enemies": "enemy"}
+"""How the names of each team's agents start."""
 UNIT_TYPES = ("marine", "marauder", "stalker", "zealot", "zergling", "hydralisk")
 
 _TYPE_FLAGS = tuple(f"is_{unit_type}" for unit_type in UNIT_TYPES)
@@ -29,6 +31,7 @@ UNIT_FEATURES = ("health", "x", "y", "cooldown", *_TYPE_FLAGS)
 SEEN_FEATURES = ("health", "dx", "dy", "last_move_x", "last_move_y", "attacking", "cooldown", *_TYPE_FLAGS)
 """Another unit, as an agent sees it."""
 _MOVES = {"north": (0, 1), "east": (1, 0), "south": (0, -1), "west": (-1, 0)}
+FIRST_ATTACK = len(_MOVES) + 1
 
 
 def observation_spec(n_allies: int, n_enemies: int, square: bool = True) -> EntitySpec:

@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import entity_envs
+from entity_envs import particles
 from entity_envs.errors import EntityError
 from entity_envs.particles.baselines import Assignment, StandStill
 from entity_envs.spaces import take
@@ -62,6 +65,84 @@ def test_agrees_with_mpe2_from_the_same_seed(task, options):
         actions = random_actions(ours, rng)
         assert_same_step(ours.step(actions, True), theirs.step(actions, True), 1e-5)
         assert_same(ours.state(), theirs.state(), 1e-5)
+
+
+def start_side(team, seeds, **options):
+    side = particles.make_side("simple_tag", len(seeds), team, **options)
+    return side, side.reset(seeds, [None] * len(seeds))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"max_cycles": 40},
+        {"num_obstacles": 0, "radius": 0.9, "continuous_actions": True},
+        {**CROWD, "num_agent_neighbors": 3, "num_landmark_neighbors": 1},
+        {**CROWD, "num_agent_neighbors": 3, "knn_mode": "masked"},
+        {"num_adversaries": 25, "num_good": 2, "terminate_on_success": True},
+    ],
+)
+def test_both_sides_of_tag_agree_with_mpe2(options):
+    rival, actions, ours, theirs = {"predators": "prey", "prey": "predators"}, {}, {}, {}
+
+    def as_chosen(agent, _):
+        kind, index = agent.split("_")
+        (team,) = (team for team, starts in particles.teams("simple_tag").items() if starts == [kind])
+        return actions[team][0, int(index)]
+
+    for team in rival:
+        ours[team], our_obs = start_side(team, [3], **options)
+        theirs[team], their_obs = start("simple_tag", [3], "mpe", team=team, others=as_chosen, **options)
+        assert_same(our_obs, their_obs)
+    for team, other in rival.items():
+        assert ours[team].info == replace(theirs[team].info, others={other: theirs[other].info})
+
+    rng, terminated = np.random.default_rng(0), False
+    for _ in range(45):
+        actions |= {team: random_actions(ours[team], rng) for team in rival}
+        # One prey runs east, through every part of the penalty for leaving.
+        actions["prey"][0, 0] = np.eye(5)[2] if options.get("continuous_actions") else 2
+        expected = {team: theirs[team].step(actions[team], True) for team in rival}
+        for team, other in rival.items():
+            ours[team].move_others({other: actions[other]})
+            assert_same_step(ours[team].step(actions[team], True), expected[team], 1e-5)
+            assert_same(ours[team].observe_others()[other], expected[other].obs, 1e-5)
+        terminated |= expected["prey"].terminated[0]
+    assert terminated == ("terminate_on_success" in options)
+
+
+def test_a_prey_pays_for_its_own_catches_and_straying():
+    side, _ = start_side("prey", [0], num_adversaries=2, num_good=4, num_obstacles=0)
+    place(side, [[0.1, 0], [0, -0.1], [0, 0], [0.5, 0.85], [0.95, -1.5], [-900, 0]])
+    side.move_others({"predators": np.zeros((1, 2), int)})
+    np.testing.assert_allclose(side.step(np.zeros((1, 4), int)).rewards, [[-20, 0, -0.5 - np.e, -10]], rtol=1e-6)
+
+
+def test_a_side_resumes_from_its_snapshot():
+    (original, _), (resumed, _) = start_side("prey", [0, 1], max_cycles=4), start_side("prey", [2, 3], max_cycles=4)
+    resumed.restore(original.snapshot())
+    rng = np.random.default_rng(0)
+    for _ in range(6):
+        assert_same(resumed.observe_others()["predators"], original.observe_others()["predators"])
+        actions, others = random_actions(original, rng), {"predators": rng.integers(5, size=(2, 3))}
+        original.move_others(others)
+        resumed.move_others(others)
+        assert_same_step(resumed.step(actions, True), original.step(actions, True))
+
+
+def test_misuse_of_a_side_is_explained():
+    assert [name for name in particles.names() if particles.teams(name)] == list(particles.SCRIPTED)
+    with pytest.raises(EntityError, match="no teams"):
+        particles.make_side("predator_prey", 1, "prey")
+    with pytest.raises(EntityError, match="Did you mean 'predators'"):
+        start_side("predator", [0])
+    side, _ = start_side("prey", [0])
+    with pytest.raises(EntityError, match="adversary_2 in world 0"):
+        side.move_others({"predators": np.array([[0, 0, 5]])})
+    side.move_others({"predators": np.zeros((1, 3), int)})
+    side.step(np.zeros((1, 1), int))
+    with pytest.raises(EntityError, match="before every step"):
+        side.step(np.zeros((1, 1), int))
 
 
 @pytest.mark.parametrize("task", ["simple_spread", "simple_tag", "navigation", "predator_prey"])

@@ -1,4 +1,4 @@
-"""Compiling is slow, so these tests share three functions: one world, a batch, and SMAX's own step."""
+"""Compiling is slow, so these tests share four functions: one world, a batch, both sides, and SMAX's own step."""
 
 import importlib.util
 import io
@@ -7,6 +7,7 @@ import pickle
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -21,6 +22,8 @@ ONE_WORLD = "3s_vs_5z"
 BATCH_OPTIONS = {"max_steps": 20, "map_width": 36, "won_battle_bonus": 3, "unit_type_health": [40, 50] * 3}
 N_WORLDS = 6
 STOP = 4
+RIVAL = {"allies": "enemies", "enemies": "allies"}
+UNITS = {"allies": range(3), "enemies": range(3, 8)}
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +48,11 @@ def worlds(jax):
     return smax.make_worlds("smacv2_5_units", N_WORLDS, **BATCH_OPTIONS)
 
 
+@pytest.fixture
+def sides(jax):
+    return {team: smax.make_side(ONE_WORLD, N_WORLDS, team) for team in RIVAL}
+
+
 def start(worlds, seeds=None):
     return worlds.reset(list(seeds or range(worlds.n_worlds)), [None] * worlds.n_worlds)
 
@@ -65,9 +73,11 @@ def assert_same(arrays, expected):
         np.testing.assert_allclose(array, expected[key], atol=1e-5, err_msg=key)
 
 
-def expected_view(game, units):
+def expected_view(game, units, members=None):
     """The observations and state of one world, unit by unit from the simulator's arrays."""
-    n, types, alive, position = game.num_allies, units.unit_types, units.unit_alive, units.unit_positions
+    types, alive, position = units.unit_types, units.unit_alive, units.unit_positions
+    ours = list(members or range(game.num_allies))
+    theirs = [j for j in range(len(alive)) if j not in ours]
     health = units.unit_health / np.asarray(game.unit_type_health)[types]
     cooldown = np.clip(units.unit_weapon_cooldowns / np.asarray(game.unit_type_weapon_cooldowns)[types], 0, 1)
     sight = np.asarray(game.unit_type_sight_ranges)[types]
@@ -86,7 +96,7 @@ def expected_view(game, units):
         return alive[i] and alive[j] and distance[i, j] < sight[i]
 
     def observation(i):
-        groups = {"allies": [j for j in range(n) if j != i], "enemies": range(n, len(alive))}
+        groups = {"allies": [j for j in ours if j != i], "enemies": theirs}
         attacks = [alive[i] and alive[j] and distance[i, j] < reach[i] for j in groups["enemies"]]
         return {
             "own": rows[i],
@@ -94,12 +104,12 @@ def expected_view(game, units):
             **{f"{name}_mask": [visible(i, j) for j in members] for name, members in groups.items()},
             "action_mask": [*[alive[i]] * 4, True, *attacks],
             "alive": [alive[i]],
-            "agent_id": [i],
+            "agent_id": [ours.index(i)],
         }
 
-    team = [observation(i) for i in range(n)]
-    state = {"own": [], "allies": rows[:n], "enemies": rows[n:]}
-    state |= {"allies_mask": alive[:n], "enemies_mask": alive[n:]}
+    team = [observation(i) for i in ours]
+    state = {"own": [], "allies": rows[ours], "enemies": rows[theirs]}
+    state |= {"allies_mask": alive[ours], "enemies_mask": alive[theirs]}
     return {key: np.array([obs[key] for obs in team], float) for key in team[0]}, state
 
 
@@ -200,6 +210,144 @@ def test_the_vec_env_compiles_once(worlds):
     assert max(episode.length for episode in episodes) == BATCH_OPTIONS["max_steps"] + 1
     assert all(array.flags.writeable for array in obs.values())
     assert worlds.battle.advance._cache_size() == 1
+
+
+def play(side, actions):
+    """Step a side with both teams' actions."""
+    (other,) = side.info.others
+    side.move_others({other: actions[other]})
+    return side.step(actions[RIVAL[other]], with_state=True)
+
+
+def standing():
+    return {team: np.full((N_WORLDS, len(units)), STOP) for team, units in UNITS.items()}
+
+
+def arrange(jax, side, positions, step=0):
+    start(side)
+    batch = jax.tree.map(np.array, side.batch)
+    batch.current.game_state.unit_positions[:], batch.current.game_state.step[:] = positions, step
+    side.restore(jax.tree.leaves(batch))
+
+
+def test_each_side_sees_the_unit_arrays_as_its_own(jax, sides):
+    obs, rng, met = {team: start(side) for team, side in sides.items()}, np.random.default_rng(0), set()
+    for side in sides.values():
+        arrange(jax, side, np.random.default_rng(1).uniform(9, 23, (N_WORLDS, 8, 2)), step=70)
+    for _ in range(35):
+        actions = {team: fight(obs[team], rng) for team in sides}
+        obs = {team: play(side, actions).obs for team, side in sides.items()}
+        for team, side in sides.items():
+            assert_same(sides[RIVAL[team]].observe_others()[team], obs[team])
+            for world in range(N_WORLDS):
+                units = world_of(jax, side.batch.current.game_state, world)
+                expected_obs, expected_state = expected_view(side.battle.game, units, UNITS[team])
+                assert_same(take(obs[team], world), expected_obs)
+                assert_same(take(side.state(), world), expected_state)
+            seen = obs[team]
+            cases = [
+                1 - seen["alive"],
+                seen["action_mask"][..., STOP + 1 :],
+                seen["enemies"][..., 5],
+                seen["allies"][..., 3],
+            ]
+            met |= {(team, case) for case, flags in enumerate(cases) if flags.any()}
+    assert len(met) == 2 * len(cases)
+    assert sides["allies"].battle is sides["enemies"].battle
+    assert sides["allies"].battle.advance._cache_size() == 1
+
+
+@pytest.mark.parametrize("team", RIVAL)
+@pytest.mark.parametrize("shown", RIVAL)
+def test_an_attack_hits_the_unit_in_its_row_if_the_mask_allows(jax, sides, team, shown):
+    side, mine, foes = (
+        sides[shown],
+        ("allies" if team == shown else "enemies"),
+        ("enemies" if team == shown else "allies"),
+    )
+    arrange(jax, side, np.random.default_rng(0).uniform(12, 20, (N_WORLDS, 8, 2)))
+    for _ in range(3):  # Overlapping units push each other apart.
+        step = play(side, standing())
+    obs, before, snapshot = {shown: step.obs, **side.observe_others()}[team], step.state, side.snapshot()
+    sight, hits = {"allies": 10, "enemies": 9}[team], []
+    for agent, row in np.ndindex(len(UNITS[team]), len(UNITS[RIVAL[team]])):
+        side.restore(snapshot)
+        actions = standing()
+        actions[team][:, agent] = STOP + 1 + row
+        step = play(side, actions)
+        lost, allowed = (
+            before[foes][..., 0] - step.state[foes][..., 0],
+            obs["action_mask"][:, agent, STOP + 1 + row] == 1,
+        )
+        assert (lost > 0).sum(1).tolist() == allowed.tolist()
+        assert (step.state[mine][..., 0] == 1).all()
+        shown_at = 32 * obs["own"][:, agent, 1:3] + sight * obs["enemies"][:, agent, row, 1:3]
+        np.testing.assert_allclose(32 * before[foes][lost > 0][:, 1:3], shown_at[allowed], atol=1e-3)
+        np.testing.assert_allclose(step.rewards[:, 0], lost.mean(1) * (team == shown), atol=1e-6)
+        hits += allowed.tolist()
+    assert 3 < sum(hits) < len(hits) - 3
+
+
+@pytest.mark.parametrize("team", RIVAL)
+def test_each_side_has_its_own_wins_and_rewards(jax, sides, team):
+    positions = np.tile([[10 + 2 * unit, 10] for unit in range(8)], (N_WORLDS, 1, 1))
+    ours, theirs = UNITS[team], UNITS[RIVAL[team]]
+    positions[0, theirs] = positions[1, ours] = positions[2] = positions[4, theirs[0]] = -5
+    arrange(jax, sides[team], positions, step=[0, 0, 0, 100, 0, 0])
+    step = play(sides[team], standing())
+    assert step.terminated.tolist() == [True, True, True, False, False, False]
+    assert step.truncated.tolist() == [False, False, False, True, False, False]
+    assert step.infos == {world: [{"won": world == 0}] * len(ours) for world in range(4)}
+    np.testing.assert_allclose(step.rewards.T, [[2, 0, 1, 0, 1 / len(theirs), 0]] * len(ours), atol=1e-6)
+    assert step.final_obs["alive"].any((1, 2)).tolist() == [True, False, False, True, True, True]
+    assert step.final_state["enemies_mask"].any(1).tolist() == [False, True, False, True, True, True]
+    assert sides[team].observe_others()[RIVAL[team]]["alive"][:4].all()
+
+
+def test_the_allies_side_is_the_scripted_game_if_the_enemies_copy_the_script(jax, env, sides):
+    scripted, side, rng = env.simulator, sides["allies"], np.random.default_rng(0)
+    assert side.info == replace(
+        scripted.info, render_mode=None, others={"enemies": replace(sides["enemies"].info, others={})}
+    )
+    assert not side.info.observation_space.spec.differences(sides["enemies"].info.observation_space.spec)
+    assert sides["enemies"].info.agents == [f"{smax.teams(ONE_WORLD)['enemies'][0]}_{index}" for index in range(5)]
+    obs, total, n_ended = start(scripted), 0, 0
+    assert_same(take(start(side), [0]), obs)
+    while n_ended < 2:
+        actions, before = standing(), world_of(jax, scripted.batch.current, 0)
+        actions["allies"][:1] = fight(obs, rng)
+        by_agent = dict(zip(scripted.info.agents, actions["allies"][0].astype(np.int32), strict=True))
+        key = jax.random.split(before.step_key)[0]
+        units = jax.device_get(scripted.battle.game.step_env(key, before.game_state, by_agent))[1].state
+        moves = (
+            units.prev_movement_actions @ np.array([[0, 1, 0, -1, 0], [1, 0, -1, 0, 0]]) + np.eye(5)[STOP] / 2
+        ).argmax(1)
+        attacks = units.prev_attack_actions
+        actions["enemies"][0] = np.where(attacks > STOP, 12 - attacks, moves)[3:]  # SMAX's 5, 6, 7 are our 7, 6, 5.
+        expected, step = scripted.step(actions["allies"][:1], with_state=True), play(side, actions)
+        for part in ("obs", "final_obs", "state", "final_state"):
+            assert_same(take(getattr(step, part), [0]), getattr(expected, part))
+        np.testing.assert_allclose(step.rewards[:1], expected.rewards, atol=1e-6)
+        assert step.infos.get(0) == expected.infos.get(0)
+        obs, total, n_ended = expected.obs, total + expected.rewards.mean(), n_ended + len(expected.infos)
+    assert total > 0
+
+
+def test_misuse_of_a_side_is_explained(sides):
+    for option in ({"attack_mode": "random"}, {"enemy_shoots": False}):
+        with pytest.raises(EntityError, match="is for the scripted enemy"):
+            smax.make_side("3m", 1, "allies", **option)
+    with pytest.raises(EntityError, match="Did you mean 'enemies'"):
+        smax.make_side("3m", 1, "enemys")
+    side = sides["allies"]
+    start(side)
+    with pytest.raises(EntityError, match="Action 8 of enemy_0 in world 0 is outside"):
+        side.move_others({"enemies": np.full((N_WORLDS, 5), 8)})
+    with pytest.raises(EntityError, match="must have shape"):
+        side.move_others({"enemies": standing()["allies"]})
+    play(side, standing())
+    with pytest.raises(EntityError, match="before every step"):
+        side.step(standing()["allies"])
 
 
 def test_conformance(env):
