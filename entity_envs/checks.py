@@ -1,8 +1,9 @@
 """What a user runs on a new wrapper."""
 
+import math
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,22 +12,29 @@ from gymnasium import spaces
 
 from entity_envs.direction_check import DirectionCheck
 from entity_envs.errors import MAX_EPISODE_STEPS, EntityError, endless_episode
-from entity_envs.layers import stated_limit
+from entity_envs.layers import layer_with, stated_limit
 from entity_envs.results import verdicts
-from entity_envs.spaces import Arrays, EntitySpace, random_legal_actions, take
+from entity_envs.spaces import Arrays, EntitySpace, as_amounts, random_actions, take
 from entity_envs.spec import checked_count, mask_key
 from entity_envs.team_env import TeamStep
-from entity_envs.vector.wrapped import World
+from entity_envs.vector.world import World, sides_of
+from entity_envs.vector.worlds import WorldsInfo
 from entity_envs.wrappers.mask_forms import fits
 from entity_envs.wrappers.parallel import EntityParallelEnv
 
 _STEPS_COMPARED = 10
 _SECONDS_TO_END = 10
-_WIDEST_RANGE = 1e6
 
 
 def check(
-    env: Any, steps: int = 200, seed: int = 0, *, seeded: bool = True, episodic: bool = True, strict: bool = True
+    env: Any,
+    steps: int = 200,
+    seed: int = 0,
+    *,
+    seeded: bool = True,
+    episodic: bool = True,
+    strict: bool = True,
+    teams: Sequence[str] | None = None,
 ) -> None:
     """Play random legal actions, and raise `EntityError` naming the key, feature or agent at fault.
 
@@ -37,9 +45,19 @@ def check(
     :param seeded: also check that a seed fixes the episode
     :param episodic: also check that episodes end, playing on for up to 10 seconds if need be
     :param strict: if False, only warn of a broken rule that training can live with
+    :param teams: each is checked against the others (default: the keys of a dict of specs, or else all agents as one)
     """
     checked_count("steps", steps, 0)
-    world = World(env)
+    try:
+        for side in sides_of(env, teams):
+            for doubt in _doubts_about(World(env, side), steps, seed, seeded, episodic, strict):
+                warnings.warn(doubt, stacklevel=2)
+    finally:
+        if take_side := getattr(layer_with(env, "take_side"), "take_side", None):
+            take_side(take_side.__self__.possible_agents)
+
+
+def _doubts_about(world: World, steps: int, seed: int, seeded: bool, episodic: bool, strict: bool) -> list[str]:
     spec = world.info.state_space.spec if world.info.state_space else None
     if spec and spec.team and spec.groups[spec.team].slots != len(world.info.agents):
         raise EntityError(
@@ -54,8 +72,7 @@ def check(
     if episodic:
         trial.play_on()
     trial.judge()
-    for doubt in trial.doubts.values():
-        warnings.warn(doubt, stacklevel=2)
+    return list(trial.doubts.values())
 
 
 class _Trial:
@@ -67,8 +84,8 @@ class _Trial:
         self.world, self._strict = world, strict
         self.doubts: dict[str, str] = {}
         self._rng = np.random.default_rng(seed)
-        self._translators = world.wrapped.translators if world.wrapped else []
-        self._tried = np.zeros((len(world.info.agents), world.info.observation_space.spec.n_actions), bool)
+        self._translators = list(world.wrapped.translators.values()) if world.wrapped else []
+        self._tried: set[tuple[Any, ...]] = set()
         self._steps, self._lengths = 0, [0]
         self._paid = self._team_paid = False
         self._masked = {"reset": False, "step": False}
@@ -94,7 +111,8 @@ class _Trial:
         if thorough or ended:
             self._look(step.obs, "step", f"at step {self._steps}")
         if thorough:
-            self._directions.record(before, actions, step.obs, first=self._lengths[-1] == 1)
+            amounts = as_amounts(actions, self.world.info.observation_space.spec, self.world.info.action_space)
+            self._directions.record(before, amounts, step.obs, first=self._lengths[-1] == 1)
         if ended:
             self._check_verdicts(step)
             self._lengths.append(0)
@@ -142,7 +160,8 @@ class _Trial:
         if self._paid and not self._team_paid:
             self.doubts["zero-sum"] = (
                 f"The rewards of {self.world.info.agents} always cancel, as in a zero-sum game, so their team reward "
-                "is 0 and team learners have nothing to learn. Give wrap one side as team=, and others= for the rest."
+                "is 0 and team learners have nothing to learn. Train with --teams or own_rewards, or give wrap one "
+                "side as team=, and others= for the rest."
             )
         if self._masked["reset"] != self._masked["step"] and max(self._lengths) > 1:
             given, lacking = ("reset", "step") if self._masked["reset"] else ("step", "reset")
@@ -158,29 +177,37 @@ class _Trial:
         self._masked[call] |= any(translator.masks.found for translator in self._translators)
 
     def _choose(self) -> np.ndarray:
-        space = self.world.info.action_space
-        if isinstance(space, spaces.Box):
-            # A game whose bounds are float32's largest doesn't expect such actions.
-            low, high = space.low.astype(float), space.high.astype(float)
-            wide = high / 2 - low / 2 > _WIDEST_RANGE
-            low, high = np.where(wide, np.clip(-1, low, high), low), np.where(wide, np.clip(1, low, high), high)
-            return self._rng.uniform(low, high, (len(self.world.info.agents), *space.shape)).astype(space.dtype)
-        self._check_translations()
-        return random_legal_actions(self._obs["action_mask"], self._rng)
+        """The team's actions. The other teams' are handed to the world."""
+        world = self.world
+        for team, info in world.info.others.items():
+            world.others_actions[team] = self._random(world.others_obs[team], info)
+        if "action_mask" in self._obs:
+            self._check_translations()
+        return self._random(self._obs, world.info)
+
+    def _random(self, obs: Arrays, info: WorldsInfo) -> np.ndarray:
+        return random_actions(obs, info.observation_space.spec, info.action_space, self._rng)
 
     def _check_translations(self) -> None:
-        """Translate each action once, when it first is legal."""
-        if len(self._translators) != len(self._tried):
-            return
-        untried = (self._obs["action_mask"] * self._obs.get("alive", 1) != 0) & ~self._tried
-        self._tried |= untried
-        for index, action in np.argwhere(untried).tolist():
-            translator = self._translators[index]
-            who, space = translator.masks.who, translator.masks.space
-            with _blaming(f"in to_action, on the legal action {action} of {who}"):
-                sent = translator.action(action)
-            if not fits(space, sent):
-                self._breach("to_action", f"to_action turns action {action} of {who} into {sent!r}, outside {space}.")
+        """Translate each choice once, when it first is legal, beside the first legal ones of the other parts."""
+        spec, translators = self.world.info.observation_space.spec, getattr(self.world.wrapped, "translators", {})
+        for agent, mask in zip(
+            self.world.info.agents, self._obs["action_mask"] * self._obs.get("alive", 1), strict=True
+        ):
+            if agent not in translators or spec.roles:
+                continue
+            who, space = translators[agent].masks.who, translators[agent].masks.space
+            first = [int(mask[part].argmax()) for part in spec.part_slices]
+            legal = {(agent, i, int(c)) for i, part in enumerate(spec.part_slices) for c in np.flatnonzero(mask[part])}
+            for _, index, choice in sorted(legal - self._tried, key=lambda each: each[1:]):
+                action = [*first[:index], choice, *first[index + 1 :]] if spec.parts else choice
+                with _blaming(f"in to_action, on the legal action {action} of {who}"):
+                    sent = translators[agent].action(action)
+                if not fits(space, sent):
+                    self._breach(
+                        "to_action", f"to_action turns action {action} of {who} into {sent!r}, outside {space}."
+                    )
+            self._tried |= legal
 
     def _check_box(self, space: spaces.Box) -> None:
         if not space.is_bounded():
@@ -256,7 +283,7 @@ def _problems(space: EntitySpace, arrays: Arrays, agent_index: int) -> Iterator[
     if "agent_id" in arrays and arrays["agent_id"][0] != agent_index:
         yield f"'agent_id' is {arrays['agent_id'][0]}, not {agent_index}"
     if "action_mask" in arrays:
-        n_legal = np.count_nonzero(arrays["action_mask"])
+        n_legal = math.prod(np.count_nonzero(arrays["action_mask"][part]) for part in space.spec.part_slices)
         if n_legal == 0:
             yield "'action_mask' allows no action"
         if "alive" in arrays and not arrays["alive"][0] and n_legal != 1:

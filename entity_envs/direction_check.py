@@ -19,20 +19,18 @@ class DirectionCheck:
         self._last: np.ndarray = np.zeros(0)
         self._steps: list[tuple[np.ndarray, dict[str, np.ndarray]]] = []
 
-    def record(self, before: Arrays, actions: np.ndarray, after: Arrays, *, first: bool) -> None:
-        """Take note of a step, which may be an episode's `first`. Arrays are [agents, ...]."""
+    def record(self, before: Arrays, amounts: np.ndarray, after: Arrays, *, first: bool) -> None:
+        """Take note of a step, which may be an episode's `first`. Arrays are [agents, ...], as are the `amounts`."""
         spec, geometry = self._spec, self._spec.geometry
         if not geometry or not geometry.directions:
             return
-        amounts = actions[:, None] == np.arange(spec.n_actions) if "action_mask" in before else actions
-        amounts = amounts.reshape(len(actions), -1).astype(float)
         # Where an action is a force, it may show only in the step after its own.
         recent, self._last = amounts + (0 if first else self._last), amounts
-        votes = {name: np.zeros(len(actions)) for name in (*geometry.offset, *geometry.position)}
+        votes = {name: np.zeros(len(amounts)) for name in (*geometry.offset, *geometry.position)}
         for key, features in spec.features.items():
             flag, names = ("alive", geometry.position) if key == "own" else (mask_key(key), geometry.offset)
             for name in set(names) & set(features):
-                old, new = (obs[key][..., features.index(name)].reshape(len(actions), -1) for obs in (before, after))
+                old, new = (obs[key][..., features.index(name)].reshape(len(amounts), -1) for obs in (before, after))
                 change = (new > old).astype(int) - (new < old)
                 votes[name] += (change * before.get(flag, 1) * after.get(flag, 1)).sum(1)
         self._steps.append((recent, votes))

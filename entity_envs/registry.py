@@ -59,6 +59,24 @@ def find_adapter(env_id: str) -> tuple[ModuleType, str]:
     return _adapter(family), name
 
 
+def teams_of(env_id: str) -> dict[str, list[str]]:
+    """Those of a built-in game that has several, each with the starts of its agents' names."""
+    if is_factory_id(env_id):
+        return {}
+    adapter, name = find_adapter(env_id)
+    return adapter.teams(name) if hasattr(adapter, "teams") else {}
+
+
+def canonical_team(env_id: str, team: str) -> str:
+    """A built-in game's own name for a team, which may be given as the start of its agents' names."""
+    if is_factory_id(env_id):
+        return team
+    if not (teams := teams_of(env_id)):
+        raise EntityError(f"{env_id} has only one team that can be played.")
+    by_prefix = [name for name, kinds in teams.items() if all(f"{kind}_".startswith(team) for kind in kinds)]
+    return by_prefix[0] if len(by_prefix) == 1 and team not in teams else match_name("team", team, teams)
+
+
 def make(env_id: str, **options: Any) -> Any:
     """Make an environment: a PettingZoo `ParallelEnv`, or a Gymnasium `Env` for a one-agent task."""
     if is_factory_id(env_id):

@@ -6,16 +6,21 @@ import numpy as np
 from gymnasium import spaces
 
 from entity_envs.errors import EntityError
-from entity_envs.spec import EntitySpec, mask_key
+from entity_envs.spec import ROLE_KEY, EntitySpec, mask_key
 
 Arrays = dict[str, np.ndarray]
 """An observation or a state, with any leading axes."""
+
+Choices = spaces.Discrete | spaces.MultiDiscrete
+"""The action spaces that have a mask."""
+
+_WIDEST_RANGE = 1e6
 
 
 class EntitySpace(spaces.Dict):
     """The flat `Dict` space of an observation or a state.
 
-    It has `alive` and `agent_id` if the spec has `n_agents`, and `action_mask` if `discrete`.
+    It has `alive` and `agent_id` if the spec has `n_agents`, `role_id` if it has roles, and `action_mask` if `discrete`.
     """
 
     def __init__(self, spec: EntitySpec, *, discrete: bool = False) -> None:
@@ -34,11 +39,16 @@ class EntitySpace(spaces.Dict):
         if spec.n_agents is not None:
             parts["alive"] = flags(1)
             parts["agent_id"] = spaces.Box(0, max(spec.n_agents - 1, 1), (1,), np.int32)
+        if spec.roles:
+            parts[ROLE_KEY] = spaces.Box(0, max(len(spec.roles) - 1, 1), (1,), np.int32)
         super().__init__(list(parts.items()))
         self.spec = spec
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, EntitySpace) and self.spec == other.spec and super().__eq__(other)
+
+    def with_spec(self, spec: EntitySpec) -> "EntitySpace":
+        return EntitySpace(spec, discrete="action_mask" in self.spaces)
 
     def zeros(self, *leading: int) -> Arrays:
         """Arrays of this space's shapes and types, with extra `leading` axes."""
@@ -47,8 +57,8 @@ class EntitySpace(spaces.Dict):
     def sample(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """A random observation that a policy accepts: at least one action is legal."""
         sample = super().sample(*args, **kwargs)
-        if "action_mask" in sample and not sample["action_mask"].any():
-            sample["action_mask"][0] = 1
+        if "action_mask" in sample:
+            allow_one(sample["action_mask"], self.spec)
         return sample
 
 
@@ -84,3 +94,36 @@ def take(arrays: Arrays, index: Any) -> Arrays:
 def random_legal_actions(action_mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Draw uniformly among the legal actions: [..., actions] -> [...]."""
     return np.where(action_mask, rng.random(action_mask.shape), -1).argmax(-1)
+
+
+def random_actions(obs: Arrays, spec: EntitySpec, space: Any, rng: np.random.Generator) -> np.ndarray:
+    """Legal ones in any action space, for observations with any leading axes."""
+    if isinstance(space, Choices):
+        chosen = [random_legal_actions(obs["action_mask"][..., part], rng) for part in spec.part_slices]
+        return np.stack(chosen, -1) if spec.parts else chosen[0]
+    # A game whose bounds are float32's largest doesn't expect such actions.
+    low, high = space.low.astype(float), space.high.astype(float)
+    wide = high / 2 - low / 2 > _WIDEST_RANGE
+    low, high = np.where(wide, np.clip(-1, low, high), low), np.where(wide, np.clip(1, low, high), high)
+    return rng.uniform(low, high, (*obs["own"].shape[:-1], *space.shape)).astype(space.dtype)
+
+
+def choices_of(spec: EntitySpec) -> Choices:
+    """The space of a spec's actions, if they are discrete."""
+    sizes = [part.stop - part.start for part in spec.part_slices]
+    return spaces.MultiDiscrete(sizes) if spec.parts else spaces.Discrete(spec.n_actions)
+
+
+def as_amounts(actions: np.ndarray, spec: EntitySpec, space: spaces.Space) -> np.ndarray:
+    """[..., actions]: 1 for each choice that was made, or a Box's own numbers."""
+    flat = np.reshape(actions, (*np.shape(actions)[: np.ndim(actions) - len(space.shape or ())], -1))
+    if not isinstance(space, Choices):
+        return flat.astype(np.float32)
+    chosen = flat + [part.start for part in spec.part_slices]
+    return (chosen[..., None] == np.arange(spec.n_actions)).any(-2).astype(np.float32)
+
+
+def allow_one(action_mask: np.ndarray, spec: EntitySpec) -> None:
+    """In each part of masks [..., actions] that has no legal choice, make the first one legal."""
+    for part in spec.part_slices:
+        action_mask[..., part.start] += ~action_mask[..., part].any(-1)

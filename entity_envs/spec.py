@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from numbers import Integral
 from typing import Any
 
@@ -11,7 +12,10 @@ from entity_envs.errors import EntityError, unknown_name
 from entity_envs.geometry import Geometry
 
 RESERVED_KEYS = ("own", "action_mask", "alive", "agent_id")
+ROLE_KEY = "role_id"
 MAX_SLOTS = 100_000
+NO_HISTORY = (1, False)
+_UNSET = {"geometry": None, "parts": (), "roles": (), "history": NO_HISTORY}
 
 
 def mask_key(group: str) -> str:
@@ -112,21 +116,31 @@ class EntitySpec:
     :param groups: the sets of entities, by name
     :param actions: the action groups, laid end to end. Left empty, `wrap` makes one invariant group
         from the environment's action space. A Box space takes invariant groups, an action per number.
+        A dict of such lists is an action in several parts, with one choice from each: a MultiDiscrete space.
     :param team: in a state's spec, the group whose row i is agent i
     :param n_agents: the size of the team, which `wrap` fills in; None for a single agent
     :param geometry: which features and actions turn with the world. It is no part of the spec's identity.
+    :param parts: each part's name and number of action groups. A dict of `actions` fills it in.
+    :param roles: the kinds of agent in the team, which `make_vec` fills in. The observation's `role_id` is an index.
+    :param history: the `frames` and `last_action` that `make_vec` has added to the features
     """
 
     own: Sequence[str] = ()
     groups: Mapping[str, Group] = field(default_factory=dict)
-    actions: Sequence[ActionGroup] = ()
+    actions: Any = ()
     team: str | None = None
     n_agents: int | None = field(default=None, compare=False)
     geometry: Geometry | None = field(default=None, compare=False)
+    _: KW_ONLY
+    parts: Sequence[tuple[str, int]] = field(default=(), repr=False)
+    roles: Sequence[str] = field(default=(), repr=False)
+    history: tuple[int, bool] = field(default=NO_HISTORY, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.groups, Mapping):
             raise EntityError(f"groups must be a dict from names to Groups, not {self.groups!r}.")
+        if isinstance(self.actions, Mapping):
+            vars(self).update(_end_to_end(self.actions))
         if not isinstance(self.actions, Iterable):
             raise EntityError(f"actions must be a list of action groups, not {self.actions!r}.")
         if self.n_agents is not None:
@@ -134,7 +148,16 @@ class EntitySpec:
         object.__setattr__(self, "own", checked_names("The own features", self.own))
         object.__setattr__(self, "groups", dict(self.groups))
         object.__setattr__(self, "actions", tuple(self.actions))
-        taken = {*RESERVED_KEYS, *map(mask_key, checked_names("Group names", self.groups))}
+        object.__setattr__(self, "parts", tuple(map(tuple, self.parts)))
+        object.__setattr__(self, "roles", checked_names("The roles", self.roles))
+        object.__setattr__(self, "history", tuple(self.history))
+        if self.parts and sum(count for _, count in self.parts) != len(self.actions):
+            raise EntityError("This spec's actions are in parts: give the new ones as a dict by part, too.")
+        taken = {
+            *RESERVED_KEYS,
+            *[ROLE_KEY][: len(self.roles)],
+            *map(mask_key, checked_names("Group names", self.groups)),
+        }
         for name, group in self.groups.items():
             if name in taken or mask_key(name) in RESERVED_KEYS:
                 raise EntityError(f"The group name {name!r} clashes with another key of the observation.")
@@ -163,13 +186,13 @@ class EntitySpec:
         return {"own": self.own, **{name: group.features for name, group in self.groups.items()}}
 
     def with_actions(self, actions: Sequence[ActionGroup]) -> "EntitySpec":
-        """Other actions. A group that keeps its name keeps its directions, each as often as the group has grown."""
+        """Other actions, in one part. A group that keeps its name keeps its directions, as often as it has grown."""
         sizes, geometry = {action.name: action.size for action in actions}, self.geometry
         if geometry:
             kept = {name: each for name, each in geometry.directions.items() if sizes.get(name, 0) >= len(each)}
             repeated = {name: [d for d in each for _ in range(sizes[name] // len(each))] for name, each in kept.items()}
             geometry = replace(geometry, directions=repeated)
-        return replace(self, actions=actions, geometry=geometry)
+        return replace(self, actions=actions, geometry=geometry, parts=())
 
     def normalized(self) -> "EntitySpec":
         """With its geometry in the units that a normaliser gives."""
@@ -184,6 +207,18 @@ class EntitySpec:
             slices[action.name] = slice(start, start + rows * action.size)
             start += rows * action.size
         return slices
+
+    @property
+    def actions_by_part(self) -> dict[str, Sequence[ActionGroup]]:
+        """An action that isn't in parts has one, called "action"."""
+        actions = iter(self.actions)
+        return {name: tuple(islice(actions, count)) for name, count in self.parts} or {"action": self.actions}
+
+    @cached_property
+    def part_slices(self) -> list[slice]:
+        """Where the choices of each part lie in the flat action space."""
+        spans = ([self.action_slices[action.name] for action in part] for part in self.actions_by_part.values())
+        return [slice(each[0].start, each[-1].stop) for each in spans if each]
 
     @cached_property
     def n_actions(self) -> int:
@@ -206,7 +241,9 @@ class EntitySpec:
 
     def differences(self, other: "EntitySpec") -> list[str]:
         """How `other` differs, apart from counts of slots and agents. Empty if one network fits both."""
-        found = []
+        if self.history != other.history:
+            return [f"frames and last_action are {other.history}, not {self.history}"]
+        found = [f"roles are {list(other.roles)}, not {list(self.roles)}"] * (self.roles != other.roles)
         if self.own != other.own:
             found.append(f"own features are {list(other.own)}, not {list(self.own)}")
         if set(self.groups) != set(other.groups):
@@ -216,12 +253,14 @@ class EntitySpec:
                 found.append(f"features of {name!r} are {list(features)}, not {list(group.features)}")
         if self.actions != other.actions:
             found.append(f"actions are {list(other.actions)}, not {list(self.actions)}")
+        elif self.parts != other.parts:
+            found.append(f"action's parts are {dict(other.parts)}, not {dict(self.parts)}")
         return found
 
     def to_dict(self) -> dict[str, Any]:
         """A form that JSON can hold."""
         actions = [{"kind": type(action).__name__, **asdict(action)} for action in self.actions]
-        return {key: part for key, part in asdict(self).items() if key != "geometry" or part} | {"actions": actions}
+        return {key: part for key, part in asdict(self).items() if part != _UNSET.get(key, ...)} | {"actions": actions}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "EntitySpec":
@@ -229,4 +268,15 @@ class EntitySpec:
         groups = {name: Group(**group) for name, group in data["groups"].items()}
         actions = [_ACTION_KINDS[action.pop("kind")](**action) for action in map(dict, data["actions"])]
         geometry = Geometry(**data["geometry"]) if data.get("geometry") else None
-        return cls(data["own"], groups, actions, data["team"], data["n_agents"], geometry)
+        optional = {key: data[key] for key in ("parts", "roles", "history") if key in data}
+        return cls(data["own"], groups, actions, data["team"], data["n_agents"], geometry, **optional)
+
+
+def _end_to_end(parts: Mapping[str, Any]) -> dict[str, Any]:
+    for name in checked_names("The parts of an action", parts):
+        if not isinstance(parts[name], Sequence) or not parts[name]:
+            raise EntityError(f"The part {name!r} must be a list of action groups, not {parts[name]!r}.")
+    return {
+        "actions": [action for part in parts.values() for action in part],
+        "parts": [(name, len(part)) for name, part in parts.items()],
+    }

@@ -14,9 +14,12 @@ from entity_envs.spaces import Arrays, EntitySpace, take
 
 
 class TeamStep(NamedTuple):
-    """One step of one world. The arrays and `infos` have an entry per agent, dead or alive."""
+    """One step of one world. The arrays and `infos` have an entry per agent, dead or alive.
 
-    obs: Arrays
+    :param obs: arrays [agents, ...], or a list with each agent's own
+    """
+
+    obs: Any
     rewards: np.ndarray
     terminated: bool
     truncated: bool
@@ -52,7 +55,7 @@ class TeamEnv(ParallelEnv, ABC):
         self.np_random = np.random.default_rng()  # SuperSuit's frame_skip draws from it.
 
     @abstractmethod
-    def _reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Arrays, list[dict[str, Any]]]:
+    def _reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Any, list[dict[str, Any]]]:
         """Start an episode. Returns observations [agents, ...] and an info for each agent."""
 
     @abstractmethod
@@ -93,9 +96,10 @@ class TeamEnv(ParallelEnv, ABC):
             self._by_agent(step.infos),
         )
 
-    def _observations(self, obs: Arrays) -> dict[Any, Arrays]:
-        self._alive = obs["alive"][:, 0]
-        return {agent: take(obs, index) for index, agent in enumerate(self.possible_agents)}
+    def _observations(self, obs: Arrays | list[Arrays]) -> dict[Any, Arrays]:
+        each = obs if isinstance(obs, list) else [take(obs, index) for index in range(len(self.possible_agents))]
+        self._alive = [own["alive"][0] for own in each]
+        return self._by_agent(each)
 
     def _by_agent(self, values: Sequence[Any]) -> dict[Any, Any]:
         return dict(zip(self.possible_agents, values, strict=True))

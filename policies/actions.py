@@ -6,11 +6,16 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.distributions import CategoricalDistribution, DiagGaussianDistribution
+from stable_baselines3.common.distributions import (
+    CategoricalDistribution,
+    DiagGaussianDistribution,
+    MultiCategoricalDistribution,
+)
 from torch import nn
 from torch.nn import functional as F
 
 from entity_envs.errors import EntityError
+from entity_envs.spaces import Choices, choices_of
 from entity_envs.spec import EntitySpec, Targeted
 from policies.masking import mask_scores
 from policies.networks.network import Tensors
@@ -19,7 +24,7 @@ _WIDEST_BOUND = 1e9
 
 
 class Actions(ABC):
-    """A learner's actions are whole numbers [...] in a Discrete space, and flat vectors [..., n] in a Box."""
+    """A learner's actions are whole numbers [...] if Discrete, [..., parts] if MultiDiscrete, and [..., n] in a Box."""
 
     def __init__(self, space: Any, spec: EntitySpec) -> None:
         self.space, self.spec = space, spec
@@ -76,8 +81,7 @@ class Discrete(Actions):
 
     def distribution(self, scores: th.Tensor, obs: Tensors, log_std: th.Tensor | None) -> Any:
         distribution = CategoricalDistribution(scores.shape[-1])
-        logits = mask_scores(scores, obs["action_mask"])
-        distribution.distribution = th.distributions.Categorical(logits=logits, validate_args=False)
+        distribution.distribution = _categorical(mask_scores(scores, obs["action_mask"]))
         return distribution
 
     def explored(self, scores: th.Tensor, obs: Tensors, noise: float) -> th.Tensor:
@@ -94,6 +98,39 @@ class Discrete(Actions):
 
     def reordered(self, actions: th.Tensor, order: th.Tensor) -> th.Tensor:
         return order.argsort()[actions]
+
+
+class InParts(Actions):
+    """A MultiDiscrete space. Each part is chosen on its own, among its legal choices."""
+
+    def blank(self, *leading: int) -> np.ndarray:
+        return np.zeros((*leading, len(self.spec.parts)), np.int32)
+
+    def greedy(self, scores: th.Tensor, obs: Tensors) -> th.Tensor:
+        return th.stack([part.argmax(-1) for part in self._by_part(scores, obs)], -1)
+
+    def distribution(self, scores: th.Tensor, obs: Tensors, log_std: th.Tensor | None) -> Any:
+        distribution = MultiCategoricalDistribution(self.space.nvec.tolist())
+        distribution.distribution = list(map(_categorical, self._by_part(scores, obs)))
+        return distribution
+
+    def encoded(self, actions: th.Tensor) -> th.Tensor:
+        return F.one_hot(actions.long() + self._starts(actions), self.spec.n_actions).sum(-2).float()
+
+    def reordered(self, actions: th.Tensor, order: th.Tensor) -> th.Tensor:
+        return order.argsort()[actions + self._starts(actions)] - self._starts(actions)
+
+    def _starts(self, like: th.Tensor) -> th.Tensor:
+        return like.new_tensor([part.start for part in self.spec.part_slices])
+
+    def _by_part(self, scores: th.Tensor, obs: Tensors) -> list[th.Tensor]:
+        """Their sizes come from the observation, so that an exported actor takes any number of rows."""
+        legal, parts, start = mask_scores(scores, obs["action_mask"]), [], 0
+        for actions in self.spec.actions_by_part.values():
+            size = sum(a.size * (obs[a.group].shape[-2] if isinstance(a, Targeted) else 1) for a in actions)
+            parts.append(legal[..., start : start + size])
+            start = start + size
+        return parts
 
 
 class Continuous(Actions):
@@ -154,9 +191,12 @@ class Squashed(Continuous):
 
 
 def actions_of(space: spaces.Space, spec: EntitySpec, *, squashed: bool = False) -> Actions:
-    if not isinstance(space, spaces.Discrete | spaces.Box) or spaces.flatdim(space) != spec.n_actions:
+    fits = isinstance(space, spaces.Box) or (isinstance(space, Choices) and space.shape == choices_of(spec).shape)
+    if not fits or spaces.flatdim(space) != spec.n_actions:
         raise EntityError(f"The spec has {spec.n_actions} actions, but the space is {space}.")
-    return (Discrete if isinstance(space, spaces.Discrete) else Squashed if squashed else Continuous)(space, spec)
+    if isinstance(space, spaces.Box):
+        return (Squashed if squashed else Continuous)(space, spec)
+    return (InParts if spec.parts else Discrete)(space, spec)
 
 
 class ActionDistribution(nn.Module):
@@ -168,6 +208,10 @@ class ActionDistribution(nn.Module):
 
     def forward(self, scores: th.Tensor, obs: Tensors) -> Any:
         return self.actions.distribution(scores, obs, self.log_std)
+
+
+def _categorical(logits: th.Tensor) -> th.distributions.Categorical:
+    return th.distributions.Categorical(logits=logits, validate_args=False)
 
 
 def _gumbel_like(scores: th.Tensor) -> th.Tensor:

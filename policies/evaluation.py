@@ -2,17 +2,20 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from entity_envs.errors import EntityError, endless_episode
+from entity_envs.spaces import take
 from entity_envs.spec import checked_count
+from entity_envs.vector.mixture import MixedVecEnv
 from entity_envs.vector.vec_env import Episode, called_from_sb3, entity_vec_env
 from policies.seeding import warn_if_normalizer_is_missing
 from policies.team.common.algorithm import TeamAlgorithm
+from policies.team.common.mixture import space_for
 from policies.transfer import normalization_of
 
 RETURN_CONVENTION = "the sum over steps of the team's reward: the shared reward, or else the mean over agents"
@@ -24,6 +27,8 @@ class Evaluation:
 
     :param standard_error: NaN for a single episode, which says nothing of the spread
     :param win_rate: None in a game that has no winner
+    :param sum_return: the mean return with the agents' own rewards added up, as papers on foraging give it
+    :param variants: on a mixture, the score on each
     """
 
     episodes: int
@@ -31,14 +36,31 @@ class Evaluation:
     standard_error: float
     mean_length: float
     win_rate: float | None
+    _: KW_ONLY
+    sum_return: float | None = None
+    variants: dict[str, "Evaluation"] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, played: list[Episode]) -> "Evaluation":
+        returns = np.array([episode.team_return for episode in played])
+        has_winner = any(episode.won is not None for episode in played)
+        return Evaluation(
+            episodes=len(played),
+            mean_return=float(returns.mean()),
+            standard_error=float(returns.std(ddof=1) / np.sqrt(len(played))) if len(played) > 1 else math.nan,
+            mean_length=float(np.mean([episode.length for episode in played])),
+            win_rate=float(np.mean([bool(episode.won) for episode in played])) if has_winner else None,
+            sum_return=float(np.mean([episode.sum_return for episode in played])),
+        )
 
     def __str__(self) -> str:
+        each = "".join(f"  {name}: {score._figures()}\n" for name, score in self.variants.items())
+        return f"Mean return {self._figures()}\n{each}(a return is {RETURN_CONVENTION})"
+
+    def _figures(self) -> str:
         wins = "" if self.win_rate is None else f", win rate {self.win_rate:.1%}"
         error = "unknown" if math.isnan(self.standard_error) else f"{self.standard_error:.2f}"
-        return (
-            f"Mean return {self.mean_return:.2f} +/- {error}{wins} "
-            f"over {self.episodes} episodes\n(a return is {RETURN_CONVENTION})"
-        )
+        return f"{self.mean_return:.2f} +/- {error}{wins} over {self.episodes} episodes"
 
 
 def evaluate(
@@ -46,13 +68,15 @@ def evaluate(
 ) -> Evaluation:
     """Play exactly `episodes` episodes on an env from `make_vec`, whose normaliser is frozen meanwhile.
 
-    Each world plays a fixed share. Taking the first episodes to finish would favour short ones.
+    Each world, and each variant of a mixture, plays a fixed share. Taking the first episodes to finish
+    would favour short ones.
 
     :param model: anything with SB3's `predict`. If it trained under an `EntityNormalize`, bare worlds get a copy.
     :param max_episode_steps: an episode that is longer is taken to be endless, which is an error. By default it is
         30,000, or the game's own time limit if that is larger.
     """
-    checked_count("episodes", episodes, 1)
+    batch = entity_vec_env(env)
+    checked_count("episodes", episodes, len(batch.parts))
     _forget_episodes(model, env)
     if not (normalizer := unwrap_vec_normalize(env)) and (normalization := normalization_of(model)):
         env = normalizer = normalization.onto(env)
@@ -67,15 +91,9 @@ def evaluate(
     finally:
         if normalizer:
             normalizer.training = was_training
-    returns = np.array([episode.team_return for episode in played])
-    has_winner = any(episode.won is not None for episode in played)
-    return Evaluation(
-        episodes=len(played),
-        mean_return=float(returns.mean()),
-        standard_error=float(returns.std(ddof=1) / np.sqrt(episodes)) if episodes > 1 else math.nan,
-        mean_length=float(np.mean([episode.length for episode in played])),
-        win_rate=float(np.mean([bool(episode.won) for episode in played])) if has_winner else None,
-    )
+    names = getattr(batch, "names", ())
+    variants = {name: [each for each in played if each.world % len(names) == i] for i, name in enumerate(names)}
+    return replace(Evaluation.of(played), variants={name: Evaluation.of(each) for name, each in variants.items()})
 
 
 def _forget_episodes(model: Any, env: VecEnv) -> None:
@@ -95,17 +113,42 @@ def _forget_episodes(model: Any, env: VecEnv) -> None:
 def _play(model: Any, env: VecEnv, episodes: int, deterministic: bool, max_steps: int | None) -> list[Episode]:
     batch = entity_vec_env(env)
     # The first worlds take the remainder, so that worlds beyond the number of episodes change nothing.
-    to_play = np.bincount(np.arange(episodes) % batch.n_worlds, minlength=batch.n_worlds)
+    turn, variant = np.divmod(np.arange(episodes), len(batch.parts))
+    worlds = turn % np.array([part.n_worlds for part in batch.parts])[variant] * len(batch.parts) + variant
+    to_play, first_slots = np.bincount(worlds, minlength=batch.n_worlds), np.unique(batch.world_of_slot, True)[1]
     played, lengths = [], np.zeros(batch.n_worlds, int)
     obs, hidden, starts = env.reset(), None, np.ones(env.num_envs, bool)
+    model = _ByVariant(model, batch) if isinstance(batch, MixedVecEnv) and isinstance(model, TeamAlgorithm) else model
     while to_play.any():
         actions, hidden = model.predict(obs, hidden, starts, deterministic=deterministic)
         obs, _, starts, _ = env.step(actions)
-        lengths = (lengths + 1) * ~starts[:: batch.n_agents] * (to_play > 0)
-        if lengths.max() >= (max_steps or batch.worlds.info.endless_after):
+        lengths = (lengths + 1) * ~starts[first_slots] * (to_play > 0)
+        if lengths.max() >= (max_steps or batch.info.endless_after):
             raise endless_episode(lengths.max())
         for episode in batch.finished:
             if to_play[episode.world]:
                 to_play[episode.world] -= 1
                 played.append(episode)
     return played
+
+
+class _ByVariant:
+    """Plays each variant of a mixture at its own size, which is quicker, and gives DCG whole teams."""
+
+    def __init__(self, model: TeamAlgorithm, batch: MixedVecEnv) -> None:
+        self._batch, self._policies = batch, []
+        for part in batch.parts:
+            twin, carried = model.policy.twin(space_for(part, model.policy), part.action_space)
+            carried.require_whole_actor()
+            self._policies.append(twin)
+
+    def predict(self, obs: Any, hidden: Any, starts: np.ndarray, deterministic: bool) -> tuple[np.ndarray, Any]:
+        batch, actions, memories = self._batch, [], []
+        for index, (policy, slots, embedding) in enumerate(
+            zip(self._policies, batch.slots, batch.embeddings, strict=True)
+        ):
+            seen = embedding.cropped(take(obs, slots))
+            chosen, memory = policy.predict(seen, hidden and hidden[index], starts[slots], deterministic)
+            actions.append(embedding.union_actions(chosen))
+            memories.append(memory)
+        return batch.joined(actions), memories

@@ -20,8 +20,9 @@ def check_masks(obs: Tensors, spec: EntitySpec) -> None:
                 f"{key!r} holds values other than 0 and 1. If VecNormalize rescaled it, "
                 "use entity_envs.EntityNormalize, which leaves masks alone."
             )
-    if "action_mask" in obs and not (has_action := obs["action_mask"].any(-1)).all():
-        raise EntityError(f"The action_mask of {_first_agent(obs, has_action == 0)} allows no action.")
+    for part in (spec.part_slices if spec.parts else [slice(None)]) if "action_mask" in obs else ():
+        if not (has_action := obs["action_mask"][..., part].any(-1)).all():
+            raise EntityError(f"The action_mask of {_first_agent(obs, has_action == 0)} allows no action.")
 
 
 def check_scores(scores: th.Tensor, obs: Tensors) -> None:

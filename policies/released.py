@@ -55,9 +55,11 @@ def saved_learner_state(attributes: dict[str, Any]) -> dict[str, Any]:
 
 
 def upgraded_snapshot(snapshot: dict[str, Any], model: Any, statistics: Arrays) -> dict[str, Any]:
-    """A team learner's, of run format 1."""
-    if "learner" in snapshot:
+    """A team learner's, of run format 1, or from before there were mixtures."""
+    if "learners" in snapshot:
         return snapshot
+    if "learner" in snapshot:
+        return snapshot | {"learners": [snapshot["learner"]], "replay": snapshot["replay"] and [snapshot["replay"]]}
     held, replay = snapshot["team_episodes"], snapshot["replay"]
     memories = held["hidden"] if isinstance(held["hidden"], list) else [held["hidden"], None]
     memory, critic_memory = (each if each is not None and each.numel() else None for each in memories)
@@ -68,7 +70,7 @@ def upgraded_snapshot(snapshot: dict[str, Any], model: Any, statistics: Arrays) 
         replay = replay | {"rows": _unnormalized(replay["rows"], model, statistics)}
     learner = {"optimizer": snapshot["optimizers"]["policy.optimizer"], "generator": snapshot["generator"]}
     learner |= saved_learner_state(snapshot["counters"]) | {"episodes": episodes}
-    return snapshot | {"learner": learner, "replay": replay}
+    return snapshot | {"learners": [learner], "replay": replay and [replay]}
 
 
 def _unnormalized(rows: Arrays, model: Any, statistics: Arrays) -> Arrays:

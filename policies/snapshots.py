@@ -17,7 +17,7 @@ from policies.transfer import statistics_of
 
 Snapshot = dict[str, Any]
 
-_COUNTERS = ("num_timesteps", "_n_updates", "_episode_num", "_current_progress_remaining")
+_COUNTERS = ("num_timesteps", "_n_updates", "_episode_num", "_current_progress_remaining", "_absent_slots")
 _COUNTERS_OF_DQN = ("_n_calls", "exploration_rate")
 _EPISODE_ARRAYS = ("_last_obs", "_last_original_obs", "_last_episode_starts")
 _TRANSITION_ARRAYS = ("actions", "rewards", "dones", "timeouts")
@@ -26,8 +26,8 @@ _TRANSITION_ARRAYS = ("actions", "rewards", "dones", "timeouts")
 def take_snapshot(model: Any) -> Snapshot:
     """All but the policy's weights. It shares memory with the model, so save it before training goes on."""
     if isinstance(model, TeamAlgorithm):
-        replay = getattr(model, "replay_buffer", None)
-        learned = {"learner": model.learner.state_dict(), "replay": replay and replay.snapshot()}
+        replays = [replay.snapshot() for each in model.learners if (replay := getattr(each, "replay", None))]
+        learned: Snapshot = {"learners": [each.state_dict() for each in model.learners], "replay": replays or None}
     else:
         learned = _of_sb3(model)
     return learned | {
@@ -48,11 +48,12 @@ def restore_snapshot(model: Any, snapshot: Snapshot, *, mid_episode: bool) -> No
     if isinstance(model, TeamAlgorithm):
         snapshot = upgraded_snapshot(snapshot, model, statistics_of(model))
         model.reserve_memory()
-        model.learner.load_state_dict(snapshot["learner"])
-        if snapshot["replay"] is not None:
-            model.learner.replay.restore(snapshot["replay"])
+        for learner, state in zip(model.learners, snapshot["learners"], strict=True):
+            learner.load_state_dict(state)
+        for learner, replay in zip(model.learners, snapshot["replay"] or (), strict=False):
+            learner.replay.restore(replay)
         if mid_episode:
-            model.restore_episodes(snapshot["learner"]["episodes"])
+            model.restore_episodes(snapshot["learners"][0]["episodes"])
     else:
         _restore_sb3(model, snapshot, mid_episode)
     vars(model).update(snapshot["counters"])

@@ -90,10 +90,11 @@ def _built_in(model: Any) -> dict[str, Any]:
     return model.policy.normalizers() if hasattr(model.policy, "normalizers") else {}
 
 
-def carry_over(weights: Mapping[str, th.Tensor], policy: nn.Module, *, resized: bool) -> Carried:
+def carry_over(weights: Mapping[str, th.Tensor], policy: nn.Module, *, resized: bool, share: bool = False) -> Carried:
     """Copy the layers whose weights keep their meaning.
 
     :param resized: whether the weights were trained at another number of slots or agents
+    :param share: the policy takes the very tensors, in place of their values
     """
     saved, places = upgraded_weights(weights), policy.state_dict()
     # Two layouts can give a flat layer the same shape, so a shape that fits is not enough.
@@ -108,7 +109,7 @@ def carry_over(weights: Mapping[str, th.Tensor], policy: nn.Module, *, resized: 
         if tensor is None or tensor.shape != places[key].shape or key.startswith(tied)
     )
     fitting = {key: tensor for key, tensor in found.items() if _layers([key])[0] not in fresh}
-    policy.load_state_dict(fitting, strict=False)
+    policy.load_state_dict(fitting, strict=False, assign=share)
     unused = _layers(key for key in saved if key not in places)
     return Carried(
         *([name for name in part if not re.match(_UNNAMED, name)] for part in (_layers(fitting), fresh, unused))

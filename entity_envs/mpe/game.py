@@ -1,6 +1,6 @@
 """mpe2's turn-by-turn environment, stepped a whole round at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -9,26 +9,25 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from entity_envs.errors import EntityError
-from entity_envs.mpe.actions import TeamActions
 from entity_envs.mpe.observer import Observer
 
 
 class Game(ParallelEnv):
-    """The team observes entities, and the other agents observe mpe2's vectors.
+    """The observers' teams see entities, and any other agents see mpe2's vectors.
 
     PettingZoo's own converter would build every agent's vector twice a step, for nothing.
     """
 
-    def __init__(self, env: Any, observer: Observer, actions: TeamActions) -> None:
+    def __init__(self, env: Any, observers: Sequence[Observer]) -> None:
         self.env = env
         self.possible_agents = list(env.possible_agents)
         self.agents: list[str] = []
         self.metadata = dict(env.metadata)
         self.render_mode = env.render_mode
-        self._observer = observer
-        self._spans = {agent: actions.span(agent) for agent in observer.agents if actions.continuous}
-        team_box = spaces.Box(0, 1, (actions.size,))
-        self.action_spaces = {**env.action_spaces, **dict.fromkeys(self._spans, team_box)}
+        self._observers = observers
+        boxed = {agent: each.actions for each in observers for agent in each.agents if each.actions.continuous}
+        self._spans = {agent: actions.span(agent) for agent, actions in boxed.items()}
+        self.action_spaces = env.action_spaces | {a: spaces.Box(0, 1, (actions.size,)) for a, actions in boxed.items()}
 
     def action_space(self, agent: str) -> spaces.Space:
         return self.action_spaces[agent]
@@ -50,7 +49,7 @@ class Game(ParallelEnv):
         return self._observations(), rewards, terminations, truncations, infos
 
     def _observations(self) -> dict[str, Any]:
-        team = self._observer.observations()
+        team = {agent: obs for observer in self._observers for agent, obs in observer.observations().items()}
         return {agent: team.get(agent) or self.env.observe(agent) for agent in self.possible_agents}
 
     def render(self) -> Any:

@@ -19,7 +19,8 @@ class Observer:
     It keeps `env` and never its world, because a pickled mpe2 environment builds a new world.
     """
 
-    def __init__(self, env: Any, scenario: Scenario, team: str, sight: Sight, actions: TeamActions) -> None:
+    def __init__(self, env: Any, scenario: Scenario, team: str, sight: Sight) -> None:
+        self.actions = actions = TeamActions(scenario, team, continuous=env.continuous_actions)
         kinds = [f.kind_of(body.name) for body in env.world.entities]
         roles = scenario.teams[team]
         self.spec, self.state_spec = specs(scenario, team, Counter(kinds), sight, continuous=actions.continuous)

@@ -1,12 +1,16 @@
 """Many worlds at once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from entity_envs.errors import EntityError
-from entity_envs.registry import find_adapter, is_factory_id, make
-from entity_envs.spec import checked_count
+from entity_envs.registry import canonical_team, find_adapter, is_factory_id, make
+from entity_envs.spec import NO_HISTORY, checked_count, checked_names
+from entity_envs.vector.additions import WithAdditions
+from entity_envs.vector.opponents import Against
+from entity_envs.vector.variants import first_to_last, variants_of
 from entity_envs.vector.workers import WorkerWorlds
 from entity_envs.vector.worlds import Worlds
 from entity_envs.vector.wrapped import WrappedWorlds
@@ -16,41 +20,84 @@ if TYPE_CHECKING:
 
 MAX_WORLDS = 65_536
 
+Environment = str | Callable[..., Any]
+
 
 def make_vec(
-    env: str | Callable[..., Any],
+    env: Environment | Sequence[Environment],
     n_worlds: int = 1,
     seed: int | None = None,
-    env_kwargs: Mapping[str, Any] | None = None,
+    env_kwargs: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     n_workers: int = 0,
     worker_timeout: float = 600,
+    *,
+    teams: str | Sequence[str] = (),
+    opponents: Any = None,
+    all_sides: bool = False,
+    roles: Sequence[str] = (),
+    frames: int = 1,
+    last_action: bool = False,
+    curriculum: bool | Callable[[float], Sequence[float]] = False,
 ) -> "EntityVecEnv":
     """Make an SB3 `VecEnv` with one slot for each agent of each world.
 
-    :param env: an environment id, or a function that makes a new wrapped environment
+    :param env: an environment id, or a function that makes a new wrapped environment. A list makes a mixture, whose
+        worlds take its entries in turn.
     :param seed: gives distinct, reproducible worlds, the same for any number of workers
-    :param env_kwargs: options of the environment, or arguments of the function
+    :param env_kwargs: options of the environment, or arguments of the function. A list makes a mixture too.
     :param n_workers: processes that share the worlds; with 0 they run in this one
     :param worker_timeout: seconds after which a silent worker counts as hung
+    :param teams: names that the game knows, or the starts of agents' names. The first team fills the slots.
+    :param opponents: who plays the other teams: "random" (the default), a model, a list of these, which the worlds
+        take in turn, or a dict by team
+    :param all_sides: a mixture in which each of the `teams` fills the slots in turn, as for self-play
+    :param roles: the starts of agents' names. Each role gets an actor of its own.
+    :param frames: observations that an agent is shown, counting the present one
+    :param last_action: also show an agent its last action
+    :param curriculum: a team learner plays a mixture's first variant most at first, and its last in the end. A function
+        from the share of training that is done to a weight for each variant takes the place of that rule.
     """
-    from entity_envs.vector.vec_env import EntityVecEnv  # SB3 imports torch, which workers don't need.
+    # SB3 imports torch, which workers don't need.
+    from entity_envs.vector.mixture import MixedVecEnv
+    from entity_envs.vector.vec_env import EntityVecEnv
 
-    if not isinstance(env, str) and not callable(env):
-        raise EntityError(f"make_vec takes an id or a function that makes an env, not a {type(env).__name__}.")
-    checked_count("n_worlds", n_worlds, 1, MAX_WORLDS)
+    teams = checked_names("The teams", [teams] if isinstance(teams, str) else teams)
+    variants = variants_of(env, env_kwargs, teams, all_sides=all_sides)
+    if all_sides and len(teams) < 2:
+        raise EntityError("all_sides needs the names of at least two teams.")
+    if wrong := [each.env for each in variants.values() if not isinstance(each.env, str) and not callable(each.env)]:
+        raise EntityError(f"make_vec takes an id or a function that makes an env, not a {type(wrong[0]).__name__}.")
+    if checked_count("n_worlds", n_worlds, 1, MAX_WORLDS) < len(variants):
+        raise EntityError(f"A mixture of {len(variants)} variants needs at least as many worlds, not {n_worlds}.")
+    if curriculum and len(variants) == 1:
+        raise EntityError("A curriculum shifts a mixture, and this is a single environment.")
     checked_count("n_workers", n_workers, 0)
-    make_batch = partial(make_worlds, env, dict(env_kwargs or {}))
-    worlds = WorkerWorlds(make_batch, n_worlds, n_workers, worker_timeout) if n_workers else make_batch(n_worlds)
-    venv = EntityVecEnv(worlds)
+    additions = checked_names("The roles", roles), (checked_count("frames", frames, 1), bool(last_action))
+    with ExitStack() as unless_all_goes_well:
+        parts = {}
+        for index, (name, variant) in enumerate(variants.items()):
+            make_batch = partial(make_worlds, variant.env, variant.options, teams=variant.teams)
+            count = len(range(index, n_worlds, len(variants)))
+            worlds = WorkerWorlds(make_batch, count, n_workers, worker_timeout) if n_workers else make_batch(count)
+            unless_all_goes_well.callback(worlds.close)
+            worlds = worlds if additions == ((), NO_HISTORY) else WithAdditions(worlds, *additions)
+            parts[name] = EntityVecEnv(Against(worlds) if teams else worlds)
+        schedule = partial(first_to_last, len(parts)) if curriculum is True else curriculum or None
+        venv = MixedVecEnv(parts, schedule) if len(parts) > 1 else parts[name]
+        if opponents is not None:
+            venv.set_opponents(opponents)
+        unless_all_goes_well.pop_all()
     venv.seed(seed)
     return venv
 
 
-def make_worlds(env: str | Callable[..., Any], options: Mapping[str, Any], n_worlds: int) -> Worlds:
+def make_worlds(env: Environment, options: Mapping[str, Any], n_worlds: int, teams: Sequence[str] = ()) -> Worlds:
     """A batch in this process, on the family's own batched simulator if it has one."""
     if isinstance(env, str) and not is_factory_id(env):
         adapter, name = find_adapter(env)
+        if teams:
+            return adapter.make_side(name, n_worlds, [canonical_team(env, team) for team in teams][0], **options)
         if hasattr(adapter, "make_worlds"):
             return adapter.make_worlds(name, n_worlds, **options)
     factory = partial(make, env) if isinstance(env, str) else env
-    return WrappedWorlds([factory(**options) for _ in range(n_worlds)])
+    return WrappedWorlds([factory(**options) for _ in range(n_worlds)], teams)

@@ -1,6 +1,7 @@
 """Worlds that return to a snapshot by playing their present episodes again."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from gymnasium import spaces
 from entity_envs.layers import layers
 from entity_envs.spaces import Arrays
 from entity_envs.team_env import TeamStep
-from entity_envs.vector.wrapped import World, WrappedWorlds
+from entity_envs.vector.world import World
+from entity_envs.vector.wrapped import WrappedWorlds
 
 
 class ReplayedWorld(World):
@@ -18,10 +20,13 @@ class ReplayedWorld(World):
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Arrays:
         states = [generator.bit_generator.state for generator in self._generators()]
         self.episode: dict[str, Any] = {"seed": seed, "options": options, "generators": states, "actions": []}
+        self.episode["others"] = {team: [] for team in self.info.others}
         return super().reset(seed, options)
 
     def step(self, actions: np.ndarray) -> TeamStep:
         self.episode["actions"].append(actions.copy())
+        for team, taken in self.episode["others"].items():
+            taken.append(self.others_actions[team].tolist())
         return super().step(actions)
 
     def replay(self, episode: dict[str, Any]) -> None:
@@ -29,7 +34,9 @@ class ReplayedWorld(World):
             for generator, state in zip(self._generators(), episode["generators"], strict=True):
                 generator.bit_generator.state = state
         self.reset(episode["seed"], episode["options"])
-        for actions in episode["actions"]:
+        for time, actions in enumerate(episode["actions"]):
+            for team, info in self.info.others.items():
+                self.others_actions[team] = np.array(episode["others"][team][time], info.action_space.dtype)
             self.step(actions)
 
     def _generators(self) -> Iterator[np.random.Generator]:
@@ -49,7 +56,7 @@ class ReplayedWorlds(WrappedWorlds):
     _worlds: list[Any]
 
     def snapshot(self) -> list[dict[str, Any]]:
-        return [world.episode | {"actions": np.array(world.episode["actions"])} for world in self._worlds]
+        return [deepcopy(world.episode) | {"actions": np.array(world.episode["actions"])} for world in self._worlds]
 
     def restore(self, snapshot: list[dict[str, Any]]) -> None:
         for world, episode in zip(self._worlds, snapshot, strict=True):

@@ -3,7 +3,7 @@
 import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from stable_baselines3.common.monitor import Monitor
@@ -12,16 +12,29 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
 from entity_envs.errors import EntityError, no_state
 from entity_envs.results import verdicts
 from entity_envs.spaces import Arrays, take
+from entity_envs.vector.opponents import Against
 from entity_envs.vector.worlds import Worlds, WorldsStep, on_host
 
 
-class Episode(NamedTuple):
-    """A finished episode of one world. `won` is None in a game that has no winner."""
-
+class _Outcome(NamedTuple):
     world: int
     team_return: float
     length: int
     won: bool | None
+
+
+class Episode(_Outcome):
+    """A finished episode of one world. `won` is None in a game that has no winner.
+
+    It unpacks to those four. `sum_return` adds up what the game paid each agent.
+    """
+
+    sum_return: float
+
+    def __new__(cls, world: int, team_return: float, length: int, won: bool | None, sum_return: float = np.nan) -> Self:
+        episode = super().__new__(cls, world, team_return, length, won)
+        episode.sum_return = sum_return
+        return episode
 
 
 class EntityVecEnv(VecEnv):
@@ -29,17 +42,18 @@ class EntityVecEnv(VecEnv):
 
     After each step, `finished` lists the episodes that ended, `last_step` holds the batch's own arrays (with the
     state if `with_state`), and `obs` the present observations [worlds, agents, ...]. `moves` counts steps and resets.
+    `parts` are the batches of alike worlds that it is made of: only itself, unless it is a mixture.
     """
 
     last_step: WorldsStep
 
     def __init__(self, worlds: Worlds) -> None:
-        self.worlds = worlds
-        self.n_worlds = worlds.n_worlds
+        self.worlds, self.info = worlds, worlds.info
+        self.n_worlds = self.worlds_stepped = worlds.n_worlds
         self.n_agents = len(worlds.info.agents)
-        self.state_space = worlds.info.state_space
+        self.slots_stepped, self.state_space = self.n_worlds * self.n_agents, worlds.info.state_space
         self.finished: list[Episode] = []
-        self._returns = np.zeros(self.n_worlds)
+        self._returns, self._sums = np.zeros((2, self.n_worlds))
         self.lengths = np.zeros(self.n_worlds, int)
         self.obs: Arrays = {}
         self.with_state, self.moves = False, 0
@@ -47,10 +61,25 @@ class EntityVecEnv(VecEnv):
         super().__init__(self.n_worlds * self.n_agents, worlds.info.observation_space, worlds.info.action_space)
         self.metadata: dict[str, Any] = {**self.metadata, "render_fps": 10}
 
+    @property
+    def parts(self) -> list["EntityVecEnv"]:
+        return [self]
+
+    @property
+    def world_of_slot(self) -> np.ndarray:
+        return np.arange(self.n_worlds).repeat(self.n_agents)
+
+    def set_opponents(self, opponents: Any) -> None:
+        """Say who plays the other teams from now on, as `make_vec` takes it."""
+        for part in self.parts:
+            if not isinstance(part.worlds, Against):
+                raise EntityError("These worlds have no other team. Name the one that learns: make_vec(teams=[...]).")
+            part.worlds.set_opponents(opponents)
+
     def seed(self, seed: int | None = None) -> Sequence[int | None]:
         """Seed the next reset. Unlike with seed + index, runs with neighbouring seeds share no world."""
         world_seeds = np.random.SeedSequence(seed).generate_state(self.n_worlds) >> 1
-        self._seeds = world_seeds.repeat(self.n_agents).tolist()
+        self._seeds = world_seeds[self.world_of_slot].tolist()
         return self._seeds
 
     def reset(self) -> Arrays:
@@ -59,7 +88,7 @@ class EntityVecEnv(VecEnv):
         self.moves += 1
         self._reset_seeds()
         self._reset_options()
-        self._returns[:] = self.lengths[:] = 0
+        self._returns[:] = self._sums[:] = self.lengths[:] = 0
         self.finished = []
         self._episodes_scored = [0] * self.n_worlds if called_from_sb3("evaluate_policy") else None
         return self._to_slots(self.obs)
@@ -83,12 +112,14 @@ class EntityVecEnv(VecEnv):
         step = self.last_step = self.worlds.step(actions, self.with_state)
         self.obs, self.moves = step.obs, self.moves + 1
         self._returns += on_host(step.rewards).mean(1)
+        self._sums += on_host(step.own_rewards).sum(1)
         self.lengths += 1
         ended, self.finished = np.flatnonzero(step.ended), []
         for world in ended.tolist():
             won = next(map(bool, verdicts(step.infos[world])), None) if world in step.infos else None
-            self.finished.append(Episode(world, float(self._returns[world]), int(self.lengths[world]), won))
-        self._returns[ended] = self.lengths[ended] = 0
+            total, length = float(self._returns[world]), int(self.lengths[world])
+            self.finished.append(Episode(world, total, length, won, float(self._sums[world])))
+        self._returns[ended] = self._sums[ended] = self.lengths[ended] = 0
         return step
 
     def infos_by_slot(self, step: WorldsStep, finished: list[Episode]) -> list[dict[str, Any]]:
@@ -130,54 +161,60 @@ class EntityVecEnv(VecEnv):
         """What `restore` needs to go on in mid-episode, or None if these worlds can't be put back."""
         if (worlds := self.worlds.snapshot()) is None:
             return None
-        obs = self._to_slots(self.obs)
-        return {"worlds": worlds, "obs": obs, "returns": self._returns.copy(), "lengths": self.lengths.copy()}
+        counts = {"returns": self._returns.copy(), "sums": self._sums.copy(), "lengths": self.lengths.copy()}
+        return {"worlds": worlds, "obs": self.present_obs(), **counts}
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         self.reset()
         self.worlds.restore(snapshot["worlds"])
         self.obs = {key: np.array(array).reshape(self.obs[key].shape) for key, array in snapshot["obs"].items()}
         self._returns[:], self.lengths[:] = snapshot["returns"], snapshot["lengths"]
+        self._sums[:] = snapshot.get("sums", self._returns * self.n_agents)
+
+    def present_obs(self) -> Arrays:
+        """[slots, ...]"""
+        return self._to_slots(self.obs)
 
     def action_masks(self) -> np.ndarray:
         """The legal actions: [slots, actions]."""
-        return self._to_slots(self.obs)["action_mask"].astype(bool)
+        return self.present_obs()["action_mask"].astype(bool)
 
     def get_images(self) -> list[Any]:
         """A picture of each world."""
         return self.worlds.render()
 
     def close(self) -> None:
-        self.worlds.close()
+        for part in self.parts:
+            part.worlds.close()
 
     def has_attr(self, attr_name: str) -> bool:
         if attr_name == "action_masks":
-            return "action_mask" in self.worlds.info.observation_space.spaces
+            return "action_mask" in self.info.observation_space.spaces
         return super().has_attr(attr_name)
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         if attr_name == "render_mode":
-            return self._per_world(indices, lambda world: self.worlds.info.render_mode)
-        return self._per_world(indices, lambda world: self.worlds.get_attr(world, attr_name))
+            return self._per_world(indices, lambda worlds, world: worlds.info.render_mode)
+        return self._per_world(indices, lambda worlds, world: worlds.get_attr(world, attr_name))
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
-        self._per_world(indices, lambda world: self.worlds.set_attr(world, attr_name, value))
+        self._per_world(indices, lambda worlds, world: worlds.set_attr(world, attr_name, value))
 
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
         if method_name == "action_masks":
             return list(self.action_masks()[list(self._get_indices(indices))])
-        return self._per_world(indices, lambda world: self.worlds.call(world, method_name, args, kwargs))
+        return self._per_world(indices, lambda worlds, world: worlds.call(world, method_name, args, kwargs))
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
         if wrapper_class is Monitor and called_from_sb3("evaluate_policy"):
             # Told no, SB3 would ignore our records of episodes, and take each agent's rewards for one.
-            return self._per_world(indices, lambda world: True)
-        return self._per_world(indices, lambda world: self.worlds.is_wrapped(world, wrapper_class))
+            return self._per_world(indices, lambda worlds, world: True)
+        return self._per_world(indices, lambda worlds, world: worlds.is_wrapped(world, wrapper_class))
 
-    def _per_world(self, indices: VecEnvIndices, function: Callable[[int], Any]) -> list[Any]:
+    def _per_world(self, indices: VecEnvIndices, function: Callable[[Worlds, int], Any]) -> list[Any]:
         """Call `function` once for each world among the slots, and give each slot its world's result."""
-        worlds = [range(self.num_envs)[slot] // self.n_agents for slot in self._get_indices(indices)]
-        results = {world: function(world) for world in dict.fromkeys(worlds)}
+        worlds, parts = self.world_of_slot[list(self._get_indices(indices))].tolist(), self.parts
+        results = {w: function(parts[w % len(parts)].worlds, w // len(parts)) for w in dict.fromkeys(worlds)}
         return [results[world] for world in worlds]
 
     def _slots(self, world: int | np.integer) -> slice:

@@ -3,7 +3,7 @@
 import atexit
 import multiprocessing
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
@@ -12,7 +12,7 @@ import cloudpickle
 import numpy as np
 
 from entity_envs.registry import without_working_directory
-from entity_envs.spaces import Arrays, concatenate
+from entity_envs.spaces import Arrays, concatenate, take
 from entity_envs.vector import processes
 from entity_envs.vector.worlds import Worlds, WorldsStep, common_info
 
@@ -77,7 +77,15 @@ class WorkerWorlds(Worlds):
                 for share, step in zip(self._shares, steps, strict=True)
                 for world, infos in step.infos.items()
             },
+            None if steps[0].paid is None else np.concatenate([step.paid for step in steps]),  # type: ignore[arg-type]
         )
+
+    def observe_others(self) -> dict[str, Arrays]:
+        shares = self._ask_all("observe_others")
+        return {team: concatenate([share[team] for share in shares]) for team in self.info.others}
+
+    def move_others(self, actions: Mapping[str, np.ndarray]) -> None:
+        self._ask_all("move_others", [(take(dict(actions), share),) for share in self._shares])
 
     def state(self) -> Arrays:
         return concatenate(self._ask_all("state"))

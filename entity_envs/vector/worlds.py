@@ -161,3 +161,18 @@ class Worlds(ABC):
 
     def close(self) -> None:  # noqa: B027 (a simulator made of arrays has nothing to release)
         """Release games and processes."""
+
+
+class WorldsWrapper(Worlds):
+    """Passes everything on to the `inner` worlds."""
+
+    def __init__(self, inner: Worlds) -> None:
+        self.inner, self.n_worlds, self.info = inner, inner.n_worlds, inner.info
+        passed_on = ("observe_others", "move_others", "get_attr", "set_attr", "call", "is_wrapped", "close")
+        vars(self).update({name: getattr(inner, name) for name in passed_on})
+
+    def state(self) -> Arrays:
+        return self.inner.state()
+
+    def render(self) -> list[Any]:
+        return self.inner.render()

@@ -10,50 +10,68 @@ from pettingzoo.utils.conversions import aec_to_parallel
 from entity_envs.errors import EntityError
 from entity_envs.spec import EntitySpec
 from entity_envs.wrappers.parallel import EntityParallelEnv
+from entity_envs.wrappers.roster import possible_agents_of
 from entity_envs.wrappers.single import EntityEnv
-from entity_envs.wrappers.teams import OneTeam, OthersPolicy
+from entity_envs.wrappers.teams import OneTeam, OthersPolicy, members
 from entity_envs.wrappers.translator import StateReader, ToAction, ToEntities
 
 
 def wrap(
     env: gym.Env | ParallelEnv | AECEnv,
-    spec: EntitySpec,
+    spec: EntitySpec | Mapping[Any, EntitySpec],
     to_entities: ToEntities | Mapping[Any, ToEntities],
     *,
     to_action: ToAction | Mapping[Any, ToAction] | None = None,
-    state_spec: EntitySpec | None = None,
-    to_state: ToEntities | None = None,
+    state_spec: EntitySpec | Mapping[Any, EntitySpec] | None = None,
+    to_state: ToEntities | Mapping[Any, ToEntities] | None = None,
     team: str | Sequence[Any] | None = None,
     others: OthersPolicy | str | None = None,
+    teams: Mapping[str, str | Sequence[Any]] | None = None,
 ) -> Any:
     """Put an environment in entity form: Gymnasium gives Gymnasium, PettingZoo gives a `ParallelEnv`.
 
+    For PettingZoo, each of the specs and functions may be a dict. Its keys are agents, teams, or the starts of
+    agents' names. Agents of one team whose specs have different keys are its roles.
+
     :param to_entities: a `Layout`, or a function from the game's observation to
         {"own": [features], group: [up to slots, features], ...}, which may also give "<group>_mask"
-        and "action_mask". For PettingZoo it may be a dict with an entry per agent.
+        and "action_mask".
     :param to_action: a function from the spec's discrete action to the game's, where they differ.
-        For PettingZoo it may be a dict with an entry per agent.
     :param state_spec: the spec of the global state, which critics and mixers read
     :param to_state: a function from the environment to the state's entities, or the `Layout` of `env.state()`
     :param team: the agents that learn, or the prefix of their names (default: all)
     :param others: "random", or a function (agent, observation) -> action for agents outside the team,
         both in the game's own form
+    :param teams: names for teams, each with its agents or the prefix of their names
     """
     if (state_spec is None) != (to_state is None):
         raise EntityError("state_spec and to_state go together: give both or neither.")
-    read_state = StateReader(state_spec, to_state) if state_spec and to_state else None
+    read_state = _state_reader(state_spec, to_state) if state_spec else None
     if isinstance(env, gym.Env):
-        if team or others or isinstance(to_entities, Mapping) or isinstance(to_action, Mapping):
+        if team or others or teams or any(isinstance(x, Mapping) for x in (spec, to_entities, to_action, read_state)):
             raise EntityError("A Gymnasium environment has one agent: it takes no team and no dict per agent.")
-        return EntityEnv(env, spec, to_entities, to_action, read_state)
+        return EntityEnv(env, spec, to_entities, to_action, read_state)  # type: ignore[arg-type]
     if isinstance(env, AECEnv):
         if not getattr(env, "metadata", {}).get("is_parallelizable"):
             raise EntityError(f"{env} is turn-based: only AEC games marked is_parallelizable can be wrapped.")
         env = aec_to_parallel(env)
     if not isinstance(env, ParallelEnv):
         raise EntityError(f"wrap takes a Gymnasium or PettingZoo environment, not {type(env).__name__}.")
+    lineup = {name: members(each, possible_agents_of(env)) for name, each in (teams or {}).items()}
     if team is not None:
-        env = OneTeam(env, team, others)
+        env = OneTeam(env, lineup.get(team, team) if isinstance(team, str) else team, others)
     elif others is not None:
         raise EntityError("others is the policy of the agents outside the team, so team must be given too.")
-    return EntityParallelEnv(env, spec, to_entities, to_action, read_state)
+    return EntityParallelEnv(env, spec, to_entities, to_action, read_state, lineup)
+
+
+def _state_reader(spec: Any, to_state: Any) -> Any:
+    tables = [each for each in (spec, to_state) if isinstance(each, Mapping)]
+    if not tables:
+        return StateReader(spec, to_state)
+    if tables[0].keys() != tables[-1].keys():
+        raise EntityError(f"state_spec has the keys {list(spec)}, but to_state has {list(to_state)}.")
+    return {
+        key: StateReader(*(each[key] if isinstance(each, Mapping) else each for each in (spec, to_state)))
+        for key in tables[0]
+    }

@@ -1,6 +1,6 @@
 """A game's mask in any usual form, as one row of flags: a flag for each choice of each part of the action."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ def flags_of(mask: Any, space: spaces.Space) -> np.ndarray | None:
         pieces = list(_pieces(mask, space))
     except (TypeError, ValueError, KeyError) as error:
         raise EntityError(f"is not made of 0s and 1s for {space}: {mask!r}") from error
-    values, sizes = np.concatenate([[], *pieces]), _part_sizes(space)
+    values, sizes = np.concatenate([[], *pieces]), part_sizes(space)
     if 0 in sizes:
         if (values > 0).all():
             return None
@@ -47,8 +47,14 @@ def sample_legal(flags: np.ndarray | None, space: spaces.Space) -> Any:
         return space.sample()
     if isinstance(space, spaces.Discrete):
         return space.sample(flags.astype(np.int8))
-    parts = np.split(flags * (1 + space.np_random.random(len(flags))), np.cumsum(_part_sizes(space))[:-1])
-    return spaces.unflatten(_in_choices(space), np.concatenate([np.arange(len(p)) == p.argmax() for p in parts]))
+    parts = np.split(flags * (1 + space.np_random.random(len(flags))), np.cumsum(part_sizes(space))[:-1])
+    return from_choices([part.argmax() for part in parts], space)
+
+
+def from_choices(choices: Iterable[int], space: spaces.Space) -> Any:
+    """The action of `space` that takes these choices, one for each part and counted from 0."""
+    flags = [np.arange(size) == choice for size, choice in zip(part_sizes(space), choices, strict=True)]
+    return spaces.unflatten(_in_choices(space), np.concatenate(flags))
 
 
 def fits(space: spaces.Space, action: Any) -> bool:
@@ -74,7 +80,7 @@ def _pieces(mask: Any, space: spaces.Space | None) -> Iterator[np.ndarray]:
         for key, part in space.spaces.items():
             yield from _pieces(mask.get(key), part)
     elif mask is None and space is not None:
-        yield np.ones(sum(_part_sizes(space)))
+        yield np.ones(sum(part_sizes(space)))
     elif len(mask) and (isinstance(mask[0], list | tuple | Mapping | None) or np.ndim(mask[0])):
         parts = space.spaces if isinstance(space, spaces.Tuple) else [None] * len(mask)
         for entry, entry_space in zip(mask, parts, strict=True):
@@ -83,12 +89,12 @@ def _pieces(mask: Any, space: spaces.Space | None) -> Iterator[np.ndarray]:
         yield np.asarray(mask, float)
 
 
-def _part_sizes(space: spaces.Space) -> list[int]:
+def part_sizes(space: spaces.Space) -> list[int]:
     """How many choices each part has; 0 for a part that isn't discrete."""
     space = _in_choices(space)
     if isinstance(space, spaces.Tuple | spaces.Dict):
         parts = space.spaces.values() if isinstance(space, spaces.Dict) else space.spaces
-        return [size for part in parts for size in _part_sizes(part)]
+        return [size for part in parts for size in part_sizes(part)]
     if isinstance(space, spaces.MultiDiscrete):
         return space.nvec.ravel().tolist()
     return [int(space.n) if isinstance(space, spaces.Discrete) else 0]

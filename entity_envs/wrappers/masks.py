@@ -15,6 +15,7 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
 from entity_envs.errors import EntityError
 from entity_envs.layers import layers
+from entity_envs.spec import EntitySpec
 from entity_envs.wrappers.mask_forms import flags_of
 
 MASK_NAMES = ("action_mask", "action_masks")
@@ -130,9 +131,11 @@ class GameMasks:
         return layer.action_space if self._agent is None else layer.action_space(self._agent)
 
 
-def keep_one_legal(action_mask: np.ndarray, who: str, *, final: bool) -> None:
-    """Refuse an empty mask, unless it is in a `final` observation, on which nobody acts."""
-    if not action_mask.any():
-        if not final:
-            raise EntityError(f"The action_mask of {who} is all zeros: no action is legal.")
-        action_mask[0] = 1
+def keep_one_legal(action_mask: np.ndarray, spec: EntitySpec, who: str, *, final: bool) -> None:
+    """Refuse a part with no legal choice, unless it is in a `final` observation, on which nobody acts."""
+    for index, part in enumerate(spec.part_slices):
+        if not action_mask[part].any():
+            if not final:
+                where = f" in the part {spec.parts[index][0]!r}" if spec.parts else ""
+                raise EntityError(f"The action_mask of {who} is all zeros{where}: no action is legal.")
+            action_mask[part.start] = 1

@@ -1,6 +1,7 @@
 """A PettingZoo parallel environment in entity form."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -8,8 +9,9 @@ import numpy as np
 from pettingzoo import ParallelEnv
 
 from entity_envs.errors import EntityError, no_state
+from entity_envs.lineup import Lineup, name_for
 from entity_envs.results import WIN_KEYS, checked_reward, copied_info, verdicts
-from entity_envs.spaces import Arrays, stack
+from entity_envs.spaces import Arrays, allow_one
 from entity_envs.spec import EntitySpec
 from entity_envs.team_env import TeamEnv, TeamStep
 from entity_envs.wrappers.masks import MASK_NAMES, GameMasks
@@ -19,52 +21,70 @@ from entity_envs.wrappers.translator import StateReader, ToAction, ToEntities, T
 
 
 class EntityParallelEnv(TeamEnv):
-    """What `wrap` makes of a PettingZoo environment. Agents may die, or join late, in the game inside."""
+    """What `wrap` makes of a PettingZoo environment. Agents may die, or join late, in the game inside.
+
+    :ivar teams: the agents of each team that was named
+    :ivar role_of: each agent's key in the dict of specs, if there was one
+    :ivar paid: the agents that the game has paid, since whoever reads this last cleared it
+    """
 
     def __init__(
         self,
         env: ParallelEnv,
-        spec: EntitySpec,
+        spec: EntitySpec | Mapping[Any, EntitySpec],
         to_entities: ToEntities | Mapping[Any, ToEntities],
         to_action: ToAction | Mapping[Any, ToAction] | None = None,
-        read_state: StateReader | None = None,
+        read_state: StateReader | Mapping[Any, StateReader] | None = None,
+        teams: Lineup = {},
     ) -> None:
         self._game = env.env if isinstance(env, OneTeam) else env
-        self.roster = Roster(self._game)
+        self.roster, self.teams = Roster(self._game), teams
         agents = list(env.possible_agents)
-        spec = replace(spec, n_agents=len(agents))
-        self._translators = {
+        self.role_of = {a: str(self._key_of(a, spec, "spec")) for a in agents} if isinstance(spec, Mapping) else {}
+        self.translators = {
             agent: Translator(
                 GameMasks(self._game, agent),
-                spec,
-                _for_agent(to_entities, agent, "to_entities"),
-                _for_agent(to_action, agent, "to_action"),
+                replace(self._for_agent(agent, spec, "spec"), n_agents=len(agents)),
+                self._for_agent(agent, to_entities, "to_entities"),
+                self._for_agent(agent, to_action, "to_action"),
             )
             for agent in agents
         }
-        first = self._translators[agents[0]]
-        for agent, translator in self._translators.items():
-            if translator.action_space != first.action_space:
+        first_of_role: dict[str | None, Any] = {}
+        for agent, translator in self.translators.items():
+            first = first_of_role.setdefault(self.role_of.get(agent), agent)
+            if translator.action_space != self.translators[first].action_space:
                 raise EntityError(
                     f"{agent} has actions {translator.action_space}, "
-                    f"but {agents[0]} has {first.action_space}. "
-                    "Name the team that learns with team=, and a policy for the rest with others=."
+                    f"but {first} has {self.translators[first].action_space}. Give spec as a dict by team or role, "
+                    "or name the team that learns with team=, and a policy for the rest with others=."
                 )
+        first = self.translators[agents[0]]
+        render_mode = getattr(env, "render_mode", None)
         super().__init__(
-            agents,
-            first.observation_space,
-            first.action_space,
-            read_state.space if read_state else None,
-            name=type(env).__name__,
-            render_mode=getattr(env, "render_mode", None),
+            agents, first.observation_space, first.action_space, None, name=type(env).__name__, render_mode=render_mode
         )
+        for agent in self.role_of:
+            self.observation_spaces[agent] = self.translators[agent].observation_space
+            self.action_spaces[agent] = deepcopy(self.translators[agent].action_space)
         self.metadata = {**self.metadata, **getattr(env, "metadata", {})}
         self.env = env
-        self.translators = list(self._translators.values())
-        self._read_state = read_state
+        self.paid: set[Any] = set()
+        self._state_readers = read_state
         self._verdicts: dict[Any, dict[str, Any]] = {}
+        self.take_side(agents)
 
-    def _reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Arrays, list[dict[str, Any]]]:
+    def take_side(self, team: Sequence[Any], name: str = "") -> None:
+        """From now on the state, the kind of ending and the rewards of those out of play are this team's."""
+        self._team = list(team)
+        self._read_state = self._for_agent(team[0], self._state_readers, "state_spec")
+        self.state_space = space = self._read_state and self._read_state.space
+        if space and len(team) < len(self.possible_agents) and not isinstance(self._state_readers, Mapping):
+            # In a state that all teams share, only its name can tell which group is this one.
+            is_ours = name in space.spec.groups and space.spec.groups[name].slots == len(team)
+            self.state_space = space.with_spec(replace(space.spec, team=name if is_ours else None))
+
+    def _reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[list[Arrays], list[dict[str, Any]]]:
         raw, infos = self.env.reset(seed=seed, options=options)
         refuse_unless_by_agent(observations=raw, infos=infos)
         self.roster.start()
@@ -85,16 +105,17 @@ class EntityParallelEnv(TeamEnv):
         if ended:
             # A time limit cuts the episode short only if it stops a member of the team.
             survivors = {a for a in self.possible_agents if truncations.get(a) and not terminations.get(a)}
-            playing, truncated = survivors or set(raw), bool(survivors)
+            truncated = not survivors.isdisjoint(self._team)
+            playing = survivors if truncated else set(raw)
         obs, infos_by_slot = self._observe(raw, infos, playing, final=ended)
-        self._carry_verdicts(infos_by_slot, playing, ended=ended)
+        self._carry_verdicts(self._by_agent(infos_by_slot), playing, ended=ended)
         return TeamStep(obs, self._slot_rewards(rewards), ended and not truncated, truncated, infos_by_slot)
 
-    def _carry_verdicts(self, infos: list[dict[str, Any]], playing: set[Any], *, ended: bool) -> None:
+    def _carry_verdicts(self, infos: Mapping[Any, dict[str, Any]], playing: set[Any], *, ended: bool) -> None:
         """An agent that leaves early hears then whether it won. That holds unless the last step says otherwise."""
-        if ended and verdicts(infos):
+        if ended and verdicts(infos[agent] for agent in self._team):
             return
-        for agent, info in zip(self.possible_agents, infos, strict=True):
+        for agent, info in infos.items():
             if ended:
                 info |= self._verdicts.get(agent, {})
             elif agent not in playing and verdicts([info]):
@@ -103,14 +124,16 @@ class EntityParallelEnv(TeamEnv):
     def _slot_rewards(self, rewards: Mapping[Any, Any]) -> np.ndarray:
         """An agent that the game doesn't pay gets the mean of its teammates, which leaves that mean as is."""
         paid = {a: checked_reward(rewards[a], a, self.roster.steps) for a in self.possible_agents if a in rewards}
-        team_reward = sum(paid.values()) / max(len(paid), 1)
+        ours = [paid[agent] for agent in self._team if agent in paid]
+        team_reward = sum(ours) / max(len(ours), 1)
+        self.paid.update(paid)
         return np.array([paid.get(agent, team_reward) for agent in self.possible_agents])
 
     def _observe(
         self, raw: Mapping[Any, Any], infos: Mapping[Any, Any], playing: set[Any], *, final: bool
-    ) -> tuple[Arrays, list[dict[str, Any]]]:
+    ) -> tuple[list[Arrays], list[dict[str, Any]]]:
         observations = []
-        for index, (agent, translator) in enumerate(self._translators.items()):
+        for index, (agent, translator) in enumerate(self.translators.items()):
             if agent in playing and agent in raw:
                 obs = translator.observation(raw[agent], infos.get(agent, {}), final=final)
                 obs["alive"][0] = 1
@@ -119,13 +142,13 @@ class EntityParallelEnv(TeamEnv):
             else:
                 obs = translator.observation_space.zeros()
                 if "action_mask" in obs:
-                    obs["action_mask"][0] = 1
+                    allow_one(obs["action_mask"], translator.observation_space.spec)
             obs["agent_id"][0] = index
             observations.append(obs)
-        return stack(observations), [_own_info(infos.get(agent), agent) for agent in self.possible_agents]
+        return observations, [_own_info(infos.get(agent), agent) for agent in self.possible_agents]
 
     def game_action(self, agent: Any, action: Any) -> Any:
-        return self._translators[agent].action(action)
+        return self.translators[agent].action(action)
 
     def state(self) -> Arrays:
         if self._read_state is None:
@@ -138,13 +161,13 @@ class EntityParallelEnv(TeamEnv):
     def close(self) -> None:
         self.env.close()
 
+    def _for_agent(self, agent: Any, value: Any, name: str) -> Any:
+        return value[self._key_of(agent, value, name)] if isinstance(value, Mapping) else value
 
-def _for_agent(value: Any, agent: Any, name: str) -> Any:
-    if not isinstance(value, Mapping):
-        return value
-    if agent not in value:
-        raise EntityError(f"{name} has no entry for {agent}.")
-    return value[agent]
+    def _key_of(self, agent: Any, table: Mapping[Any, Any], name: str) -> Any:
+        if (key := name_for(agent, table, self._game.possible_agents, self.teams)) is None:
+            raise EntityError(f"{name} has no entry for {agent}, its team, or the start of its name.")
+        return key
 
 
 def _own_info(info: Any, agent: Any) -> dict[str, Any]:

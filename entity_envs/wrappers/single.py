@@ -36,7 +36,7 @@ class EntityEnv(gym.Wrapper, gym.utils.RecordConstructorArgs):
         gym.Wrapper.__init__(self, env)
         spec = replace(spec, n_agents=None)
         self._translator = Translator(GameMasks(env), spec, to_entities, to_action)
-        self.translators = [self._translator]
+        self.translators = {"agent": self._translator}
         self._read_state = read_state
         self.last_obs: Arrays = {}
         self._steps = 0

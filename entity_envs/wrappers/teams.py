@@ -28,7 +28,7 @@ class OneTeam(ParallelEnv):
 
     def __init__(self, env: ParallelEnv, team: str | Sequence[Any], others: OthersPolicy | str | None) -> None:
         self.env = env
-        self.possible_agents = _members(team, possible_agents_of(env))
+        self.possible_agents = members(team, possible_agents_of(env))
         self._rest = [agent for agent in env.possible_agents if agent not in self.possible_agents]
         if self._rest and not (callable(others) or others == "random"):
             raise EntityError(
@@ -99,7 +99,7 @@ class OneTeam(ParallelEnv):
         self.env.close()
 
 
-def _members(team: str | Sequence[Any], agents: Sequence[Any]) -> list[Any]:
+def members(team: str | Sequence[Any], agents: Sequence[Any]) -> list[Any]:
     if isinstance(team, str):
         members = [agent for agent in agents if str(agent).startswith(team)]
     else:

@@ -7,7 +7,7 @@ import torch as th
 from torch import nn
 
 from entity_envs.errors import EntityError
-from entity_envs.spec import EntitySpec, Invariant, Pooled, mask_key
+from entity_envs.spec import ROLE_KEY, EntitySpec, Invariant, Pooled, mask_key
 from policies.kernels import zero_hidden_rows
 from policies.layers.base import (
     Affine,
@@ -34,7 +34,8 @@ class EntityNetwork(nn.Module):
 
     :param heads: a head for each targeted or pooled action group, and perhaps each that has directions, by its name
     :param size: width of the agent's vector
-    :param n_agent_ids: if not 0, an embedding of `agent_id` is added to that vector before the backbone
+    :param n_agent_ids: if not 0, an embedding of `agent_id` is added to that vector before the backbone. So is
+        one of `role_id`, if the spec has roles.
     :param bfloat16: the input layer and the entity heads compute in bfloat16
     """
 
@@ -54,6 +55,7 @@ class EntityNetwork(nn.Module):
         self.in_bfloat16 = bfloat16
         self.input_layer = input_layer
         self.agent_ids = nn.Embedding(n_agent_ids, size) if n_agent_ids else None
+        self.role_ids = nn.Embedding(len(spec.roles), size) if spec.roles else None
         self.backbone = backbone
         self.heads = ByName({a.name: heads[a.name] if a.name in heads else Affine(size, a.size) for a in spec.actions})
 
@@ -105,7 +107,9 @@ class EntityNetwork(nn.Module):
     def embed(self, obs: Tensors) -> th.Tensor | Encoding:
         """The input layer, on all time steps at once."""
         z = self._on_entities(self.input_layer, *read_entities(self.spec, obs))
-        return z if self.agent_ids is None else _added(z, self.agent_ids(obs["agent_id"].squeeze(-1).long()))
+        for key, embedding in (("agent_id", self.agent_ids), (ROLE_KEY, self.role_ids)):
+            z = z if embedding is None else _added(z, embedding(obs[key].squeeze(-1).long()))
+        return z
 
     def scores(self, features: Encoding | th.Tensor, obs: Tensors) -> th.Tensor:
         """The second half: [..., actions], from what `encode` or `features` gave."""

@@ -15,6 +15,7 @@ from policies.layers.vectors import geometry_for
 from policies.networks.backbones import Backbone
 from policies.networks.catalogue import BUILT_IN, NetworkType
 from policies.networks.network import EntityNetwork
+from policies.networks.roles import ByRole
 
 NETWORKS = dict(BUILT_IN)
 
@@ -78,7 +79,8 @@ def make_network(name: str, spec: EntitySpec, recurrent: bool = False, **options
     :param recurrent: a backbone with memory, in place of a feed-forward one
     :param options: `hidden_size`, the width of the backbone; `agent_id`, which adds an embedding of the
         agent's index and so ties the network to `spec.n_agents`; `bfloat16`; `relations`, which tells each row
-        who is nearest to it; and those of the input layer, backbone and head, such as `heads` or `layer_norm`
+        who is nearest to it; `share_roles`, for one set of weights where the spec has roles; and those of the input
+        layer, backbone and head, such as `heads` or `layer_norm`
     """
     _check_options(name, recurrent, options)
     options = {**network_type(name).defaults, **options}
@@ -86,9 +88,10 @@ def make_network(name: str, spec: EntitySpec, recurrent: bool = False, **options
 
 
 def make_critic(name: str, spec: EntitySpec, recurrent: bool = False, **options: Any) -> EntityNetwork:
-    """The same network with one invariant output in place of the spec's actions."""
+    """The same network with one invariant output in place of the spec's actions. All roles share it."""
     kind = network_type(name)
-    return make_network(kind.critic or name, spec.with_actions([VALUE]), recurrent, **_for_critic(kind, options))
+    options = _for_critic(kind, options) | {"share_roles": True}
+    return make_network(kind.critic or name, spec.with_actions([VALUE]), recurrent, **options)
 
 
 def make_input_layer(name: str, spec: EntitySpec, size: int, options: Mapping[str, Any]) -> InputLayer:
@@ -123,7 +126,11 @@ def _assemble(
     agent_id: bool = False,
     bfloat16: bool = False,
     relations: bool = False,
+    share_roles: bool = False,
 ) -> EntityNetwork:
+    if spec.roles and not share_roles:
+        of_one = replace(spec, roles=())
+        return ByRole(spec, {role: _build(_assemble, options, name, of_one, recurrent, options) for role in spec.roles})
     if agent_id and not spec.n_agents:
         raise EntityError("agent_id needs a multi-agent spec: this one has no n_agents.")
     kind = network_type(name)

@@ -1,8 +1,9 @@
 """What every entity policy shares: its spec, its options, and strict reading of observations."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch as th
@@ -17,6 +18,7 @@ from policies.actions import actions_of
 from policies.networks.network import EntityNetwork, Tensors
 from policies.normalizer import Normalizer
 from policies.released import upgraded_weights
+from policies.transfer import Carried, carry_over, check_same_features, is_resized
 
 
 def resolve_spec(observation_space: spaces.Space, spec: EntitySpec | None) -> EntitySpec:
@@ -26,7 +28,8 @@ def resolve_spec(observation_space: spaces.Space, spec: EntitySpec | None) -> En
     boxes = getattr(observation_space, "spaces", {})
     if isinstance(observation_space, EntitySpace):
         carried = observation_space.spec  # Under a normaliser, only its geometry is in the right units.
-        spec = replace(spec, n_agents=carried.n_agents, geometry=carried.geometry or spec.geometry)
+        geometry = carried.geometry or spec.geometry
+        spec = replace(spec, n_agents=carried.n_agents, geometry=geometry, roles=carried.roles)
     elif spec.n_agents is None and {"agent_id", "alive"} <= boxes.keys():
         spec = replace(spec, n_agents=int(boxes["agent_id"].high.max()) + 1)
     for key, blank in EntitySpace(spec).zeros().items():
@@ -34,7 +37,7 @@ def resolve_spec(observation_space: spaces.Space, spec: EntitySpec | None) -> En
             raise EntityError(
                 f"The spec needs {key!r} of shape {blank.shape}, but the space has {shape}. "
                 "A wrapper that changes shapes, as frame stacking does, goes under entity_envs.wrap, not over it. "
-                "For memory without stacking, train a recurrent network with a team learner."
+                "For memory, give make_vec frames=, or train a recurrent network with a team learner."
             )
     return spec
 
@@ -79,7 +82,8 @@ class BaseEntityPolicy(BasePolicy):
         self.network_kwargs = dict(network_kwargs or {})
         if not self.spec.actions:
             flat = [Invariant("action", spaces.flatdim(action_space))]
-            self.spec = replace(self.spec, actions=getattr(observation_space, "spec", self.spec).actions or flat)
+            carried = getattr(observation_space, "spec", self.spec)
+            self.spec = replace(self.spec, actions=carried.actions or flat, parts=carried.parts)
         self.actions = actions_of(action_space, self.spec, squashed=self.squashes_actions)
         self.normalizer: Normalizer | None = None
         self._given: dict[str, Any] = {"spec": spec, "statistics": statistics}
@@ -98,6 +102,30 @@ class BaseEntityPolicy(BasePolicy):
     def normalizers(self) -> dict[str, Normalizer]:
         """Those that are built in, by the prefix of their statistics' names."""
         return {"": self.normalizer} if self.normalizer else {}
+
+    def twin(self, observation_space: spaces.Space, action_space: Any, **changes: Any) -> tuple[Self, Carried]:
+        """A policy for other numbers of entities and agents, which shares all of this one's weights that fit it."""
+        saved, present = getattr(self.observation_space, "spec", self.spec), spec_of(observation_space)
+        check_same_features(saved, present)
+        changes |= {"observation_space": observation_space, "action_space": action_space, "spec": None}
+        with th.random.fork_rng([]), warnings.catch_warnings(action="ignore"):
+            twin = type(self)(**self._get_constructor_parameters() | changes).to(self.device)
+        twin.optimizer = self.optimizer
+        return twin, carry_over(self.state_dict(keep_vars=True), twin, resized=is_resized(saved, present), share=True)
+
+    def playing(self, observation_space: spaces.Space, action_space: spaces.Space) -> Self:
+        """Itself or a twin, to play raw observations of this space. It gets a copy of any `EntityNormalize`."""
+        outside = getattr(self.observation_space, "normalization", None)
+        if not outside and not is_resized(
+            getattr(self.observation_space, "spec", self.spec), spec_of(observation_space)
+        ):
+            return self
+        settings, statistics = outside.parts() if outside else ({}, self._given["statistics"])
+        twin, carried = self.twin(observation_space, action_space, statistics=statistics)
+        carried.require_whole_actor()
+        if outside and twin.normalizer:
+            twin.normalizer.clip, twin.normalizer.epsilon = float(settings["clip_obs"]), settings["epsilon"]
+        return twin
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
         return super().load_state_dict(upgraded_weights(state_dict), strict, assign)

@@ -17,7 +17,8 @@ from entity_envs.layers import layer_with
 from entity_envs.mpe.scenarios import SCENARIOS
 from entity_envs.smac import from_smac
 from entity_envs.spaces import random_legal_actions
-from entity_envs.vector.wrapped import World, WrappedWorlds
+from entity_envs.vector.world import World
+from entity_envs.vector.wrapped import WrappedWorlds
 from tests.envs.smac.stand_in import V1, Wrapper
 from tests.envs.smac.test_recordings import load, our_action, replayed
 from tests.envs.test_grf import engine  # noqa: F401

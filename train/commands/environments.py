@@ -7,8 +7,10 @@ from pydantic import Field
 from tyro.conf import Positional
 
 import entity_envs
+from entity_envs.layers import layer_with
 from entity_envs.spaces import EntitySpace
-from entity_envs.vector.wrapped import World, layer_with
+from entity_envs.vector.world import World, sides_of
+from entity_envs.vector.worlds import WorldsInfo
 from entity_marl.settings.values import Pairs
 
 
@@ -18,6 +20,8 @@ class OnEnvironment:
     """An id from `entity-marl list`, or package.module:factory."""
     env_arg: Pairs = field(default_factory=dict)
     """Options of the environment, such as N=6."""
+    teams: list[str] | None = None
+    """Your game's teams, each the start of its agents' names (default: the keys of a dict of specs)."""
 
     def make(self) -> Any:
         return closing(entity_envs.make(self.env, **self.env_arg))
@@ -36,7 +40,7 @@ class Check(OnEnvironment):
 
     def run(self) -> None:
         with self.make() as env:
-            entity_envs.check(env, self.steps, seeded=self.seeded, episodic=self.episodic)
+            entity_envs.check(env, self.steps, seeded=self.seeded, episodic=self.episodic, teams=self.teams)
         print(f"{self.env}: no fault found in {self.steps} steps.")
 
 
@@ -46,16 +50,24 @@ class Inspect(OnEnvironment):
 
     def run(self) -> None:
         with self.make() as env:
-            info = World(env).info
-            print(f"Agents: {', '.join(map(str, info.agents))}")
-            _print_layout("Observation of each agent", info.observation_space)
-            if info.state_space is not None:
-                _print_layout("State", info.state_space)
-            print(f"\nActions: {info.action_space}")
-            names = info.observation_space.spec.action_names()
-            for action, name in enumerate(names):
-                sent = _sent_to_game(env, action) if isinstance(info.action_space, spaces.Discrete) else ""
-                print(f"  {action:>3}  {name:<{max(map(len, names))}}  {sent}".rstrip())
+            for side in sides_of(env, self.teams):
+                print(f"Team {side[0]}\n" if side else "", end="")
+                _print_team(env, World(env, side).info)
+
+
+def _print_team(env: Any, info: WorldsInfo) -> None:
+    print(f"Agents: {', '.join(map(str, info.agents))}")
+    _print_layout("Observation of each agent", info.observation_space)
+    if info.state_space is not None:
+        _print_layout("State", info.state_space)
+    print(f"\nActions: {info.action_space}")
+    spec = info.observation_space.spec
+    names, as_is = spec.action_names(), isinstance(info.action_space, spaces.Discrete) and not spec.roles
+    for part, span in zip(spec.actions_by_part, spec.part_slices, strict=True):
+        print(f"  Part {part}\n" if spec.parts else "", end="")
+        for action, name in enumerate(names[span]):
+            sent = _sent_to_game(env, info.agents[0], action) if as_is else ""
+            print(f"  {action:>3}  {name:<{max(map(len, names))}}  {sent}".rstrip())
 
 
 def _print_layout(title: str, space: EntitySpace) -> None:
@@ -67,8 +79,8 @@ def _print_layout(title: str, space: EntitySpace) -> None:
         print("  Geometry", *space.spec.geometry.describe(), sep="\n    ")
 
 
-def _sent_to_game(env: Any, action: int) -> str:
+def _sent_to_game(env: Any, agent: Any, action: int) -> str:
     """The game's own number for an action, if it is another. For a team, it is the first agent's."""
     translate = getattr(layer_with(env, "game_action"), "game_action", lambda *_: action)
-    sent = translate(*getattr(env, "possible_agents", [])[:1], action)
+    sent = translate(agent, action) if hasattr(env, "possible_agents") else translate(action)
     return "" if str(sent) == str(action) else f"(the game's {sent})"

@@ -1,11 +1,13 @@
 """A shared network with a head of its own for each agent."""
 
+from typing import Any
+
 import torch as th
 from torch import nn
 
 from entity_envs.spec import Targeted
 from policies.layers.base import Affine, Encoding, as_encoding
-from policies.networks.backbones import Backbone
+from policies.networks.backbones import Backbone, WithHidden
 from policies.networks.network import EntityNetwork, Tensors
 
 
@@ -44,8 +46,11 @@ class NetworkWithAgentHeads(EntityNetwork):
     def backbone(self) -> Backbone:  # type: ignore[override]
         return self.shared.backbone
 
-    def embed(self, obs: Tensors) -> th.Tensor | Encoding:
-        return self.shared.embed(obs)
+    def encode(self, *args: Any, **kwargs: Any) -> WithHidden:
+        return self.shared.encode(*args, **kwargs)
+
+    def encode_packed(self, obs: Tensors, batch_sizes: list[int]) -> Encoding:
+        return self.shared.encode_packed(obs, batch_sizes)
 
     def scores(self, features: Encoding | th.Tensor, obs: Tensors) -> th.Tensor:
         return self.shared.scores(features, obs) + of_own_head(self.agent_heads(as_encoding(features).agent), obs)

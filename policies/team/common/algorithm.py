@@ -3,9 +3,9 @@
 import inspect
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import fields, replace
-from itertools import count
+from itertools import count, zip_longest
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,6 +18,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from entity_envs.errors import EntityError, refuse_unknown
 from entity_envs.spec import EntitySpec
+from entity_envs.vector.mixture import MixedVecEnv
 from entity_envs.vector.vec_env import EntityVecEnv, entity_vec_env
 from entity_envs.vector.wrapped import WrappedWorlds
 from policies.networks.registry import shared_options
@@ -27,6 +28,7 @@ from policies.sb3.base import resolve_spec
 from policies.seeding import KeepsWorldsSeed
 from policies.team.common.collector import Collector
 from policies.team.common.learner import Figures, Learner
+from policies.team.common.mixture import MixedCollector, policy_for
 from policies.team.common.policy import TeamPolicy
 from policies.team.common.reader import Reader
 from policies.team.common.settings import Settings
@@ -63,7 +65,11 @@ class TeamAlgorithm(KeepsWorldsSeed):
     policy: TeamPolicy
     settings: Any
     learner: Any
-    collector: Collector
+    learners: list[Any]
+    """One for each variant of a mixture. The first is `learner`."""
+    collector: Any
+    _absent_slots = 0
+    """Over all steps, the agents that a mixture's worlds had fewer than its largest."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -108,7 +114,8 @@ class TeamAlgorithm(KeepsWorldsSeed):
         """The learner and the collector follow a change of a setting, the policy or the environment."""
         is_set_up = "learner" in vars(self)
         if is_set_up and name in self.settings_class.__dataclass_fields__:
-            self.settings = self.learner.settings = replace(self.settings, **{name: value})
+            self.settings = replace(self.settings, **{name: value})
+            self._tell_learners(settings=self.settings)
         super().__setattr__(name, value)
         if is_set_up and name in ("policy", "env"):
             self._connect()
@@ -121,7 +128,8 @@ class TeamAlgorithm(KeepsWorldsSeed):
 
     def _check_actions(self, space: spaces.Space) -> None:
         if not isinstance(space, self.action_spaces):
-            raise EntityError(f"{type(self).__name__} needs {self.action_spaces[0].__name__} actions, not {space}.")
+            kinds = " or ".join(kind.__name__ for kind in self.action_spaces)
+            raise EntityError(f"{type(self).__name__} needs {kinds} actions, not {space}.")
         if isinstance(space, spaces.Box) and not space.is_bounded():
             raise EntityError(f"The actions {space} need finite bounds.")
 
@@ -132,7 +140,8 @@ class TeamAlgorithm(KeepsWorldsSeed):
         self.set_random_seed(self.seed)
         arguments = self._policy_arguments() | self.policy_kwargs
         if self.reads_state and self.env is not None:
-            self.state_spec = state_spec_for(self.env, resolve_spec(self.observation_space, arguments.get("spec")))
+            spec = resolve_spec(self.observation_space, arguments.get("spec"))
+            self.state_spec = state_spec_for(self.env, entity_vec_env(self.env), spec)
         given = dict(arguments.get("network_kwargs") or {})
         suitable = shared_options(arguments.get("network", "hpn"), self.network_defaults | given)
         arguments["network_kwargs"] = suitable | given
@@ -141,7 +150,6 @@ class TeamAlgorithm(KeepsWorldsSeed):
             self.observation_space, self.action_space, self.lr_schedule, self.state_spec, **arguments
         ).to(self.device)
         self.learner = self.learner_class(self.policy, self.settings, np.random.default_rng(self.seed))
-        self.learner.world_steps = self.world_steps
         self.learner.load_state_dict(self.learner.state_dict() | saved_learner_state(vars(self)))
         self._connect()
 
@@ -150,21 +158,26 @@ class TeamAlgorithm(KeepsWorldsSeed):
         return {}
 
     def _connect(self) -> None:
-        self.learner.policy = self.policy
-        if self.env is not None:
-            learner, batch = self.learner, entity_vec_env(self.env)
-            learner.read, learner.n_worlds = Reader(self.policy, self.env), batch.n_worlds
-            learner.endless_after = batch.worlds.info.endless_after
-            self.collector = Collector(self.env, learner, self.policy.actions, learner.read)
+        self.learner.policy, self.learners = self.policy, [self.learner]
+        if (env := self.env) is not None:
+            if isinstance(batch := entity_vec_env(env), MixedVecEnv):
+                self.learner.policy, *others = (policy_for(part, env, self.policy) for part in batch.parts)
+                self.learners += [self.learner_class(policy, self.settings, self.learner.rng) for policy in others]
+            for learner, part in zip(self.learners, batch.parts, strict=True):
+                learner.read, learner.endless_after = Reader(learner.policy, env), part.info.endless_after
+                learner.n_worlds, learner.share = part.n_worlds, part.n_worlds / batch.n_worlds
+            mixed = isinstance(batch, MixedVecEnv)
+            self.collector = MixedCollector(env, batch, self.learners) if mixed else Collector(env, self.learner)
+        self._tell_learners(lead=self.learner, world_steps=self.world_steps)
         self._last_obs = None
 
     @property
     def n_worlds(self) -> int:
-        return self.n_envs // self.policy.n_agents
+        return self.n_envs // self.policy.n_agents if self.env is None else entity_vec_env(self.env).n_worlds
 
     @property
     def world_steps(self) -> int:
-        return self.num_timesteps // self.policy.n_agents
+        return (self.num_timesteps + self._absent_slots) // self.policy.n_agents
 
     def learn(
         self,
@@ -174,65 +187,94 @@ class TeamAlgorithm(KeepsWorldsSeed):
         tb_log_name: str | None = None,
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
+        *,
+        in_world_steps: bool = False,
     ) -> Self:
-        """Train. `log_interval` counts rounds of collecting and updating."""
+        """Train. `log_interval` counts rounds of collecting and updating.
+
+        :param in_world_steps: `total_timesteps` counts the steps of a world, whatever the size of its team
+        """
         warn_of_moved_methods(self)
         self.reserve_memory()
         restarting = reset_num_timesteps or self._last_obs is None
+        self._absent_slots *= not reset_num_timesteps
+        slots = total_timesteps * self.policy.n_agents if in_world_steps else total_timesteps
         total_timesteps, callback = self._setup_learn(
-            total_timesteps, callback, reset_num_timesteps, tb_log_name or type(self).__name__, progress_bar
+            slots, callback, reset_num_timesteps, tb_log_name or type(self).__name__, progress_bar
         )
-        self.learner.world_steps = self.world_steps
+        total = total_timesteps + in_world_steps * self._absent_slots
+
+        def progress() -> float:
+            return (self.num_timesteps + in_world_steps * self._absent_slots) / total if total else 1
+
+        self._tell_learners(world_steps=self.world_steps)
         if restarting:
             self.collector.begin(self._last_obs)
         callback.on_training_start(locals(), globals())
         rounds = count(1)
-        while self.num_timesteps < total_timesteps:
-            self.policy.set_training_mode(False)
+        while progress() < 1:
+            self._set_training_mode(False)
             callback.on_rollout_start()
-            if not self._collect(callback):
+            if not self._collect(callback, progress):
                 break
             callback.on_rollout_end()
-            self._current_progress_remaining = max(1 - self.num_timesteps / total_timesteps, 0)
-            if self.learner.update_due():
+            self._current_progress_remaining = max(1 - progress(), 0)
+            if self._learners_due():
                 self.train()
             if log_interval and next(rounds) % log_interval == 0:
                 self.dump_logs()
         callback.on_training_end()
-        self.learner.finish()
+        for learner in self.learners:
+            learner.finish()
         return self
 
-    def _collect(self, callback: BaseCallback) -> bool:
+    def _collect(self, callback: BaseCallback, progress: Callable[[], float]) -> bool:
         """Step until an update is due. False if a callback asked to stop."""
+        batch = self.collector.batch
+        self.collector.start_round(progress())
         for steps in count(1):
             with th.no_grad():
                 shown = self.collector.step()
-            self.num_timesteps += self.n_envs
-            self.learner.world_steps = self.world_steps
+            self.num_timesteps += batch.slots_stepped
+            self._absent_slots += batch.worlds_stepped * batch.n_agents - batch.slots_stepped
+            self._tell_learners(world_steps=self.world_steps)
             self._last_obs, self._last_episode_starts = shown["new_obs"], shown["dones"]
-            self._episode_num += len(self.collector.batch.finished)
+            self._episode_num += len(batch.finished)
             self._update_info_buffer(shown["reports"], np.ones(len(shown["reports"]), bool))
             callback.update_locals(shown)
             if not callback.on_step():
                 return False
             # However long an episode is, a run must get the chance to checkpoint and stop.
-            pause = steps == _STEPS_BETWEEN_PAUSES or self.num_timesteps >= self._total_timesteps
-            if self.learner.update_due() or (pause and self.learner.can_pause):
+            pause = steps == _STEPS_BETWEEN_PAUSES or progress() >= 1
+            if self._learners_due() or (pause and self.learner.can_pause):
                 break
         return True
 
     def train(self) -> None:
         """Update the policy from what has been collected."""
-        self.policy.set_training_mode(True)
+        self._set_training_mode(True)
         self._update_learning_rate(self.policy.optimizer)
-        self.learner.progress_remaining = self._current_progress_remaining
-        self._record(self.learner.update() or ())
+        self._tell_learners(progress_remaining=self._current_progress_remaining)
+        updates = [learner.update() or () for learner in self._learners_due() or self.learners]
+        self._record(figures for turn in zip_longest(*updates, fillvalue={}) for figures in turn)
+
+    def _learners_due(self) -> list[Learner]:
+        return [learner for learner in self.learners if learner.update_due()]
+
+    def _tell_learners(self, **values: Any) -> None:
+        for learner in self.learners:
+            vars(learner).update(values)
+
+    def _set_training_mode(self, training: bool) -> None:
+        for policy in {self.policy, *(learner.policy for learner in self.learners)}:
+            policy.set_training_mode(training)
 
     def reserve_memory(self) -> None:
         """Make whatever training keeps, or refuse if it can't fit. `learn` calls this first."""
         if self.env is None:
             raise EntityError("This model has no environment: load it with env=, or call set_env.")
-        self.learner.prepare()
+        for learner in self.learners:
+            learner.prepare()
 
     def episodes_snapshot(self) -> dict[str, Any]:
         """What the learner holds of the episodes under way."""
@@ -242,7 +284,7 @@ class TeamAlgorithm(KeepsWorldsSeed):
         """Go on with those episodes, once the worlds have been put back."""
         self.learner.load_state_dict(self.learner.state_dict() | {"episodes": snapshot})
         self.collector.resume()
-        self._last_obs = self.collector.batch.obs
+        self._last_obs = self.collector.batch.present_obs()
 
     def _record(self, steps: Iterable[Figures]) -> None:
         """Log the mean of each figure over an update's gradient steps. This alone waits for the device."""
@@ -275,7 +317,7 @@ class TeamAlgorithm(KeepsWorldsSeed):
         super().save(path, exclude, include)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "settings", "learner", "collector", "_last_obs"]
+        return [*super()._excluded_save_params(), "settings", "learner", "learners", "collector", "_last_obs"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer"], []

@@ -47,6 +47,7 @@ class Permutation:
             positions=batch.positions - agent + self.agents.argsort()[agent],
             state=_reordered(batch.state, self.state_rows),
             actions=self._of_actions(batch.actions),
+            reward=batch.reward[:, self.agents] if batch.reward.ndim > 1 else batch.reward,
         )
 
     def of_steps(self, batch: StepBatch) -> StepBatch:

@@ -12,39 +12,46 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays, stack
+from entity_envs.vector.mixture import MixedVecEnv
 from entity_envs.vector.vec_env import EntityVecEnv, entity_vec_env
 from entity_envs.vector.worlds import on_host
-from policies.actions import Actions
-from policies.team.common.experience import Player, Step, View, as_tensor, as_tensors
-from policies.team.common.reader import Reader
+from policies.team.common.experience import Step, View, as_tensor, as_tensors
+from policies.team.common.learner import Learner
 
 _STEPS_THAT_SHOW_RIVALS = 8
 
 
 class Collector:
-    """Has a player act on a batch of worlds, and shows it what came of that.
+    """Has a learner act on a batch of worlds, and shows it what came of that.
 
     It reads the batch's own arrays. If the user has wrapped the `VecEnv`, it steps through those wrappers instead.
-    Either way the player gets raw values: the work of a `VecNormalize` is undone, and left to the `reader`.
+    Either way the learner gets raw values: the work of a `VecNormalize` is undone, and left to its reader.
+
+    :param batch: the part of a mixture that it plays (default: all worlds)
     """
 
     view: View
 
-    def __init__(self, env: VecEnv, player: Player, actions: Actions, reader: Reader) -> None:
-        self.env, self.batch = env, entity_vec_env(env)
-        self._player, self._actions, self._reader = player, actions, reader
-        self._direct = type(env).step_wait is EntityVecEnv.step_wait and type(env).step is VecEnv.step
+    def __init__(self, env: VecEnv, learner: Learner, batch: EntityVecEnv | None = None) -> None:
+        self.env, self.batch = env, batch or entity_vec_env(env)
+        self._learner, self._actions, self._reader = learner, learner.policy.actions, learner.read
+        steps_itself = type(env).step_wait in (EntityVecEnv.step_wait, MixedVecEnv.step_wait)
+        self.direct = steps_itself and type(env).step is VecEnv.step
         self._moves: int | None = None
         self._steps_that_cancel: float = 0
 
-    def reset(self) -> None:
-        """Start new episodes."""
-        self.begin(self.env.reset())
+    @property
+    def disturbed(self) -> bool:
+        """Whether someone else has played on these worlds."""
+        return self.batch.moves != self._moves
+
+    def start_round(self, progress: float) -> None:
+        """A round of collecting begins, with this share of training done."""
 
     def begin(self, obs: Any) -> None:
         """Take over worlds that have just been reset, and gave `obs`."""
-        self._player.start_episodes()
-        self._look(self.batch.obs if self._direct else self._raw(obs, self.batch.obs))
+        self._learner.start_episodes()
+        self._look(self.batch.obs if self.direct else self._raw(obs, self.batch.obs))
         self._reader.count(self.view)
 
     def resume(self) -> None:
@@ -53,39 +60,47 @@ class Collector:
 
     def step(self) -> dict[str, Any]:
         """Returns what SB3's callbacks look for among their `locals`, by slot."""
-        if self.batch.moves != self._moves:  # Someone else has played on these worlds.
-            self.reset()
+        if self.disturbed:
+            self.begin(self.env.reset())
+        actions = self.act()
+        return self.finish_step(actions, None if self.direct else self.env.step(by_slot(actions)))
+
+    def act(self) -> Any:
+        """The learner's actions [worlds, agents, ...], as the worlds take them."""
+        self._chosen = self._learner.act(self.view, th.from_numpy(self.batch.lengths == 0))
+        self.batch.with_state, actions = self._reader.reads_state, self._actions.for_env(self._chosen)
+        return actions if self.direct and th.is_tensor(self.batch.obs["own"]) else self._actions.as_array(actions)
+
+    def finish_step(self, actions: Any, wrapped: tuple[Any, ...] | None) -> dict[str, Any]:
+        """:param wrapped: what came out of the wrappers' step. If there are none, the batch is stepped here."""
         batch, view = self.batch, self.view
-        chosen = self._player.act(view, th.from_numpy(batch.lengths == 0))
-        actions: Any = self._actions.for_env(chosen)
-        if not (self._direct and th.is_tensor(batch.obs["own"])):
-            actions = self._actions.as_array(actions)
-        batch.with_state = self._reader.reads_state
-        obs, rewards, final_obs, shown = (self._step_batch if self._direct else self._step_wrappers)(actions)
+        obs, rewards, final_obs, shown = (
+            self._read_wrappers(actions, *wrapped) if wrapped else self._step_batch(actions)
+        )
         result, self._moves = batch.last_step, batch.moves
         self.view = _view_of(obs, result.state)
         final = _view_of(final_obs, result.final_state) if batch.finished else self.view
         self._reader.count(self.view)
         self._notice_rivals(result.rewards)
-        ended, terminated = result.ended, on_host(result.terminated)
-        self._player.observe(Step(view, chosen, as_tensor(rewards), final, self.view, terminated, ended))
+        rewards, endings = as_tensor(rewards), (on_host(result.terminated), result.ended)
+        own = rewards if result.paid is None else rewards * as_tensor(result.paid)
+        self._learner.observe(Step(view, self._chosen, rewards, final, self.view, *endings, own))
         return shown
 
     def _step_batch(self, actions: Any) -> tuple[Any, Any, Any, dict[str, Any]]:
         batch = self.batch
         step = batch.advance(actions)
         shown = {
-            "actions": _by_slot(actions),
-            "new_obs": {key: _by_slot(array) for key, array in step.obs.items()},
-            "rewards": _by_slot(step.rewards),
+            "actions": by_slot(actions),
+            "new_obs": {key: by_slot(array) for key, array in step.obs.items()},
+            "rewards": by_slot(step.rewards),
             "dones": step.ended.repeat(batch.n_agents),
-            "infos": _InfosOnDemand(partial(batch.infos_by_slot, step, batch.finished)),
+            "infos": InfosOnDemand(partial(batch.infos_by_slot, step, batch.finished)),
             "reports": [batch.report_of(episode, step) for episode in batch.finished],
         }
         return step.obs, step.rewards, step.final_obs, shown
 
-    def _step_wrappers(self, actions: np.ndarray) -> tuple[Any, Any, Any, dict[str, Any]]:
-        new_obs, rewards, dones, infos = self.env.step(_by_slot(actions))
+    def _read_wrappers(self, actions: Any, new_obs: Any, rewards: Any, dones: Any, infos: Any) -> tuple[Any, ...]:
         step = self.batch.last_step
         if not np.array_equal(dones, step.ended.repeat(self.batch.n_agents)):
             raise EntityError("A VecEnv wrapper changed when episodes end. Wrap each environment instead.")
@@ -100,7 +115,7 @@ class Collector:
         if scaler := self._reader.reward_scaler:
             raw = on_host(step.rewards)
             paid = _undone(paid, raw, scaler.normalize_reward(raw), scaler.unnormalize_reward(paid))
-        shown = {"actions": _by_slot(actions), "new_obs": new_obs, "rewards": rewards, "dones": dones, "infos": infos}
+        shown = {"actions": by_slot(actions), "new_obs": new_obs, "rewards": rewards, "dones": dones, "infos": infos}
         return obs, paid, final_obs, shown | {"reports": ends}
 
     def _raw(self, obs: Any, of_the_batch: Arrays) -> Arrays:
@@ -110,7 +125,7 @@ class Collector:
         scaler: Any = self._reader.obs_scaler
         if not scaler:
             return obs
-        if scaler.observation_space != self.batch.observation_space:  # A wrapper below it has changed the space.
+        if scaler.observation_space != self.env.unwrapped.observation_space:  # A wrapper below it changed that.
             return {key: array.astype(obs[key].dtype) for key, array in scaler.unnormalize_obs(obs).items()}
         raw = {key: on_host(of_the_batch[key]) for key in obs}
         expected = scaler.normalize_obs(raw)
@@ -125,18 +140,20 @@ class Collector:
 
     def _notice_rivals(self, rewards: Any) -> None:
         """Warn, once, if the first rewards [worlds, agents] that aren't 0 all cancel within their team."""
-        if self._steps_that_cancel < _STEPS_THAT_SHOW_RIVALS and (rewards := on_host(rewards)).any():
+        watching = self._steps_that_cancel < _STEPS_THAT_SHOW_RIVALS and not self._learner.own_rewards
+        if watching and (rewards := on_host(rewards)).any():
             cancel = (abs(rewards.sum(1)) <= 1e-5 * abs(rewards).max(1)).all()
             self._steps_that_cancel += rewards.any(1).sum() if cancel else np.inf
             if cancel and self._steps_that_cancel >= _STEPS_THAT_SHOW_RIVALS:
                 warnings.warn(
                     "The agents' rewards cancel, as in a zero-sum game, so the team's reward is 0 and nothing can be "
-                    "learned. Give wrap the side that learns as team=, and a policy for the other as others=.",
+                    "learned. Train with --teams or own_rewards, or give wrap the side that learns as team=, and a "
+                    "policy for the other as others=.",
                     stacklevel=2,
                 )
 
 
-class _InfosOnDemand(UserList):
+class InfosOnDemand(UserList):
     """A dict for each slot costs more than a fast simulator's step, so they are made only if a callback reads them."""
 
     def __init__(self, make: Callable[[], list[dict[str, Any]]]) -> None:
@@ -160,7 +177,7 @@ def _view_of(obs: Arrays, state: Arrays | None) -> View:
     return View(tensors, as_tensors(state or {}))
 
 
-def _by_slot(array: Any) -> Any:
+def by_slot(array: Any) -> Any:
     array = array if isinstance(array, np.ndarray) else as_tensor(array)
     return array.reshape(array.shape[0] * array.shape[1], *array.shape[2:])
 

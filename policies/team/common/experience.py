@@ -1,7 +1,7 @@
 """What the collector hands a learner. Tensors are raw, and lie wherever the worlds keep them."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
@@ -26,21 +26,12 @@ class Step(NamedTuple):
     following: View  # the same, but the start of the next episode where one ended
     terminated: np.ndarray  # [worlds]: nothing more can be earned
     ended: np.ndarray  # [worlds]: terminated, or cut off by a time limit
+    own_rewards: th.Tensor  # as `rewards`, but 0 where those only stand in for one that the game didn't pay
 
     @property
     def team_reward(self) -> th.Tensor:
         """[worlds]"""
         return self.rewards.mean(1)
-
-
-class Player(Protocol):
-    """What the collector drives."""
-
-    def start_episodes(self) -> None: ...
-
-    def act(self, view: View, starts: th.Tensor) -> th.Tensor: ...
-
-    def observe(self, step: Step) -> None: ...
 
 
 def merge_axes(tensors: Mapping[str, th.Tensor], first: int) -> TensorDict:

@@ -32,6 +32,8 @@ class Learner(ABC):
     :ivar rng: the generator for all of the learner's own random choices
     :ivar world_steps: the steps of a world so far
     :ivar progress_remaining: from 1 to 0 over a call of `learn`
+    :ivar share: of a mixture's worlds. Each variant has a learner of its own, whose policy shares the weights.
+    :ivar lead: the first of those learners, which keeps the counts of all. Without a mixture, itself.
     """
 
     settings_class: ClassVar[type[Settings]] = Settings
@@ -50,8 +52,13 @@ class Learner(ABC):
     def __init__(self, policy: Any, settings: Any, rng: np.random.Generator) -> None:
         self.policy, self.settings, self.rng = policy, settings, rng
         self.n_updates = self.world_steps = 0
-        self.progress_remaining = 1.0
+        self.progress_remaining, self.share, self.lead = 1.0, 1.0, self
         self.memory: th.Tensor | None = None
+
+    @property
+    def own_rewards(self) -> bool:
+        """Whether each agent learns from what the game pays it, in place of the team's mean."""
+        return getattr(self.settings, "own_rewards", False)
 
     @abstractmethod
     def act(self, view: View, starts: th.Tensor) -> th.Tensor:
@@ -67,7 +74,10 @@ class Learner(ABC):
 
     @abstractmethod
     def update(self) -> Iterable[Figures]:
-        """Learn. Returns or yields the figures of each gradient step, whose means are logged under "train/"."""
+        """Learn. Returns or yields the figures of each gradient step, whose means are logged under "train/".
+
+        If it yields them, the variants of a mixture take their gradient steps in turns.
+        """
 
     def prepare(self) -> None:  # noqa: B027
         """`learn` is about to begin: make whatever training keeps, or refuse if it can't fit."""
@@ -110,7 +120,7 @@ class Learner(ABC):
         for group in filter(None, parameters):
             nn.utils.clip_grad_norm_(group, max_grad_norm, foreach=True)
         self.policy.optimizer.step()
-        self.n_updates += 1
+        self.lead.n_updates += 1
 
     def now(self, setting: Scheduled) -> float:
         """The present value of a setting that may be a schedule."""

@@ -61,12 +61,12 @@ class OffPolicyLearner(Learner):
     def prepare(self) -> None:
         if self.replay is not None:
             return
-        policy, size = self.policy, self.settings.buffer_size
+        policy, size = self.policy, max(round(self.settings.buffer_size * self.share), self._least_episodes)
         obs = {key: np.zeros((policy.n_agents, *box.shape), box.dtype) for key, box in policy.observation_space.items()}
         state = EntitySpace(policy.state_spec).zeros() if self.read.reads_state else {}
         row = _row_of({"alive": np.zeros((policy.n_agents, 1), np.int8)} | obs, state)
-        row |= {"actions": policy.actions.blank(policy.n_agents), "reward": np.zeros((), np.float32)}
-        row |= {"terminated": np.zeros((), bool)}
+        row |= {"actions": policy.actions.blank(policy.n_agents), "terminated": np.zeros((), bool)}
+        row["reward"] = np.zeros((policy.n_agents,) if self.own_rewards else (), np.float32)
         n_rows = size * (self.settings.steps_per_episode + 1)
         self.replay = EpisodeReplay(row, size, n_rows, self.settings.half_precision, policy.device)
 
@@ -77,7 +77,8 @@ class OffPolicyLearner(Learner):
 
     def observe(self, step: Step) -> None:
         assert self.replay is not None
-        outcome = as_arrays({"actions": step.actions, "reward": step.team_reward}) | {"terminated": step.terminated}
+        reward = step.own_rewards if self.own_rewards else step.team_reward
+        outcome = as_arrays({"actions": step.actions, "reward": reward}) | {"terminated": step.terminated}
         self._staging.append(_row_of(*map(as_arrays, step.view)) | outcome)
         if (longest := self._staging.lengths.max()) >= self.replay.n_rows:
             raise EntityError(
@@ -147,12 +148,17 @@ class OffPolicyAlgorithm(TeamAlgorithm):
 
     def save_replay_buffer(self, path: Any) -> None:
         """Write the stored episodes, which `save` leaves out. The file is a pickle."""
-        save_to_pkl(path, self.replay_buffer.stored_episodes() if self.replay_buffer else [], self.verbose)
+        stored = [learner.replay.stored_episodes() if learner.replay else [] for learner in self.learners]
+        save_to_pkl(path, stored[0] if len(stored) == 1 else dict(enumerate(stored)), self.verbose)
 
     def load_replay_buffer(self, path: Any, truncate_last_traj: bool = True) -> None:
         """Put saved episodes in place of the stored ones. If they don't all fit, the latest stay."""
         self.reserve_memory()
-        self.learner.replay.replace_episodes(load_from_pkl(path, self.verbose))
+        stored = load_from_pkl(path, self.verbose)
+        if len(stored := list(stored.values()) if isinstance(stored, dict) else [stored]) != len(self.learners):
+            raise EntityError("The saved episodes are of another mixture than this model's.")
+        for learner, episodes in zip(self.learners, stored, strict=True):
+            learner.replay.replace_episodes(episodes)
 
 
 def _row_of(obs: Arrays, state: Arrays) -> Arrays:

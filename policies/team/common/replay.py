@@ -41,7 +41,7 @@ class EpisodeBatch(NamedTuple):
     positions: th.Tensor  # [packed], into a flattened [n, agents]
     state: dict[str, th.Tensor]  # [n, ...]
     actions: th.Tensor  # [n, agents]
-    reward: th.Tensor  # [n]
+    reward: th.Tensor  # [n], or [n, agents] if they are the agents' own
     terminated: th.Tensor  # [n]
     rows: th.Tensor  # [time, episodes]: each step's row, or 0 past the episode's end
     is_step: th.Tensor  # [time, episodes]

@@ -7,7 +7,7 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_wrapper
 
 from entity_envs import EntityNormalize
 from entity_envs.spec import EntitySpec, Group, mask_key
-from entity_envs.vector.vec_env import entity_vec_env
+from entity_envs.vector.vec_env import EntityVecEnv
 from policies.networks.network import Tensors, rows_of
 
 
@@ -23,9 +23,8 @@ def flatten(spec: EntitySpec, entities: Tensors) -> th.Tensor:
     return th.cat([entities["own"], *(rows_of(entities, name).x.flatten(-2) for name in sorted(spec.groups))], -1)
 
 
-def state_spec_for(env: VecEnv, spec: EntitySpec) -> EntitySpec:
-    """That of the worlds' state. If they have none, the agents' observations stand in for it."""
-    batch = entity_vec_env(env)
+def state_spec_for(env: VecEnv, batch: EntityVecEnv, spec: EntitySpec) -> EntitySpec:
+    """That of the state of a `batch` under `env`. If it has none, the agents' observations stand in for it."""
     if batch.state_space is not None:
         wrapper = unwrap_vec_wrapper(env, EntityNormalize)
         return wrapper.normalized(batch.state_space.spec) if wrapper else batch.state_space.spec

@@ -1,14 +1,14 @@
 """MADDPG's actor and critic, and their targets."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import torch as th
 from torch import nn
 
 from entity_envs.errors import EntityError
-from entity_envs.spec import EntitySpec, Group, Targeted
+from entity_envs.history import holder_of, with_action_features
+from entity_envs.spec import EntitySpec, Group
 from policies.actions import Discrete, Squashed
 from policies.layers.base import masked_mean
 from policies.layers.vectors import geometry_for
@@ -44,26 +44,14 @@ class LocalCritic(nn.Module):
 
     def __init__(self, network: str, spec: EntitySpec, options: Mapping[str, Any]) -> None:
         super().__init__()
-        self.spec, geometry = spec, geometry_for(network, spec)
-        features, vectors = {key: list(names) for key, names in spec.features.items()}, list(geometry.vectors)
-        for action in spec.actions:
-            names = [f"{action.name}[{index}]" for index in range(action.size)]
-            features[action.group if isinstance(action, Targeted) else "own"] += names
-            if moves := {
-                name: each
-                for name, each in zip(names, geometry.directions.get(action.name, ()), strict=False)
-                if any(each)
-            }:
-                vectors.append(moves)
-        groups = {name: Group(group.slots, features[name]) for name, group in spec.groups.items()}
-        acting = replace(spec, own=features["own"], groups=groups, geometry=replace(geometry, vectors=vectors))
-        self.network = make_critic(network, acting, **options)
+        geometry_for(network, spec)
+        self.spec, self.network = spec, make_critic(network, with_action_features(spec), **options)
 
     def forward(self, obs: Tensors, actions: th.Tensor) -> th.Tensor:
         """obs [batch, agents, ...] and actions [batch, agents, actions] -> [batch]."""
         acting = dict(obs)
         for action in self.spec.actions:
-            key = action.group if isinstance(action, Targeted) else "own"
+            key = holder_of(action)
             taken = actions[..., self.spec.action_slices[action.name]].reshape(*obs[key].shape[:-1], action.size)
             acting[key] = th.cat([acting[key], taken], -1)
         return masked_mean(self.network(acting)[0], obs["alive"].squeeze(-1) != 0).squeeze(-1)

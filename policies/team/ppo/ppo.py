@@ -1,12 +1,13 @@
 """IPPO (de Witt et al., 2020) and MAPPO (Yu et al., 2022)."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 from pydantic import FiniteFloat
 from torch.nn import functional as F
 
@@ -55,17 +56,20 @@ class PPOSettings(Settings):
     """Centre and scale the advantages of each rollout."""
     target_kl: Positive | None = None
     """An update stops once the policy has moved by 1.5 times this divergence."""
+    own_rewards: bool = False
+    """Each agent learns from what the game pays it, in place of the team's mean."""
 
 
 class PPOLearner(Learner):
     """Agents out of play take no part in an update. Their value is the mean of their living teammates', which
-    is how the team's later reward reaches their earlier actions.
+    is how the team's later reward reaches their earlier actions. With their own rewards, it is 0.
     """
 
     policy: TeamPPOPolicy
     settings: PPOSettings
     settings_class = PPOSettings
     policy_class = TeamPPOPolicy
+    action_spaces = (spaces.Discrete, spaces.MultiDiscrete, spaces.Box)
     network_defaults: ClassVar[dict[str, Any]] = {"layer_norm": True}
 
     def __init__(self, policy: TeamPPOPolicy, settings: PPOSettings, rng: np.random.Generator) -> None:
@@ -104,20 +108,24 @@ class PPOLearner(Learner):
         cut_off = (step.ended & ~step.terminated).any()
         final_values = self._values(self.read(step.final), None)[0] if cut_off else th.zeros_like(values)
         valued = _valued(step.view.obs["alive"].squeeze(-1) != 0).cpu().numpy()
-        reward, flags = self.read.rewards(step.rewards).mean(1), map(self.on_device, (step.terminated, step.ended))
+        paid = self.read.rewards(step.own_rewards if self.own_rewards else step.rewards)
+        reward = paid if self.own_rewards else paid.mean(1, keepdim=True)
+        flags = map(self.on_device, (step.terminated, step.ended))
         self.rollout.append(RolloutStep(*seen, taken, valued, values, final_values, reward, *flags))
         self._following = step.following
 
     def update_due(self) -> bool:
         return len(self.rollout) >= self.settings.n_steps
 
-    def update(self) -> list[Figures]:
+    def update(self) -> Iterator[Figures]:
         settings, policy = self.settings, self.policy
         returns, values = self.estimate_returns()
         if settings.normalize_values:
             policy.value_normalizer.update(returns)
         alive, advantages = self._over_time("alive"), returns - values
         explained = 1 - _variance_over(alive, advantages) / _variance_over(alive, returns).clamp(min=1e-12)
+        # Here the other variants of a mixture estimate their returns too, before any weight has moved.
+        yield {"explained_variance": explained.clamp(min=-1)}
         if settings.normalize_advantage:
             advantages = (advantages - _mean_over(alive, advantages)) / (
                 _variance_over(alive, advantages).sqrt() + 1e-8
@@ -129,19 +137,19 @@ class PPOLearner(Learner):
         )
         self.rollout = []
 
-        figures: list[Figures] = [{"explained_variance": explained.clamp(min=-1)}]
-        n_minibatches = (
-            math.ceil(alive.numel() / settings.batch_size) if settings.batch_size else settings.n_minibatches
-        )
+        n_minibatches = max(round(settings.n_minibatches * self.share), 1)
+        if settings.batch_size:
+            n_minibatches = math.ceil(alive.numel() / settings.batch_size)
         for batch in (batch for _ in range(settings.n_epochs) for batch in chunks.shuffled(n_minibatches, self.rng)):
-            figures.append(losses := self.losses(batch))
+            losses = self.losses(batch)
             if settings.target_kl and losses["approx_kl"] > 1.5 * settings.target_kl:
-                break
+                yield losses
+                return
             loss = (
                 losses["policy_loss"] + settings.vf_coef * losses["value_loss"] - settings.ent_coef * losses["entropy"]
             )
             self.descend(loss, [policy.actor, policy.distribution, policy.critic], settings.max_grad_norm)
-        return figures
+            yield losses
 
     @th.no_grad()
     def estimate_returns(self) -> tuple[th.Tensor, th.Tensor]:
@@ -149,9 +157,10 @@ class PPOLearner(Learner):
         values, ended = self._over_time("values"), self._over_time("ended").unsqueeze(-1)
         following = th.cat([values[1:], self._following_values()[None]])
         # While nobody is in play no action adds noise, so what the team gets later is passed back whole.
-        nobody_next = ~self._over_time("alive").any(-1, keepdim=True).roll(-1, 0)
+        alive = self._over_time("alive")
+        nobody_next = ~(alive if self.own_rewards else alive.any(-1, keepdim=True)).roll(-1, 0)
         returns = lambda_returns(
-            self._over_time("reward").unsqueeze(-1),
+            self._over_time("reward"),
             next_values=th.where(ended, self._over_time("final_values"), following),
             discounts=self.settings.gamma * ~self._over_time("terminated").unsqueeze(-1),
             traces=th.where(nobody_next, 1, self.settings.gae_lambda) * ~ended,
@@ -199,7 +208,8 @@ class PPOLearner(Learner):
         starts = None if starts is None else self.by_slot(starts)[None]
         values, memory = self.policy.critic(merge_axes(obs, 1), state, worlds, self.critic_memory, starts)
         values = th.where(valued, self.policy.value_normalizer.denormalize(values.view_as(valued)), 0)
-        return th.where(valued, values, values.sum(1, keepdim=True) / valued.sum(1, keepdim=True)), memory
+        of_the_dead = 0 if self.own_rewards else values.sum(1, keepdim=True) / valued.sum(1, keepdim=True)
+        return th.where(valued, values, of_the_dead), memory
 
     @th.no_grad()
     def _following_values(self) -> th.Tensor:

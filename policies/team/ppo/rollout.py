@@ -17,7 +17,7 @@ class RolloutStep(NamedTuple):
     in_play: np.ndarray  # [worlds, agents], on the host: whom an update needs
     values: th.Tensor  # [worlds, agents]
     final_values: th.Tensor  # [worlds, agents], of the last observation where a time limit struck
-    reward: th.Tensor  # [worlds]
+    reward: th.Tensor  # [worlds, 1], or [worlds, agents] if they are the agents' own
     terminated: th.Tensor  # [worlds]
     ended: th.Tensor  # [worlds]
 

@@ -93,7 +93,7 @@ class QLearner(OffPolicyLearner):
         with self._network_noise():
             greedy = self.by_world(self.policy.choose(self.scores(obs, starts), merge_axes(obs, 0), deterministic=True))
         random = random_legal_actions(view.obs["action_mask"].cpu().numpy(), self.rng)
-        explores = self.rng.random(random.shape) < (self.algorithm or self).exploration_rate
+        explores = self.rng.random(random.shape) < (self.lead.algorithm or self).exploration_rate
         return th.where(self.on_device(explores), self.on_device(random), greedy)
 
     def learn_from(self, replay: EpisodeReplay) -> dict[str, Any]:
@@ -105,11 +105,12 @@ class QLearner(OffPolicyLearner):
             for batch in chain((permutation.of_episodes(raw) for permutation in self.permutations()), [raw]):
                 figures = self.losses(self.read_batch(batch))
                 self.descend(figures["loss"], [self.policy.online()], self.settings.max_grad_norm)
-        self.episodes_learned += self.settings.train_freq / self.settings.gradient_steps
-        if self.episodes_learned >= self.settings.target_update_interval - 1e-6:  # A sum of thirds may fall just short.
-            self.episodes_learned = 0
+        lead = self.lead
+        lead.episodes_learned += self.settings.train_freq / self.settings.gradient_steps
+        if lead.episodes_learned >= self.settings.target_update_interval - 1e-6:  # A sum of thirds may fall just short.
+            lead.episodes_learned = 0
             self.policy.update_targets()
-        return {**figures, "rollout/exploration_rate": (self.algorithm or self).exploration_rate}
+        return {**figures, "rollout/exploration_rate": (self.lead.algorithm or self).exploration_rate}
 
     def read_batch(self, raw: EpisodeBatch) -> EpisodeBatch:
         obs = self.read.obs(raw.obs)
@@ -139,7 +140,7 @@ class QLearner(OffPolicyLearner):
         valued = in_play if values.shape == in_play.shape else in_play.any(-1, keepdim=True)
         goes_on = th.cat([batch.is_step[1:], th.zeros_like(batch.is_step[:1])]).unsqueeze(-1)
         returns = lambda_returns(
-            batch.reward[batch.rows].unsqueeze(-1),
+            batch.reward.view(len(batch.reward), -1)[batch.rows],
             next_values=(target_values * valued)[batch.rows + 1],
             discounts=self.settings.gamma * ~batch.terminated[batch.rows].unsqueeze(-1),
             # The dead have no value to bootstrap from, so the team's later reward is passed back whole.
@@ -184,9 +185,17 @@ class TeamQLearning(OffPolicyAlgorithm):
         return {"mixer_class": self.mixer_class} if self.mixer_class else {}
 
 
-class IQL(TeamQLearning):
-    """Independent Q-learning: each agent fits the team's return on its own."""
+@dataclass(frozen=True)
+class IQLSettings(QSettings):
+    _: KW_ONLY
+    own_rewards: bool = False
+    """Each agent learns from what the game pays it, in place of the team's mean."""
 
+
+class IQL(TeamQLearning):
+    """Independent Q-learning: each agent fits the team's return, or its own, by itself."""
+
+    settings_class = IQLSettings
     mixer_class = mixers.Mixer
     reads_state = False
 

@@ -1,0 +1,141 @@
+"""One spec that holds several: the roles of a team, or the sizes of a mixture."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from entity_envs.errors import EntityError
+from entity_envs.geometry import Geometry
+from entity_envs.spaces import Arrays, Choices, EntitySpace, allow_one, choices_of
+from entity_envs.spec import EntitySpec, Group, mask_key
+
+
+def union(specs: Mapping[str, EntitySpec], *, shared_actions: bool = True) -> EntitySpec:
+    """Every feature, slot and action of the specs. What has the same name is the same, but for action groups that
+    differ, which each get their spec's name in front.
+    """
+    forms = defaultdict(set)
+    for spec in specs.values():
+        for part, actions in spec.actions_by_part.items():
+            for action in actions:
+                forms[action.name].add((part, action, _directions(spec).get(action.name)))
+    groups: dict[str, Group] = {}
+    parts: dict[str, dict[str, Any]] = defaultdict(dict)
+    directions = {}
+    for key, spec in specs.items():
+        for name, group in spec.groups.items():
+            other = groups.get(name, group)
+            groups[name] = Group(max(group.slots, other.slots), _once([*other.features, *group.features]))
+        for part, actions in spec.actions_by_part.items():
+            for action in actions:
+                name = action.name if shared_actions and len(forms[action.name]) == 1 else f"{key}_{action.name}"
+                parts[part][name] = replace(action, name=name)
+                directions[name] = _directions(spec).get(action.name)
+    by_part = {part: list(actions.values()) for part, actions in parts.items()}
+    return replace(
+        next(iter(specs.values())),
+        own=_once(name for spec in specs.values() for name in spec.own),
+        groups=groups,
+        actions=by_part if any(spec.parts for spec in specs.values()) else by_part.get("action", ()),
+        n_agents=max(spec.n_agents or 0 for spec in specs.values()) or None,
+        geometry=_common_geometry([spec.geometry for spec in specs.values() if spec.geometry], directions),
+    )
+
+
+class Embedding:
+    """Between a space and the `union` that holds it, under `key`. Arrays may have any leading axes."""
+
+    def __init__(self, small: EntitySpace, large: EntitySpace, key: str) -> None:
+        self._small, self._large, spec, whole = small, large, small.spec, large.spec
+        self._columns = {name: list(map(whole.features[name].index, names)) for name, names in spec.features.items()}
+        self.places = np.zeros(spec.n_actions, int)
+        """Where each action lies among the union's."""
+        for name, span in spec.action_slices.items():
+            start = (whole.action_slices.get(f"{key}_{name}") or whole.action_slices[name]).start
+            self.places[span] = start + np.arange(span.stop - span.start)
+        self._parts = [list(whole.actions_by_part).index(name) for name in spec.actions_by_part]
+        self._starts, self._large_starts = (
+            np.array([p.start for p in each.part_slices], int) for each in (spec, whole)
+        )
+        self._choice_at = np.zeros(whole.n_actions, int)  # Another role's choice counts as the first.
+        for part in spec.part_slices:
+            self._choice_at[self.places[part]] = np.arange(part.stop - part.start)
+
+    def padded(self, obs: Arrays) -> Arrays:
+        """With zeros for the features that it lacks, and hidden rows for the slots."""
+        padded = self._large.zeros(*obs["own"].shape[:-1])
+        for key, array in obs.items():
+            padded[key][self._index(key)] = array
+        if "action_mask" in padded:
+            allow_one(padded["action_mask"], self._large.spec)
+        return padded
+
+    def cropped(self, obs: Arrays) -> Arrays:
+        return {key: np.ascontiguousarray(array[self._index(key)]) for key, array in obs.items()}
+
+    def own_actions(self, actions: np.ndarray, space: Any) -> np.ndarray:
+        """The union's actions, in its own `space`."""
+        if not isinstance(space, Choices):
+            same = self._small.spec.actions == self._large.spec.actions
+            return actions if same else actions[..., self.places].reshape(*actions.shape[:-1], *space.shape)
+        flat = np.asarray(actions if self._large.spec.parts else actions[..., None], int) + self._large_starts
+        return self._choice_at[flat[..., self._parts if self._small.spec.parts else self._parts[0]]]
+
+    def union_actions(self, actions: np.ndarray) -> np.ndarray:
+        """The inverse, for a union of sizes."""
+        if "action_mask" not in self._small.spaces:
+            return actions
+        return self.places[actions + self._starts] - self._large_starts
+
+    def _index(self, key: str) -> tuple[Any, ...]:
+        groups = self._small.spec.groups
+        if key in groups:
+            return ..., slice(groups[key].slots), self._columns[key]
+        slots = {mask_key(name): slice(group.slots) for name, group in groups.items()}
+        return ..., (slots | {"own": self._columns["own"], "action_mask": self.places}).get(key, slice(None))
+
+
+def joined_roles(roles: Mapping[str, tuple[EntitySpace, Any]]) -> tuple[EntitySpace, Any, dict[str, Embedding]]:
+    """From each role's observation and action spaces, those of their team, and where each role lies in them."""
+    specs, action_spaces = {name: each[0].spec for name, each in roles.items()}, [each[1] for each in roles.values()]
+    first, discrete = action_spaces[0], isinstance(action_spaces[0], Choices)
+    if any(isinstance(space, Choices) != discrete for space in action_spaces):
+        raise EntityError(
+            f"One team can't have both discrete and continuous actions, as {', '.join(roles)} do. "
+            "If they are teams of their own, name them: --teams, or teams= in Python."
+        )
+    alike = all(space == first for space in action_spaces) and len({spec.actions for spec in specs.values()}) == 1
+    spec = replace(union(specs, shared_actions=discrete or alike), roles=list(roles))
+    if discrete:
+        first = choices_of(spec)
+    elif spec.n_actions != spaces.flatdim(first):
+        first = spaces.flatten_space(spaces.Tuple(action_spaces))
+    space = EntitySpace(spec, discrete=discrete)
+    return space, first, {name: Embedding(each[0], space, name) for name, each in roles.items()}
+
+
+def _common_geometry(geometries: Sequence[Geometry], directions: Mapping[str, Any]) -> Geometry | None:
+    """None if they name offsets or positions differently. Of different walls, the widest."""
+    offsets, positions = ({getattr(each, name) for each in geometries} - {()} for name in ("offset", "position"))
+    if not geometries or len(offsets) > 1 or len(positions) > 1:
+        return None
+    widest = max(geometries, key=lambda each: (bool(each.position), each.reach or 0))
+    return replace(
+        widest,
+        offset=next(iter(offsets), ()),
+        vectors=list({tuple(vector): vector for each in geometries for vector in each.vectors}.values()),
+        directions={name: each for name, each in directions.items() if each},
+        fixed=_once(direction for each in geometries for direction in each.fixed),
+    )
+
+
+def _directions(spec: EntitySpec) -> Mapping[str, Any]:
+    return spec.geometry.directions if spec.geometry else {}
+
+
+def _once(items: Iterable[Any]) -> list[Any]:
+    return list(dict.fromkeys(items))
