@@ -12,7 +12,8 @@ from entity_envs.spec import ActionGroup, EntitySpec, Group, Targeted, mask_key
 
 def with_action_features(spec: EntitySpec, prefix: str = "") -> EntitySpec:
     """With a feature for each action: in its row if it is aimed, else in own. Moves are the parts of a vector."""
-    features, vectors = {key: list(names) for key, names in spec.features.items()}, []
+    features = {key: list(names) for key, names in spec.features.items()}
+    vectors: list[Any] = []
     for action in spec.actions:
         names = [f"{prefix}{action.name}[{index}]" for index in range(action.size)]
         features[holder_of(action)] += names

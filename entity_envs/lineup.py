@@ -10,7 +10,7 @@ Lineup = Mapping[str, Sequence[Any]]
 
 
 def name_for(agent: Any, names: Collection[Any], agents: Collection[Any], known: Lineup) -> Any:
-    """Among `names`: the agent's own, or its team's among the `known`, or the longest that starts its own. Else None."""
+    """Among `names`: the agent's own, its team's among the `known`, or the longest that starts its own. Else None."""
     if agent in names:
         return agent
     if teams := [name for name in names if agent in known.get(name, ())]:
@@ -19,7 +19,7 @@ def name_for(agent: Any, names: Collection[Any], agents: Collection[Any], known:
     return max(filter(str(agent).startswith, prefixes), key=len, default=None)
 
 
-def lineup_of(kind: str, names: Sequence[str], agents: Sequence[Any], known: Lineup = {}) -> dict[Any, list[Any]]:
+def lineup_of(kind: str, names: Sequence[str], agents: Sequence[Any], known: Lineup) -> dict[Any, list[Any]]:
     """The agents that each name stands for. Those that are left over come last, under None."""
     lineup: dict[Any, list[Any]] = {name: [] for name in names}
     for agent in agents:

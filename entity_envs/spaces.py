@@ -20,7 +20,7 @@ _WIDEST_RANGE = 1e6
 class EntitySpace(spaces.Dict):
     """The flat `Dict` space of an observation or a state.
 
-    It has `alive` and `agent_id` if the spec has `n_agents`, `role_id` if it has roles, and `action_mask` if `discrete`.
+    It has `alive` and `agent_id` if the spec has `n_agents`, `role_id` if it has roles, `action_mask` if `discrete`.
     """
 
     def __init__(self, spec: EntitySpec, *, discrete: bool = False) -> None:

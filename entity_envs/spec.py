@@ -151,7 +151,7 @@ class EntitySpec:
         object.__setattr__(self, "parts", tuple(map(tuple, self.parts)))
         object.__setattr__(self, "roles", checked_names("The roles", self.roles))
         object.__setattr__(self, "history", tuple(self.history))
-        if self.parts and sum(count for _, count in self.parts) != len(self.actions):
+        if self.parts and sum(count for _, count in self.parts) != len(list(self.actions)):
             raise EntityError("This spec's actions are in parts: give the new ones as a dict by part, too.")
         taken = {
             *RESERVED_KEYS,

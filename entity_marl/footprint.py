@@ -36,7 +36,7 @@ def refuse_if_training_is_too_large(
     # SB3's learners reserve their buffer as they are made, and it must not count twice.
     needs = list(_storage(config, envs, device)) if policy is None or _is_team_learner(config) else []
     if policy is not None and device.type == "cpu":
-        needs += _updates(config, entity_vec_env(envs).n_agents, policy)
+        needs += _updates(config, _smallest_team(envs), policy)
     if needs:
         largest, total = max(needs), sum(need.n_bytes for need in needs)
         refuse_if_too_large("This run", total, f"The largest part is for {largest.purpose}. {largest.advice}")
@@ -61,9 +61,9 @@ def watching_weights(config: TrainConfig) -> Iterator[None]:
 def _storage(config: TrainConfig, envs: VecEnv, device: th.device) -> Iterator[Need]:
     """A team learner's replay checks its own size."""
     assert config.worlds and config.steps
-    arguments, n_agents = _sizes(config), entity_vec_env(envs).n_agents
+    arguments, n_agents = _sizes(config), _smallest_team(envs)
     slots = config.worlds * n_agents
-    observation = _bytes_of(envs.observation_space)
+    observation = min(_bytes_of(part.observation_space) for part in entity_vec_env(envs).parts)
     team = _is_team_learner(config)
     yield Need(2 * slots * observation, "the worlds' observations", "Lower --worlds.")
     if "buffer_size" not in arguments:
@@ -82,7 +82,8 @@ def _updates(config: TrainConfig, n_agents: int, policy: nn.Module) -> Iterator[
     moments = 1 if config.algo_arg.get("use_rms_prop") else 2
     yield Need((1 + moments) * weights, "the gradients and the optimiser", _SMALLER_NETWORK)
     samples, advice = _minibatch(config, n_agents)
-    networks = [m for name, m in policy.named_modules() if isinstance(m, EntityNetwork) and "_target" not in name]
+    used = (module for name, module in policy.named_modules() if "_target" not in name and ".roles." not in name)
+    networks = [module for module in used if isinstance(module, EntityNetwork)]
     if "buffer_size" in config.algo_arg:
         networks = networks[:1]  # A critic may have a backward pass of its own.
     kept = sum(_kept_for_backward(network, 2) - _kept_for_backward(network, 1) for network in networks)
@@ -117,6 +118,10 @@ def _kept_for_backward(network: EntityNetwork, samples: int) -> int:
         network.eval()(obs)
     network.train(training)
     return sum(storage.nbytes() for storage in storages.values())
+
+
+def _smallest_team(envs: VecEnv) -> int:
+    return min(part.n_agents for part in entity_vec_env(envs).parts)
 
 
 def _is_team_learner(config: TrainConfig) -> bool:

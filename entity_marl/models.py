@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import torch as th
-from gymnasium import spaces
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import LinearSchedule, get_device
 from stable_baselines3.common.vec_env import VecEnv
@@ -19,15 +18,30 @@ from entity_marl.footprint import refuse_if_training_is_too_large, watching_weig
 from entity_marl.settings.algorithms import ALGORITHMS, find_algorithm
 from entity_marl.settings.code import Given
 from entity_marl.settings.config import TrainConfig
+from entity_marl.settings.teams import SCRIPT
 from policies.seeding import keeping_seed_of
 
 
 def make_worlds(config: TrainConfig) -> VecEnv:
-    """They give raw observations and rewards."""
+    """They give raw observations and rewards. Any other teams act at random, until `seat` gives them players."""
     assert config.worlds is not None, "the config must be resolved"
-    env = config.env.target if isinstance(config.env, Given) else config.env
+    envs, options = zip(*config.variants(), strict=True)
+    scripted = config.opponent == SCRIPT and not config.self_play
     with explaining_allocators("Lower --worlds, or the environment's size."):
-        return make_vec(env, config.worlds, config.seed, config.env_arg, config.workers or 0, config.worker_timeout)
+        return make_vec(
+            [env.target if isinstance(env, Given) else env for env in envs],
+            config.worlds,
+            config.seed,
+            options,
+            config.workers or 0,
+            config.worker_timeout,
+            teams=() if scripted else config.teams,
+            all_sides=config.self_play,
+            roles=config.roles,
+            frames=config.frames,
+            last_action=config.last_action,
+            curriculum=config.curriculum,
+        )
 
 
 def make_envs(config: TrainConfig) -> VecEnv:
@@ -61,9 +75,14 @@ def make_player(config: TrainConfig, worlds: VecEnv, statistics: Arrays | None =
 
 def _model(config: TrainConfig, envs: VecEnv, policy_kwargs: dict[str, Any]) -> Any:
     algorithm, arguments = find_algorithm(config.algo), dict(config.algo_arg)
-    if isinstance(envs.action_space, spaces.Box) and not algorithm.box_actions:
-        able = ", ".join(name for name, other in ALGORITHMS.items() if other.box_actions)
-        raise EntityError(f"{config.algo} needs Discrete actions. These take a Box: {able}.")
+    if not isinstance(envs.action_space, algorithm.action_spaces):
+        able = ", ".join(
+            name for name, other in ALGORITHMS.items() if isinstance(envs.action_space, other.action_spaces)
+        )
+        needed = " or ".join(kind.__name__ for kind in algorithm.action_spaces)
+        raise EntityError(
+            f"{config.algo} needs {needed} actions. These take a {type(envs.action_space).__name__}: {able}."
+        )
     if not algorithm.for_teams and isinstance(arguments.get("train_freq"), list | tuple):
         slots = (config.worlds or 1) * entity_vec_env(envs).n_agents
         arguments["train_freq"] = _checked_frequency(arguments["train_freq"], slots)

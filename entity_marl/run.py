@@ -14,11 +14,13 @@ from entity_envs import EntityError
 from entity_envs.vector.vec_env import entity_vec_env
 from entity_marl.isolation import own_randomness, using_threads
 from entity_marl.models import make_worlds
-from entity_marl.restoring import config_on, require_named
+from entity_marl.opponents import opponents_of
+from entity_marl.restoring import code_in, config_on, require_named
 from entity_marl.score import Score
-from entity_marl.settings.code import named
+from entity_marl.settings.code import listed, named
 from entity_marl.settings.config import TrainConfig
 from entity_marl.settings.resolving import resolve
+from entity_marl.settings.teams import NOT_A_RUN, RIVALS, led_by, split, usual_opponent
 from entity_marl.settings.values import Count, Seed, as_in_a_file, validated
 from entity_marl.store.folder import RunFolder
 from entity_marl.store.metrics import Row, read_metrics
@@ -27,7 +29,7 @@ from entity_marl.training import loop
 from entity_marl.training.attendant import Attendant
 from policies import export_onnx
 
-Environment = str | Callable[..., Any]
+Environment = str | Callable[..., Any] | Sequence[str | Callable[..., Any]]
 Which = Literal["latest", "best"]
 
 _log = logging.getLogger(__name__)
@@ -36,7 +38,7 @@ _log = logging.getLogger(__name__)
 def train(env: Environment, *, out: str | Path | None = None, callback: Any = None, **settings: Any) -> "Run":
     """Train a team, score it, and draw its learning curve and a GIF.
 
-    :param env: an id, "package.module:factory", or the factory itself
+    :param env: an id, "package.module:factory", or the factory itself. A list of these makes a mixture.
     :param out: the run's folder, which must be new or empty (default: a new one under runs/)
     :param callback: an SB3 callback, a function that makes one, its "package.module:name", or a list of these
     :param settings: the keys of a config file. `algo` may be a class, and `workers` is 0 unless you set it.
@@ -55,7 +57,8 @@ class Run:
 
     :param env: the environment to play or resume on (default: the run's). A factory must be given again.
     :param env_arg: options of the environment, over the run's
-    :param algo: the run's learner, if it is your own
+    :param team: the team to score, play or export, in a game of several (default: the first)
+    :param algo: the run's learners, if they are your own
     :param net: the run's networks, if they are your own "package.module:name"
     :param device: a torch device (default: a GPU if there is one, and the run's own for `resume`)
     """
@@ -66,14 +69,15 @@ class Run:
         *,
         env: Environment | None = None,
         env_arg: Mapping[str, Any] | None = None,
-        algo: str | type | None = None,
+        team: str | None = None,
+        algo: str | type | Sequence[str | type] = (),
         net: str | Sequence[str] = (),
         device: str | None = None,
     ) -> None:
         self.path = Path(path)
         self._folder = RunFolder.open(self.path)
-        self._env, self._env_arg = env, dict(env_arg or {})
-        self._code = [named(each) for each in (*_listed(algo), *_listed(net))]
+        self._env, self._env_arg, self._mix, self._team = env, dict(env_arg or {}), dict[str, Any](), team
+        self._code = [name for each in (*_listed(algo), *_listed(net)) for name in listed(named(each))]
         self._device = device and str(device)
         self._callbacks: list[Any] | None = None
 
@@ -83,8 +87,8 @@ class Run:
 
         :meta private:
         """
-        nets = [name for name in (config.net, *config.policy_arg.values()) if isinstance(name, str)]
-        run = cls(path, env=config.env, algo=config.algo, net=nets, device=config.device)
+        run = cls(path, env=config.env, net=code_in(split(config)), device=config.device)
+        run._mix = config.mix if ":" in repr(list(config.mix.values())) else {}
         run._env_arg = {key: value for key, value in config.env_arg.items() if isinstance(value, str) and ":" in value}
         return run
 
@@ -94,12 +98,16 @@ class Run:
     @property
     def config(self) -> TrainConfig:
         """Every setting, defaults included, as attributes."""
-        return self._folder.config()
+        return (self._folder_of(self._team) if self._team else self._folder).config()
 
     @property
     def metrics(self) -> list[Row]:
-        """The rows of metrics.csv, as dicts. A row lacks the figures that weren't measured at its step."""
-        return read_metrics(self._folder.metrics_file) if self._folder.metrics_file.exists() else []
+        """The rows of metrics.csv, as dicts. A row lacks the figures that weren't measured at its step.
+
+        Where several teams learn, they are the rows of `team`.
+        """
+        file = self._folder_of(self._team).metrics_file
+        return read_metrics(file) if file.exists() else []
 
     @property
     def finished(self) -> bool:
@@ -112,6 +120,9 @@ class Run:
         *,
         env: Environment | None = None,
         env_arg: Mapping[str, Any] | None = None,
+        mix: Mapping[str, Any] | None = None,
+        team: str | None = None,
+        opponent: "str | Path | Run | None" = None,
         seed: int | None = None,
         stochastic: bool = False,
         checkpoint: Which = "latest",
@@ -120,8 +131,12 @@ class Run:
     ) -> Score:
         """Score the team on fresh episodes. Every call gives the same score.
 
+        :param episodes: on a mixture, of each variant
         :param env: another environment with the same features
         :param env_arg: options of the environment, such as another size
+        :param mix: options that differ between worlds, such as {"N": [6, 12]}
+        :param team: the team that is scored. A run that has one policy plays as that team.
+        :param opponent: a run, "random" or "script" (default: what the team was scored against at the run's end)
         :param seed: chooses the episodes, none of which any run trains on (default: the run's seed)
         :param stochastic: `mean_return` is that of sampled actions, in place of the best ones
         :param checkpoint: "best" takes the weights that scored highest during training
@@ -131,32 +146,35 @@ class Run:
         if attention and not video:
             raise EntityError("Attention is drawn in a video: name one too, as in --video team.gif")
         episodes, seed = validated("episodes", episodes, Count), validated("seed", seed, Seed)
-        trained = Trained.read(self._folder, self._config_on(env, env_arg), checkpoint)
+        trained = self._trained(checkpoint, team, opponent, env, env_arg, mix)
         with using_threads(trained.config.threads):
             if video:
                 trained.record(Path(video), seed, attention)
                 _log.info(f"Video: {video}")
             return trained.score(episodes, seed, stochastic)
 
-    def model(self, env: VecEnv | None = None, *, checkpoint: Which = "latest") -> Any:
+    def model(self, env: VecEnv | None = None, *, team: str | None = None, checkpoint: Which = "latest") -> Any:
         """The trained SB3 model. Its `predict` takes raw observations.
 
         :param env: worlds from `make_vec`, at any size that the network fits (default: one of the run's own)
         """
         if env is not None and getattr(unwrap_vec_normalize(env), "norm_obs", False):
             raise EntityError("A run's model normalises observations itself. Give it worlds without EntityNormalize.")
-        config = self._config_on() if env is None else self._resolved(self.config)
-        trained = Trained.read(self._folder, config, checkpoint)
-        with own_randomness(config.seed):
+        if env is None:
+            trained = self._trained(checkpoint, team)
+        else:
+            folder = self._folder_of(team or self._team)
+            trained = Trained.read(folder, self._resolved(folder.config()), checkpoint)
+        with own_randomness(trained.config.seed):
             if env is None:
-                env = make_worlds(replace(config, worlds=1, workers=0))
+                env = trained.seat(make_worlds(replace(trained.config.with_few_worlds(), workers=0)))
             entity_vec_env(env)
             return trained.model(env)
 
-    def export(self, path: str | Path | None = None, *, checkpoint: Which = "latest") -> Path:
-        """Write the actor as ONNX, by default to actor.onnx in the run's folder. It takes raw observations."""
-        path = Path(path or self.path / "actor.onnx")
-        model = self.model(checkpoint=checkpoint)
+    def export(self, path: str | Path | None = None, *, team: str | None = None, checkpoint: Which = "latest") -> Path:
+        """Write the actor as ONNX, by default to actor.onnx in the team's folder. It takes raw observations."""
+        path = Path(path or self._folder_of(team or self._team).path / "actor.onnx")
+        model = self.model(team=team, checkpoint=checkpoint)
         with closing(model.get_env()):
             export_onnx(model, path)
         return path
@@ -168,20 +186,53 @@ class Run:
         :param callback: as for `train` (default: what `train` was given, if it returned this object)
         """
         callbacks = self._callbacks if callback is None else _listed(callback)
-        loop.resume(self._folder, self.config_to_resume(), Attendant(), callbacks, steps)
+        loop.resume(*self.to_resume(), Attendant(), callbacks, steps)
         return self
 
-    def config_to_resume(self) -> TrainConfig:
-        """:meta private:"""
-        config, recorded = self._config_on(), self.config
-        if (config.env, config.env_arg) != (recorded.env, recorded.env_arg):
-            raise EntityError("A run resumes on its own environment. For another, use: entity-marl train --init-from")
-        return replace(config, device=self._device or recorded.device)
+    def to_resume(self) -> tuple[RunFolder, list[TrainConfig]]:
+        """The whole run, and the settings of each team that learns in it.
 
-    def _config_on(self, env: Environment | None = None, env_arg: Mapping[str, Any] | None = None) -> TrainConfig:
-        env = env or self._env
-        options = as_in_a_file(self._env_arg | dict(env_arg or {}))
-        return self._resolved(config_on(self.config, env and named(env), options))
+        :meta private:
+        """
+        run, teams = self._folder.whole(), []
+        for folder in run.teams().values() or [run]:
+            config = self._resolved(self._config_on(recorded := folder.config()))
+            if config.variants() != recorded.variants():
+                raise EntityError(
+                    "A run resumes on its own environment. For another, use: entity-marl train --init-from"
+                )
+            teams.append(replace(config, device=self._device or recorded.device))
+        return run, teams
+
+    def _folder_of(self, team: str | None) -> RunFolder:
+        if team is None:
+            return self._folder.of(None)
+        config = self._folder.config()
+        team = led_by(config, team).teams[0]
+        return self._folder.of(team) if config.teams[:1] == [team] else self._folder.whole().of(team)
+
+    def _trained(self, checkpoint: Which, team: str | None, opponent: Any = None, *where: Any) -> Trained:
+        folder, code = self._folder_of(team := team or self._team), self._code
+        config = self._config_on(recorded := folder.config(), *where)
+        if isinstance(opponent, Run):
+            code, opponent = (
+                [*code, *opponent._code],
+                opponent._folder_of(opponent._team).path if opponent._team else opponent.path,
+            )
+        config = replace(led_by(config, team) if team else config, self_play=False)
+        if config.teams[:1] != recorded.teams[:1]:  # The run's own opponent plays this very team.
+            config = replace(config, opponent=usual_opponent(config))
+        config = self._resolved(replace(config, opponent=str(opponent)) if opponent else config)
+        if config.opponent == RIVALS != recorded.opponent:
+            raise EntityError(f"Only one team learned in {folder.path}, so it has no rivals.")
+        own_copy = not opponent or config.opponent in NOT_A_RUN
+        opponent_of = opponents_of(config, code, folder if own_copy else None)
+        return replace(Trained.read(folder, config, checkpoint), opponent_of=opponent_of)
+
+    def _config_on(self, config: TrainConfig, env: Any = None, env_arg: Any = None, mix: Any = None) -> TrainConfig:
+        env, options = env or self._env, as_in_a_file(self._env_arg | dict(env_arg or {}))
+        mix = mix or {key: values for key, values in self._mix.items() if key not in options}
+        return config_on(config, env and named(env), options, mix)
 
     def _resolved(self, config: TrainConfig) -> TrainConfig:
         return replace(resolve(require_named(config, self._code), recorded=True), device=self._device or "auto")

@@ -1,14 +1,18 @@
 """Playing with trained weights, on worlds and in a model of their own."""
 
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from copy import deepcopy
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from stable_baselines3.common.vec_env import VecEnv
 
 from entity_envs import EntityError, EntitySpec
+from entity_envs.vector.additions import WithAdditions
+from entity_envs.vector.vec_env import EntityVecEnv, entity_vec_env
+from entity_envs.vector.worlds import Worlds, WorldsInfo
 from entity_marl.isolation import own_randomness
 from entity_marl.models import make_player, make_worlds
 from entity_marl.score import Score
@@ -30,12 +34,14 @@ class Trained:
     """
     :param config: names the learner, and the environment to play on
     :param spec: of the environment that the weights were trained on
+    :param opponent_of: who plays each other team
     """
 
     config: TrainConfig
     checkpoint: Checkpoint
     spec: EntitySpec
     finished: bool = False
+    opponent_of: "OpponentOf" = lambda team: None
 
     @classmethod
     def read(cls, run: RunFolder, config: TrainConfig, which: str = "latest") -> "Trained":
@@ -58,10 +64,26 @@ class Trained:
         self.put_into(model).require_whole_actor()
         return model
 
+    def playing(self, team: WorldsInfo) -> Any:
+        """A model for one of the other teams in a batch."""
+        config = self.config
+        with own_randomness(config.seed):
+            unplayed = WithAdditions(_Unplayed(team), config.roles, (config.frames, config.last_action))
+            return self.model(EntityVecEnv(unplayed))
+
+    def seat(self, worlds: VecEnv) -> VecEnv:
+        """Give the other teams in these worlds their players."""
+        for part in entity_vec_env(worlds).parts:
+            for team, info in part.info.others.items():
+                if opponent := self.opponent_of(team):
+                    with naming_the_opponent(team):
+                        part.set_opponents({team: opponent.playing(info)})
+        return worlds
+
     def worlds(self, episodes: int) -> VecEnv:
         """As many as training had, if there are episodes for all."""
         with own_randomness(EVALUATION_SEED + self.config.seed):
-            worlds = make_worlds(replace(self.config, worlds=min(self.config.worlds or 1, episodes)))
+            worlds = make_worlds(self.config.with_few_worlds(episodes))
         worlds.action_space = deepcopy(worlds.action_space)  # It holds a generator, and a game's worlds may share it.
         return worlds
 
@@ -70,35 +92,65 @@ class Trained:
             return self.score_on(worlds, episodes, self._fresh(seed), stochastic)
 
     def score_on(self, worlds: VecEnv, episodes: int, seed: int, stochastic: bool = False) -> Score:
-        """A stochastic policy plays the same episodes twice: greedily, and sampling."""
+        """A stochastic policy plays the same episodes twice: greedily, and sampling. Each variant gets `episodes`."""
 
         def play(deterministic: bool) -> Evaluation:
             worlds.seed(seed)
             with own_randomness(seed):
-                return evaluate(model, worlds, episodes, deterministic)
+                return evaluate(model, worlds, episodes * len(entity_vec_env(worlds).parts), deterministic)
 
         with own_randomness(seed):
-            model = self.model(worlds)
+            model = self.model(self.seat(worlds))
         model.env = None  # Or `evaluate` would take these for worlds that it trains on.
         first, sampled = play(not stochastic), None
         if getattr(model.policy, "stochastic", True):
             sampled = first if stochastic else play(False)
         return Score(
-            **asdict(first),
+            **vars(first),
             env=str(self.config.env),
             env_arg=self.config.env_arg,
+            team=next(iter(self.config.teams), None),
+            opponent=self.config.opponent,
             checkpoint_steps=self.checkpoint["metrics"]["steps"],
             finished=self.finished,
             sampled_return=sampled.mean_return if sampled else None,
             sampled_win_rate=sampled.win_rate if sampled else None,
+            sampled_sum_return=sampled.sum_return if sampled else None,
         )
 
     def record(self, path: Path, seed: int | None = None, with_attention: bool = False) -> None:
+        """Of a mixture, the last variant."""
         video_writer(path)
+        env, options = self.config.variants()[-1]
+        config = replace(self.config, env=env, env_arg=options, mix={}, workers=0).with_few_worlds()
         with own_randomness(seed := self._fresh(seed)):
-            with closing(make_worlds(replace(self.config, worlds=1, workers=0))) as world:
+            with closing(make_worlds(config)) as world:
                 model = self.model(world)
-            record_team(model, self.config, seed, path, with_attention)
+            record_team(model, config, seed, path, with_attention, self.seat)
 
     def _fresh(self, seed: int | None) -> int:
         return EVALUATION_SEED + (self.config.seed if seed is None else seed)
+
+
+OpponentOf = Callable[[str], Trained | None]
+"""From a team's name to who plays it, or None if it acts at random."""
+
+
+@contextmanager
+def naming_the_opponent(team: str) -> Iterator[None]:
+    try:
+        yield
+    except EntityError as error:
+        raise EntityError(f"The opponent can't play the team {team!r}. {error}") from error
+
+
+class _Unplayed(Worlds):
+    """A learner is made from worlds, though one that only plays needs nothing but their spaces."""
+
+    def __init__(self, info: WorldsInfo) -> None:
+        self.info, self.n_worlds = info, 1
+
+    def reset(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    step = state = render = reset

@@ -37,10 +37,13 @@ class NoPictures(EntityError):
     """The environment can't be recorded."""
 
 
-def record_team(model: Any, config: TrainConfig, seed: int, path: Path, with_attention: bool = False) -> None:
+def record_team(
+    model: Any, config: TrainConfig, seed: int, path: Path, with_attention: bool = False, seat: Any = lambda env: env
+) -> None:
     """Record a few greedy episodes as a GIF or an MP4. The model's `predict` takes raw observations.
 
     :param with_attention: beside the game, show what the first agent in play attends to
+    :param seat: gives the other teams in the world their players
     """
     write = video_writer(path)
     if is_factory_id(config.env) and not takes(load(config.env), **config.env_arg | {"render_mode": "rgb_array"}):
@@ -50,7 +53,7 @@ def record_team(model: Any, config: TrainConfig, seed: int, path: Path, with_att
         if env.render_mode != "rgb_array":
             raise NoPictures(f"{config.env} doesn't render to arrays.")
         env.seed(seed)
-        write(_frames(model, env, with_attention), path)
+        write(_frames(model, seat(env), with_attention), path)
 
 
 def video_writer(path: Path) -> Callable[[Frames, Path], None]:

@@ -14,6 +14,7 @@ from entity_envs.vector.workers import WorkerError
 from entity_marl.allocation import explaining_allocators
 from entity_marl.training.attendant import Stopped
 from train.commands.bench import Bench
+from train.commands.crossplay import Crossplay
 from train.commands.demo import Demo
 from train.commands.environments import Check, Inspect
 from train.commands.evaluate import Eval
@@ -32,6 +33,7 @@ COMMANDS: dict[str, Any] = {
     "train": Train,
     "resume": Resume,
     "eval": Eval,
+    "crossplay": Crossplay,
     "sweep": Sweep,
     "report": Report,
     "export": Export,

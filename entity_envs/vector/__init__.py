@@ -96,7 +96,8 @@ def make_worlds(env: Environment, options: Mapping[str, Any], n_worlds: int, tea
     if isinstance(env, str) and not is_factory_id(env):
         adapter, name = find_adapter(env)
         if teams:
-            return adapter.make_side(name, n_worlds, [canonical_team(env, team) for team in teams][0], **options)
+            team, *_ = (canonical_team(env, team) for team in teams)
+            return adapter.make_side(name, n_worlds, team, **options)
         if hasattr(adapter, "make_worlds"):
             return adapter.make_worlds(name, n_worlds, **options)
     factory = partial(make, env) if isinstance(env, str) else env

@@ -20,7 +20,7 @@ class Additions:
     def __init__(self, info: WorldsInfo, roles: Sequence[str], history: tuple[int, bool]) -> None:
         spec, self._role_ids = info.observation_space.spec, None
         if roles and tuple(roles) != spec.roles:
-            lineup = lineup_of("role", roles, info.agents)
+            lineup = lineup_of("role", roles, info.agents, {})
             if None in lineup:
                 raise EntityError(f"{lineup[None][0]} has none of the roles {', '.join(roles)}.")
             role_of = {agent: index for index, members in enumerate(lineup.values()) for agent in members}

@@ -32,7 +32,7 @@ class MixedVecEnv(EntityVecEnv):
             if found := _differences(first, part.info):
                 raise EntityError(f"One policy can't play both {self.names[0]} and {name}, whose {'; '.join(found)}.")
         seen, self.embeddings = _holding({name: part.info.observation_space for name, part in parts.items()})
-        self.state_space, self._state_embeddings = None, []
+        self.state_space, self._state_embeddings = None, list[Embedding]()
         if first.state_space:
             self.state_space, self._state_embeddings = _holding({name: p.state_space for name, p in parts.items()})
         actions = choices_of(seen.spec) if isinstance(first.action_space, Choices) else first.action_space
@@ -56,7 +56,7 @@ class MixedVecEnv(EntityVecEnv):
 
     def reset(self) -> Arrays:
         for part, slots in zip(self.parts, self.slots, strict=True):
-            part._seeds, part._options = ([given[slot] for slot in slots] for given in (self._seeds, self._options))
+            part._seeds, part._options = [self._seeds[slot] for slot in slots], [self._options[slot] for slot in slots]
             part.reset()
         self._reset_seeds()
         self._reset_options()

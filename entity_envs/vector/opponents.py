@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from entity_envs.errors import EntityError, refuse_unknown
+from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays, random_actions, take
 from entity_envs.spec import NO_HISTORY
 from entity_envs.vector.additions import Additions
@@ -43,9 +43,9 @@ class Opponent:
             by_slot = {
                 key: array.reshape(len(starts) * len(info.agents), *array.shape[2:]) for key, array in obs.items()
             }
-            chosen, self._memory = self._player.predict(
-                by_slot, self._memory, starts.repeat(len(info.agents)), deterministic=False
-            )
+            greedy = not getattr(self._player, "stochastic", True)  # Or a Q-learner would explore.
+            starts_by_slot = starts.repeat(len(info.agents))
+            chosen, self._memory = self._player.predict(by_slot, self._memory, starts_by_slot, deterministic=greedy)
         actions[self._worlds] = np.reshape(chosen, (len(starts), *actions.shape[1:]))
         self._additions.remember(actions[self._worlds])
 
@@ -68,8 +68,7 @@ class Against(WorldsWrapper):
 
     def set_opponents(self, players: Any) -> None:
         by_team = players if isinstance(players, Mapping) else dict.fromkeys(self.info.others, players)
-        refuse_unknown("opposing team", by_team, self.info.others)
-        for team, given in by_team.items():
+        for team, given in ((team, by_team[team]) for team in self.info.others if team in by_team):
             each, worlds = list(given) if isinstance(given, list | tuple) else [given], np.arange(self.n_worlds)
             self._opponents[team] = [
                 Opponent(player, self.info.others[team], worlds[index :: len(each)])

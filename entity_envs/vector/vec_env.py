@@ -9,7 +9,7 @@ import numpy as np
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
 
-from entity_envs.errors import EntityError, no_state
+from entity_envs.errors import EntityError, no_state, refuse_unknown
 from entity_envs.results import verdicts
 from entity_envs.spaces import Arrays, take
 from entity_envs.vector.opponents import Against
@@ -71,6 +71,8 @@ class EntityVecEnv(VecEnv):
 
     def set_opponents(self, opponents: Any) -> None:
         """Say who plays the other teams from now on, as `make_vec` takes it."""
+        if isinstance(opponents, Mapping):
+            refuse_unknown("opposing team", opponents, {team for part in self.parts for team in part.info.others})
         for part in self.parts:
             if not isinstance(part.worlds, Against):
                 raise EntityError("These worlds have no other team. Name the one that learns: make_vec(teams=[...]).")

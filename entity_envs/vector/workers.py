@@ -77,7 +77,7 @@ class WorkerWorlds(Worlds):
                 for share, step in zip(self._shares, steps, strict=True)
                 for world, infos in step.infos.items()
             },
-            None if steps[0].paid is None else np.concatenate([step.paid for step in steps]),  # type: ignore[arg-type]
+            None if steps[0].paid is None else np.concatenate([step.paid for step in steps]),
         )
 
     def observe_others(self) -> dict[str, Arrays]:

@@ -48,7 +48,7 @@ def sample_legal(flags: np.ndarray | None, space: spaces.Space) -> Any:
     if isinstance(space, spaces.Discrete):
         return space.sample(flags.astype(np.int8))
     parts = np.split(flags * (1 + space.np_random.random(len(flags))), np.cumsum(part_sizes(space))[:-1])
-    return from_choices([part.argmax() for part in parts], space)
+    return from_choices([int(part.argmax()) for part in parts], space)
 
 
 def from_choices(choices: Iterable[int], space: spaces.Space) -> Any:

@@ -35,10 +35,10 @@ class EntityParallelEnv(TeamEnv):
         to_entities: ToEntities | Mapping[Any, ToEntities],
         to_action: ToAction | Mapping[Any, ToAction] | None = None,
         read_state: StateReader | Mapping[Any, StateReader] | None = None,
-        teams: Lineup = {},
+        teams: Lineup | None = None,
     ) -> None:
         self._game = env.env if isinstance(env, OneTeam) else env
-        self.roster, self.teams = Roster(self._game), teams
+        self.roster, self.teams = Roster(self._game), teams or {}
         agents = list(env.possible_agents)
         self.role_of = {a: str(self._key_of(a, spec, "spec")) for a in agents} if isinstance(spec, Mapping) else {}
         self.translators = {

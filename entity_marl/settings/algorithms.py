@@ -25,6 +25,7 @@ _NOT_SETTINGS = {
     *("rollout_buffer_class", "rollout_buffer_kwargs", "replay_buffer_class", "replay_buffer_kwargs"),
     *("use_sde", "sde_sample_freq", "stats_window_size", "optimize_memory_usage"),
 }
+_CHOICES = (spaces.Discrete, spaces.MultiDiscrete)
 _SIZES = ("n_steps", "batch_size", "n_minibatches", "buffer_size", "train_freq", "steps_per_episode")
 
 
@@ -60,7 +61,7 @@ class Algorithm:
     :param geometric: values that replace those, for a network that reads the geometry. It learns in far fewer steps.
     :param presets: values that replace all others, by the name that `--preset` takes
     :param recurrent: whether it can train a network with memory
-    :param box_actions: whether it can train continuous actions
+    :param stock_actions: the kinds of action space that it can train, if it is one of SB3's
     :param ours: whether it is one of our learners or extends one, so that we know what its arguments mean
     """
 
@@ -72,12 +73,16 @@ class Algorithm:
     geometric: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     policy: Any = "EntityPolicy"
     recurrent: bool = False
-    box_actions: bool = False
+    stock_actions: tuple[type[spaces.Space], ...] = (spaces.Discrete,)
     ours: bool = True
 
     @property
     def for_teams(self) -> bool:
         return issubclass(self.learner, policies.TeamAlgorithm)
+
+    @property
+    def action_spaces(self) -> tuple[type[spaces.Space], ...]:
+        return getattr(self.learner, "action_spaces", self.stock_actions)
 
     def settings(self) -> dict[str, inspect.Parameter]:
         """What `--algo-arg` may set: the learner's own arguments, with their types and defaults."""
@@ -168,12 +173,10 @@ _DQN = _OFF_POLICY | _config(
     100_000, 8, learning_rate=5e-4, buffer_size=200_000, batch_size=256, train_freq=1, exploration_fraction=0.3
 )
 
-_team_ppo = partial(
-    Algorithm, defaults=_MAPPO, tuned=_MAPPO_TUNED, geometric=_MAPPO_GEOMETRIC, recurrent=True, box_actions=True
-)
+_team_ppo = partial(Algorithm, defaults=_MAPPO, tuned=_MAPPO_TUNED, geometric=_MAPPO_GEOMETRIC, recurrent=True)
 _q_learner = partial(Algorithm, defaults=_Q, tuned=_Q_TUNED, presets=_Q_PRESETS, recurrent=True)
 _q_variant = partial(Algorithm, defaults=_Q, recurrent=True)
-_stock = partial(Algorithm, policy=policies.EntityPolicy, box_actions=True)
+_stock = partial(Algorithm, policy=policies.EntityPolicy, stock_actions=(*_CHOICES, spaces.Box))
 
 ALGORITHMS = {
     "ppo": _stock(PPO, "SB3's PPO, one policy shared by the team", _PPO, _PPO_TUNED, geometric=_PPO_GEOMETRIC),
@@ -184,6 +187,7 @@ ALGORITHMS = {
         _PPO_TUNED,
         geometric=_PPO_GEOMETRIC,
         policy=policies.MaskableEntityPolicy,
+        stock_actions=_CHOICES,
     ),
     "a2c": _stock(A2C, "SB3's A2C", _STOCK_ON_POLICY | _config(100_000, 16)),
     "dqn": Algorithm(policies.MaskedDQN, "SB3's DQN, with action masks", _DQN),
@@ -197,9 +201,7 @@ ALGORITHMS = {
     "dcg": _q_variant(policies.DCG, "pairwise payoffs; the team chooses together"),
     "casec": _q_variant(policies.CASEC, "DCG that chooses on a sparse graph"),
     "cds": _q_variant(policies.CDS, "QMIX with a head for each agent, and a reward for diversity"),
-    "maddpg": Algorithm(
-        policies.MADDPG, "a critic on the set of observation-action pairs", _MADDPG, _MADDPG_TUNED, box_actions=True
-    ),
+    "maddpg": Algorithm(policies.MADDPG, "a critic on the set of observation-action pairs", _MADDPG, _MADDPG_TUNED),
 }
 
 
@@ -226,8 +228,6 @@ def _users(found: Any) -> Algorithm:
     bare = Algorithm(learner, "", _OFF_POLICY | _config(200_000, 16), recurrent=True, ours=False)
     parent = next((extended[base] for base in found.__mro__ if base in extended), bare)
     own = replace(parent, learner=learner)
-    if own.for_teams:
-        own = replace(own, box_actions=spaces.Box in learner.action_spaces)
     theirs = {name: option.default for name, option in parent.settings().items()}
     kept = {name for name, option in own.settings().items() if theirs.get(name, ...) == option.default}
 

@@ -21,9 +21,12 @@ class Given(str):
 
 
 def named(code: Any) -> str:
-    """A name stays as it is. What a script defines is named after the script."""
+    """A name stays as it is. What a script defines is named after the script, and a list's names get commas."""
     if isinstance(code, str):
         return code
+    if isinstance(code, list | tuple):
+        names = list(map(named, code))
+        return names[0] if len(names) == 1 else Given(",".join(names), names)
     if not callable(code):
         raise EntityError(f"Give a name, or a function or class to call, not a {type(code).__name__}.")
     defined = getattr(code, "func", code)  # A partial.
@@ -32,6 +35,13 @@ def named(code: Any) -> str:
     if module == "__main__":
         module = Path(getattr(sys.modules[module], "__file__", module)).stem
     return Given(f"{module}:{defined.__qualname__}", code)
+
+
+def listed(names: str) -> list[str]:
+    """Those that `named` has joined, or that a person has."""
+    if isinstance(names, Given):
+        return names.target if isinstance(names.target, list) else [names]
+    return [name.strip() for name in names.split(",") if name.strip()] or [""]
 
 
 def load(name: str) -> Any:

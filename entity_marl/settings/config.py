@@ -8,10 +8,12 @@ from pydantic import Field
 
 from entity_envs.registry import is_factory_id
 from entity_envs.vector import MAX_WORLDS
+from entity_marl.settings.code import listed
 from entity_marl.settings.spelling import is_spelled
-from entity_marl.settings.values import Pairs, checked, environment_options, validated, with_underscores
+from entity_marl.settings.values import Pairs, checked, environment_options, mixed_options, validated, with_underscores
 
 TABLES = {"env_arg", "algo_arg", "net_arg", "policy_arg"}
+LISTS = {"callback", "teams", "roles"}
 MACHINE_SETTINGS = {
     *("workers", "worker_timeout", "check", "gif", "checkpoint_seconds", "device", "threads"),
     *("eval_every", "curve_episodes", "keep_replay"),
@@ -24,7 +26,7 @@ class TrainConfig:
     """A setting left at None takes the value tuned for the learner and the environment's family."""
 
     env: str = ""
-    """An id from `entity-marl list`, or package.module:factory."""
+    """An id from `entity-marl list`, or package.module:factory. Several, with commas between, make a mixture."""
     algo: str = "ppo"
     """The learner, or package.module:Class."""
     net: str = "hpn"
@@ -43,6 +45,26 @@ class TrainConfig:
     """Options of the network, such as hidden_size=128."""
     policy_arg: Pairs = field(default_factory=dict)
     """Further policy_kwargs of the learner, such as critic_network=mlp."""
+    mix: Pairs = field(default_factory=dict)
+    """Options of the environment that differ between worlds, such as N=3,6,9. One policy trains on all."""
+    curriculum: bool = False
+    """Play the mixture's first variant most at first, and its last in the end."""
+    teams: list[str] = field(default_factory=list)
+    """The game's teams, each a name that it knows or the start of agents' names. Each trains a policy of its own."""
+    team_arg: Pairs = field(default_factory=dict)
+    """Settings of one team alone, such as prey.algo=iql or prey.algo_arg.gamma=0.9."""
+    opponent: str | None = None
+    """Only the first team trains, against a run, random or script. With --self-play it is only scored against it."""
+    self_play: bool = False
+    """One policy plays every team, against itself and its earlier selves."""
+    pool: Annotated[int, Field(ge=0)] = 10
+    """Earlier selves that self-play keeps, taken at even steps of the run."""
+    roles: list[str] = field(default_factory=list)
+    """The starts of agents' names. Each role gets an actor of its own."""
+    frames: Annotated[int, Field(ge=1)] = 1
+    """Observations that an agent is shown, counting the present one."""
+    last_action: bool = False
+    """Also show an agent its last action."""
     preset: str | None = None
     """Named settings of the learner: the Q-learners have "paper"."""
     init_from: str | None = None
@@ -92,16 +114,31 @@ class TrainConfig:
         # A run's record holds nothing that is still spelled, so the factory that it names isn't imported.
         if config.env and (is_spelled(config.env_arg) or not is_factory_id(config.env)):
             config = replace(config, env_arg=environment_options(config.env, config.env_arg))
-        return config
+        return replace(config, mix=mixed_options(config.env, config.mix)) if config.env else config
 
     @staticmethod
     def as_spelled(data: Mapping[str, Any]) -> "TrainConfig":
         """The values in its tables still wait for their types."""
-        one_callback = {"callback": [data["callback"]]} if isinstance(data.get("callback"), str) else {}
-        return checked(TrainConfig, with_underscores({**data, **one_callback}))
+        config = checked(TrainConfig, with_underscores({**data, **_as_lists(data)}))
+        teams, roles = ([name for text in names for name in listed(text)] for names in (config.teams, config.roles))
+        return replace(config, teams=teams, roles=roles)
 
     def to_dict(self) -> dict[str, Any]:
         return {setting.name: getattr(self, setting.name) for setting in fields(TrainConfig)}
+
+    def variants(self) -> list[tuple[str, dict[str, Any]]]:
+        """Each environment with each of the mixture's options."""
+        mixed = [dict(zip(self.mix, values, strict=True)) for values in zip(*self.mix.values(), strict=True)]
+        return [(env, self.env_arg | options) for env in listed(self.env) for options in mixed or [{}]]
+
+    def with_few_worlds(self, each: int = 1) -> "TrainConfig":
+        """To play with: at least one world of each variant, and no more than `each` or than training has."""
+        count = len(self.variants())
+        return replace(self, self_play=False, curriculum=False, worlds=max(min(self.worlds or 1, each * count), count))
+
+
+def _as_lists(data: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: [data[key]] for key in LISTS if isinstance(data.get(key), str)}
 
 
 def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,9 @@ from entity_envs import EntityError
 from entity_envs.errors import match_name
 from entity_envs.registry import canonical_id, is_factory_id
 from entity_marl.settings.algorithms import ALGORITHMS, find_algorithm
+from entity_marl.settings.code import Given, listed, named
 from entity_marl.settings.config import TrainConfig, merged
+from entity_marl.settings.teams import with_teams
 from entity_marl.settings.values import typed_options
 from policies.networks.registry import needs_geometry, network_name, network_options, shared_options
 
@@ -26,8 +28,12 @@ def resolve(config: TrainConfig, *, recorded: bool = False) -> TrainConfig:
     if not config.env:
         raise EntityError("Name an environment, as in: entity-marl train mpe/simple_spread")
     algo = config.algo if is_factory_id(config.algo) else match_name("learner", config.algo, ALGORITHMS)
-    config = replace(config, env=canonical_id(config.env), algo=algo, net=network_name(config.net))
+    config = with_teams(replace(config, env=canonical_env(config.env), algo=algo, net=network_name(config.net)))
     algorithm, family = find_algorithm(algo), config.env.partition("/")[0]
+    if both := config.mix.keys() & config.env_arg.keys():
+        raise EntityError(f"{both.pop()} is set by both --mix and --env-arg. Remove one.")
+    if config.curriculum and (config.self_play or config.normalize_reward or not algorithm.for_teams):
+        raise EntityError("A curriculum needs a team learner, such as mappo, without self-play or normalize_reward.")
     presets = algorithm.presets
     preset = presets[match_name(f"preset of {algo}:", config.preset, presets)] if config.preset else {}
     network = {"net_arg": getattr(algorithm.learner, "network_defaults", {})}
@@ -47,6 +53,12 @@ def resolve(config: TrainConfig, *, recorded: bool = False) -> TrainConfig:
         config.net, shared_options(config.net, settings["net_arg"]) | config.net_arg
     )
     return TrainConfig.from_dict(settings)
+
+
+def canonical_env(env: str) -> str:
+    """The registered spelling of each id."""
+    envs = list(map(canonical_id, listed(env)))
+    return named(envs) if isinstance(env, Given) else ",".join(envs)
 
 
 def is_fast(env: str) -> bool:

@@ -2,7 +2,7 @@
 
 import inspect
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from numbers import Real
 from pathlib import Path
@@ -15,8 +15,17 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from entity_envs.errors import EntityError, keywords_of, refuse_unknown
 from entity_envs.registry import is_factory_id
-from entity_marl.settings.code import Given, load
-from entity_marl.settings.spelling import from_float, from_text, literal, plain, settled
+from entity_marl.settings.code import Given, listed, load
+from entity_marl.settings.spelling import (
+    Spelled,
+    from_float,
+    from_text,
+    is_spelled,
+    literal,
+    parse_value,
+    plain,
+    settled,
+)
 
 Settings = TypeVar("Settings")
 
@@ -154,6 +163,7 @@ def validated(name: str, value: Any, annotation: Any, *, finite: bool = True) ->
 
 def environment_options(env: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """Options as the environment takes them. Checking them is left to it. It imports a user's factory."""
+    env = listed(env)[0]
     if not is_factory_id(env):
         return {
             name: settled(name, value, {str} if name in _FREE_TEXT else {bool, Real})
@@ -164,6 +174,19 @@ def environment_options(env: str, given: Mapping[str, Any]) -> dict[str, Any]:
         name: settled(name, value, _kinds_taken(parameters[name]) if name in parameters else ())
         for name, value in given.items()
     }
+
+
+def mixed_options(env: str, given: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """For each option of the environment, its value in each variant. They may come as text with commas between."""
+    mix = {}
+    for name, values in given.items():
+        if isinstance(values, str | Spelled):
+            values = map(parse_value, str(values).strip("[]").split(","))
+        values = as_in_a_file(dict(enumerate(values))).values() if isinstance(values, Iterable) else [values]
+        mix[name] = [environment_options(env, {name: value})[name] if is_spelled(value) else value for value in values]
+    if len(counts := {len(values) for values in mix.values()}) > 1 or 0 in counts:
+        raise EntityError(f"The options of a mixture go together, so each needs as many values, and some. Got {mix}.")
+    return mix
 
 
 def parameters_of(factory: Any) -> Mapping[str, inspect.Parameter]:

@@ -39,6 +39,11 @@ class Checkpoints:
         for path in [*self.paths()[:-count], *self.folder.glob(_NAME + PARTIAL)]:
             path.unlink()
 
+    def drop_after(self, steps: int) -> None:
+        for path in self.paths():
+            if int(path.stem) > steps:
+                path.unlink()
+
     def latest(self, *, set_aside_damaged: bool = False) -> Checkpoint | None:
         """The latest whole one, or None if there are none at all.
 
@@ -100,7 +105,7 @@ def read_checkpoint(path: Path) -> Checkpoint | None:
 def _upgraded(checkpoint: Checkpoint) -> Checkpoint:
     """Add what format 1 lacks. `restore_snapshot` knows its learners, and its finished runs have no "training"."""
     checkpoint["metrics"] = {"latest": {}, "best": None} | checkpoint["metrics"]
-    checkpoint["training"] = checkpoint["training"] and {"without_replay": False} | checkpoint["training"]
+    checkpoint["training"] = checkpoint["training"] and {"without_replay": False, "pool": []} | checkpoint["training"]
     return checkpoint
 
 

@@ -5,7 +5,7 @@ import platform
 import re
 import shutil
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from importlib import metadata
@@ -16,14 +16,18 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from entity_envs import EntityError, EntitySpec
+from entity_envs.errors import match_name
 from entity_envs.registry import find_adapter, is_factory_id
+from entity_marl.settings.code import listed
 from entity_marl.settings.config import TABLES, TrainConfig
 from entity_marl.settings.spelling import plain
+from entity_marl.settings.teams import RIVALS
 from entity_marl.settings.values import checked, read_toml, to_toml, with_underscores
 from entity_marl.store.files import PARTIAL, write_whole
 
 FORMAT = 2
 _LONGEST_NAME = 150
+_TEAM = "team-"
 _RECORD = {"format": int, "finished": bool, "versions": dict, "spec": dict}
 _FIRST_POLICY_OPTIONS = {
     ("ippo", "mappo"): ["critic_network", "critic_kwargs", "log_std_init"],
@@ -53,16 +57,24 @@ class RunFolder:
         self.checkpoint_folder = path / "checkpoints"
         self.best_file = path / "best.pt"
         self.lock_file = path / "run.lock"
+        self.opponents_folder = path / "opponents"
 
     @classmethod
     @contextmanager
-    def create(cls, path: Path | None, config: TrainConfig, spec: EntitySpec) -> Iterator["RunFolder"]:
+    def create(
+        cls,
+        path: Path | None,
+        config: TrainConfig,
+        spec: EntitySpec,
+        teams: Sequence[tuple[TrainConfig, EntitySpec]] = (),
+    ) -> Iterator["RunFolder"]:
         """Start a run in `path`, or by default in a new folder under runs/, and hold it for writing.
 
         A run that fails before it has trained leaves nothing behind.
+
+        :param teams: if several learn, each gets a run folder of its own inside this one
         """
-        text = to_toml(config.to_dict())
-        record = {"format": FORMAT, "finished": False, "versions": versions_of(config), "spec": spec.to_dict()}
+        to_toml(config.to_dict())  # Refuses what can't be recorded.
         wanted = path or Path("runs", safe_name(f"{config.env}-{config.algo}-{config.net}-seed{config.seed}"))
         new_parents = [folder for folder in wanted.parents if not folder.exists()]
         new_folder = not (path and path.exists())
@@ -72,8 +84,9 @@ class RunFolder:
         with ExitStack() as once_unlocked, run.writing():
             run.refuse_if_used()  # Another process may have come and gone.
             try:
-                write_whole(run.config_file, text.encode())
-                run._write_record(record | {"settings": list(_names_in(tomllib.loads(text)))})
+                for team, its_spec in teams:
+                    run._team_folder(team.teams[0], config.teams)._start(team, its_spec)
+                run._start(config, spec, teams=config.teams if teams else [])
                 yield run
             except BaseException:
                 if not run._has_trained():
@@ -88,6 +101,25 @@ class RunFolder:
             raise EntityError(f"{path} is not a run folder: it has no {run.record_file.name}.")
         run.record()
         return run
+
+    def teams(self) -> dict[str, "RunFolder"]:
+        """The folder of each team, if several learn in this run."""
+        names = self.record().get("teams", [])
+        return {name: self._team_folder(name, names) for name in names}
+
+    def of(self, team: str | None) -> "RunFolder":
+        """Where that team's weights are, or by default the first's."""
+        teams = self.teams()
+        return RunFolder.open(teams[match_name("team", team or next(iter(teams)), teams)].path) if teams else self
+
+    def whole(self) -> "RunFolder":
+        """The run that a team's folder lies in. For any other, itself."""
+        is_a_team = self.config().opponent == RIVALS and not self.teams()
+        return (
+            RunFolder.open(self.path / ".." if self.path.name in ("", "..") else self.path.parent)
+            if is_a_team
+            else self
+        )
 
     def record(self) -> dict[str, Any]:
         record = _read_json(self.record_file)
@@ -124,7 +156,9 @@ class RunFolder:
         if not text.endswith("\n"):
             raise EntityError(f"{self.config_file} is damaged: its last line is cut. If it is whole, add a line break.")
         try:
-            return checked(TrainConfig, data | {table: plain(data.get(table, {})) for table in TABLES})
+            return checked(
+                TrainConfig, data | {table: plain(data.get(table, {})) for table in {*TABLES, "mix", "team_arg"}}
+            )
         except EntityError as error:
             raise EntityError(f"{self.config_file}: {error}") from error
 
@@ -176,13 +210,25 @@ class RunFolder:
     def _has_trained(self) -> bool:
         """Whether there is a checkpoint, even a damaged one, or a row of metrics."""
         lines = self.metrics_file.read_bytes().split() if self.metrics_file.exists() else []
-        return len(lines) > 1 or any(path.suffix != PARTIAL for path in self.checkpoint_folder.glob("*"))
+        saved = any(path.suffix != PARTIAL for path in self.checkpoint_folder.glob("*"))
+        return len(lines) > 1 or saved or any(RunFolder(team)._has_trained() for team in self.path.glob(f"{_TEAM}*"))
+
+    def _team_folder(self, team: str, teams: Sequence[str]) -> "RunFolder":
+        distinct = len({safe_name(name).lower() for name in teams} - {""}) == len(teams)
+        return RunFolder(self.path / f"{_TEAM}{safe_name(team) if distinct else teams.index(team)}")
+
+    def _start(self, config: TrainConfig, spec: EntitySpec, teams: Sequence[str] = ()) -> None:
+        text = to_toml(config.to_dict())
+        record = {"format": FORMAT, "finished": False, "versions": versions_of(config), "spec": spec.to_dict()}
+        self.path.mkdir(exist_ok=True)
+        write_whole(self.config_file, text.encode())
+        self._write_record(record | {"teams": list(teams), "settings": list(_names_in(tomllib.loads(text)))})
 
     def _first_files(self) -> list[Path]:
         return [self.record_file, self.config_file, self.metrics_file, self.best_file]
 
     def _first_folders(self) -> list[Path]:
-        return [self.tensorboard_folder, self.checkpoint_folder]
+        return [self.tensorboard_folder, self.checkpoint_folder, self.opponents_folder, *self.path.glob(f"{_TEAM}*")]
 
     def _remove_files(self) -> None:
         for file in self._first_files():
@@ -243,5 +289,5 @@ def versions_of(config: TrainConfig) -> dict[str, Any]:
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     if not is_factory_id(config.env):
-        versions["adapter"] = find_adapter(config.env)[0].VERSION
+        versions["adapter"] = find_adapter(listed(config.env)[0])[0].VERSION
     return versions

@@ -9,6 +9,11 @@ Row = dict[str, float]
 _log = logging.getLogger(__name__)
 
 
+def variant_prefix(name: str) -> str:
+    """What the columns of a mixture's variant start with."""
+    return f"variant/{name}/"
+
+
 def read_metrics(path: Path) -> list[Row]:
     """The sound rows. Damage is named, and skipped."""
     header, *lines = path.read_text("utf-8-sig", errors="replace").splitlines(keepends=True) or [""]

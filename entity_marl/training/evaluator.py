@@ -11,9 +11,10 @@ from entity_marl.settings.config import TrainConfig
 from entity_marl.settings.resolving import is_fast
 from entity_marl.store.checkpoints import Checkpoint, weights_of, write_checkpoint
 from entity_marl.store.folder import RunFolder
-from entity_marl.store.metrics import Row
-from entity_marl.trained import Trained
+from entity_marl.store.metrics import Row, variant_prefix
+from entity_marl.trained import OpponentOf, Trained
 
+_FIGURES = ("mean_return", "win_rate", "sampled_return", "sampled_win_rate", "sum_return", "sampled_sum_return")
 _CURVE_SEED = 2**96
 """Added to a run's seed, it gives worlds on which it is neither trained nor given its final score."""
 
@@ -21,8 +22,9 @@ _CURVE_SEED = 2**96
 class Evaluator:
     """A copy of the model plays the same episodes each time, on worlds and random numbers of its own."""
 
-    def __init__(self, run: RunFolder, config: TrainConfig) -> None:
+    def __init__(self, run: RunFolder, config: TrainConfig, opponent_of: OpponentOf) -> None:
         self.best: Checkpoint | None = None
+        self._opponent_of = opponent_of
         # Starting workers would take longer than a fast game's evaluations.
         self._run, self._config = run, replace(config, workers=0) if is_fast(config.env) else config
         self._worlds: VecEnv | None = None
@@ -39,14 +41,19 @@ class Evaluator:
 
     def evaluate(self, model: Any, steps: int) -> Row:
         checkpoint, episodes = weights_of(model, steps), self._config.curve_episodes or 1
-        trained = Trained(self._config, checkpoint, self._run.spec())
+        trained = Trained(self._config, checkpoint, self._run.spec(), opponent_of=self._opponent_of)
         self._worlds = self._worlds or trained.worlds(episodes)
         score = trained.score_on(self._worlds, episodes, _CURVE_SEED + self._config.seed)
         if self.best is None or score.mean_return >= self.best["metrics"]["mean_return"]:
             self.best = checkpoint | {"metrics": {"steps": steps, "mean_return": score.mean_return}}
             self._write_best()
-        figures = ("mean_return", "win_rate", "sampled_return", "sampled_win_rate")
-        return {f"eval/{name}": value for name in figures if (value := getattr(score, name)) is not None}
+        scores = {"": score} | {variant_prefix(name): each for name, each in score.variants.items()}
+        return {
+            f"{prefix}eval/{name}": value
+            for prefix, each in scores.items()
+            for name in _FIGURES
+            if (value := getattr(each, name, None)) is not None
+        }
 
     def _write_best(self) -> None:
         if self.best:

@@ -17,20 +17,23 @@ from entity_envs.vector.vec_env import entity_vec_env
 from entity_marl.curve import draw_curve
 from entity_marl.isolation import using_threads
 from entity_marl.models import make_envs, make_model
-from entity_marl.restoring import inherit, start_from, unnamed_code
+from entity_marl.opponents import keep_copies, opponents_of
+from entity_marl.restoring import code_in, resolve_teams, start_from, unnamed_code
 from entity_marl.settings.code import Given
 from entity_marl.settings.config import TrainConfig
-from entity_marl.settings.resolving import resolve
+from entity_marl.settings.teams import RIVALS, joined
 from entity_marl.settings.values import Count, to_toml, validated
-from entity_marl.store.checkpoints import Checkpoint, Checkpoints
+from entity_marl.store.checkpoints import Checkpoint, Checkpoints, weights_of
 from entity_marl.store.files import write_whole
 from entity_marl.store.folder import RunFolder, versions_of
 from entity_marl.store.metrics import read_metrics
 from entity_marl.trained import Trained
 from entity_marl.training.attendant import Attendant, Stopped
 from entity_marl.training.callbacks import make_callback
-from entity_marl.training.checkpointer import Checkpointer
 from entity_marl.training.recorder import Recorder
+from entity_marl.training.sparring import SelfPlay, Sparring
+from entity_marl.training.trainee import Trainee
+from entity_marl.training.turns import Turns, latest_checkpoints
 from entity_marl.video import NoPictures
 from policies import TeamAlgorithm
 
@@ -44,36 +47,42 @@ def train(config: TrainConfig, out: Path | None, attendant: Attendant, callbacks
 
     :param callbacks: besides those that the config names
     """
-    config = resolve(inherit(config))
+    teams = resolve_teams(config)
+    config = joined(teams)
     to_toml(config.to_dict())  # Refuses what can't be recorded.
     if out:
         RunFolder(out).refuse_if_used()
     if config.check and is_factory_id(config.env):
         _check_game(config)
-    hooks = list(map(make_callback, [*config.callback, *callbacks]))
+    hooks, frozen = _hooks_for(teams, [*config.callback, *callbacks]), opponents_of(config, code_in(teams))
     with using_threads(config.threads), ExitStack() as training:
-        envs = training.enter_context(closing(make_envs(config)))
-        model = _new_model(config, envs)
-        with RunFolder.create(out, config, spec_of(envs)) as run:
-            _log.info(f"Training {_title(config)} ({model.device}) in {run.path}")
-            _learn(run, config, model, None, attendant, hooks)
+        envs = [training.enter_context(closing(make_envs(team))) for team in teams]
+        models, specs = list(map(_new_model, teams, envs)), list(map(spec_of, envs))
+        with RunFolder.create(out, config, specs[0], list(zip(teams, specs, strict=True)) * (len(teams) > 1)) as run:
+            others = entity_vec_env(envs[0]).parts[0].info.others
+            keep_copies(run, frozen, others)
+            _log.info(f"Training {_title(teams)} ({models[0].device}) in {run.path}")
+            if unnamed := [team for team in others if config.opponent == RIVALS and team not in config.teams]:
+                _log.warning(f"--teams leaves some agents out. They act at random: {others[unnamed[0]].agents}.")
+            _learn(run, teams, models, [None] * len(teams), attendant, hooks)
             training.close()  # Scoring makes worlds of its own.
-            _finish(run, config)
+            _finish(run, teams)
     return run
 
 
 def resume(
-    run: RunFolder, config: TrainConfig, attendant: Attendant, callbacks: Sequence[Any] | None, steps: Any = None
+    run: RunFolder, teams: list[TrainConfig], attendant: Attendant, callbacks: Sequence[Any] | None, steps: Any = None
 ) -> None:
     """Go on from the last whole checkpoint, or from the start if there is none.
 
-    :param config: the run's own, resolved once the caller has agreed to any code that it names
+    :param teams: the run's own settings for each, resolved once the caller has agreed to any code that they name
     :param callbacks: in place of the run's, which are never imported from its folder
     :param steps: the run's new length
     """
-    with run.writing(), using_threads(config.threads):
+    with run.writing(), using_threads(teams[0].threads), ExitStack() as training:
         planned = run.config().steps or 0
-        config = replace(config, steps=planned if steps is None else validated("steps", steps, Count))
+        teams = [replace(team, steps=planned if steps is None else validated("steps", steps, Count)) for team in teams]
+        config, folders = teams[0], _folders_in(run)
         assert config.steps
         if config.steps < planned:
             raise EntityError(f"--steps counts all of a run's steps, and this one is already set to {planned:,}.")
@@ -84,35 +93,52 @@ def resume(
             error = unnamed_code("callback", "callback", " ".join(config.callback))
             error.add_note("To go on without it: --callback none")
             raise error
-        hooks = list(map(make_callback, callbacks or ()))
-        checkpoint = Checkpoints(run.checkpoint_folder).latest(set_aside_damaged=True)
+        hooks, checkpoints = _hooks_for(teams, callbacks or ()), latest_checkpoints(folders)
         recorded = run.record()["versions"]
         if changed := [name for name, version in versions_of(config).items() if recorded.get(name, version) != version]:
             _log.warning(f"this run began with other versions of: {', '.join(changed)}.")
-        with closing(make_envs(config)) as envs:
-            spec = run.spec()
-            model = make_model(config, envs) if checkpoint else _new_model(config, envs)
+        models = []
+        for folder, team, checkpoint in zip(folders, teams, checkpoints, strict=True):
+            envs, spec = training.enter_context(closing(make_envs(team))), folder.spec()
+            models.append(make_model(team, envs) if checkpoint else _new_model(team, envs))
             if checkpoint:
-                Trained(config, checkpoint, spec).put_into(model).require_whole_actor()
-            run.reopen(config.steps)
-            _log.info(f"{'Resuming' if checkpoint else 'Training'} {_title(config)} ({model.device}) in {run.path}")
-            if config.anneal and config.steps > planned:
-                _log.info(f"The learning rate goes on as in a run of {config.steps:,} steps, so it rises at first.")
-            _learn(run, config, model, checkpoint, attendant, hooks)
-        _finish(run, config)
+                Trained(team, checkpoint, spec).put_into(models[-1]).require_whole_actor()
+        for folder in (run, *run.teams().values()):
+            folder.reopen(config.steps)
+        _log.info(f"{'Resuming' if checkpoint else 'Training'} {_title(teams)} ({models[0].device}) in {run.path}")
+        if config.anneal and config.steps > planned:
+            _log.info(f"The learning rate goes on as in a run of {config.steps:,} steps, so it rises at first.")
+        _learn(run, teams, models, checkpoints, attendant, hooks)
+        training.close()
+        _finish(run, teams)
 
 
-def _title(config: TrainConfig) -> str:
-    return f"{config.net} with {config.algo} on {config.env}"
+def _folders_in(run: RunFolder) -> list[RunFolder]:
+    return list(run.teams().values()) or [run]
+
+
+def _title(teams: Sequence[TrainConfig]) -> str:
+    config = teams[0]
+    sides = [f"{team.net} with {team.algo}" + (f" as {team.teams[0]}" if team.teams else "") for team in teams]
+    how = (
+        " by self-play" if config.self_play else f" against {config.opponent}" * (config.opponent not in (None, RIVALS))
+    )
+    return f"{' and '.join(sides)}{how} on {config.env}"
+
+
+def _hooks_for(teams: Sequence[TrainConfig], callbacks: Sequence[Any]) -> list[list[BaseCallback]]:
+    """Each team gets its own. One that is made already can follow only one model, which is the first team's."""
+    first, *others = ([make_callback(each) for each in callbacks] for _ in teams)
+    return [first, *([hook for hook in hooks if hook not in first] for hooks in others)]
 
 
 def _check_game(config: TrainConfig) -> None:
     """Scoring and episodic replay need episodes that end."""
     episodic = bool(config.eval_episodes or config.eval_every or "steps_per_episode" in config.algo_arg)
-    env, options = config.env, config.env_arg
     try:
-        with closing(env.target(**options) if isinstance(env, Given) else make(env, **options)) as game:
-            check(game, _STEPS_CHECKED, seeded=False, episodic=episodic, strict=False)
+        for env, options in config.variants():
+            with closing(env.target(**options) if isinstance(env, Given) else make(env, **options)) as game:
+                check(game, _STEPS_CHECKED, seeded=False, episodic=episodic, strict=False, teams=config.teams)
     except EntityError as error:
         error.add_note("(Found by a short check before training, which --no-check skips.)")
         raise
@@ -131,30 +157,56 @@ def _new_model(config: TrainConfig, envs: VecEnv) -> Any:
 
 def _learn(
     run: RunFolder,
-    config: TrainConfig,
-    model: Any,
-    checkpoint: Checkpoint | None,
+    teams: list[TrainConfig],
+    models: list[Any],
+    checkpoints: Sequence[Checkpoint | None],
     attendant: Attendant,
-    hooks: list[BaseCallback],
+    hooks: list[list[BaseCallback]],
 ) -> None:
-    recorder = Recorder(run, config, model, attendant)
-    checkpointer = Checkpointer(Checkpoints(run.checkpoint_folder), config, recorder, attendant)
-    if checkpoint and checkpoint["metrics"]["steps"] >= recorder.total_steps:
+    total = teams[0].steps or 0
+    if all(checkpoint and checkpoint["metrics"]["steps"] >= total for checkpoint in checkpoints):
         return
-    with _naming_what_is_kept(run):
-        if checkpoint:
-            checkpointer.restore(checkpoint)
-            checkpoint.clear()  # It maps its file, whose room on the disk is otherwise never given back.
-        with attendant.attending(recorder.steps, recorder.total_steps), recorder.recording():
-            remaining = (recorder.total_steps - recorder.steps) * entity_vec_env(model.get_env()).n_agents
-            model.learn(remaining, [recorder, checkpointer, *hooks], log_interval=None, reset_num_timesteps=False)
-            checkpointer.save_final()
-            if recorder.steps < recorder.total_steps:
-                run.reopen(recorder.steps)
-        if recorder.steps < recorder.total_steps:
-            _log.info(f"A callback ended the run after {recorder.steps:,} of {recorder.total_steps:,} steps.")
+    with _naming_what_is_kept(run), ExitStack() as recording:
+        trainees = _trainees(run, teams, models, attendant, hooks)
+        for trainee, checkpoint in zip(trainees, checkpoints, strict=True):
+            if checkpoint:
+                trainee.restore(checkpoint)
+                checkpoint.clear()  # It maps its file, whose room on the disk is otherwise never given back.
+        recording.enter_context(attendant.attending(trainees[0].recorder.steps, total))
+        for trainee in trainees:
+            recording.enter_context(trainee.recorder.recording())
+        Turns(trainees, attendant).take_all()
+        if (steps := min(trainee.recorder.steps for trainee in trainees)) < total:
+            for folder in (run, *run.teams().values()):
+                folder.reopen(steps)
+        recording.close()
+        if steps < total:
+            _log.info(f"A callback ended the run after {steps:,} of {total:,} steps.")
         if attendant.signal_number:
             raise Stopped(attendant.signal_number, "Stopped after training, before scoring.")
+
+
+def _trainees(
+    run: RunFolder, teams: list[TrainConfig], models: list[Any], attendant: Attendant, hooks: list[list[BaseCallback]]
+) -> list[Trainee]:
+    folders, names = _folders_in(run), teams[0].teams
+    specs = [folder.spec() for folder in folders]
+
+    def as_it_is(index: int) -> Trained:
+        return Trained(teams[index], weights_of(models[index], recorders[index].steps), specs[index])
+
+    def rival(team: str) -> Trained | None:
+        return as_it_is(names.index(team)) if team in names else None
+
+    opponent_of = rival if len(teams) > 1 else opponents_of(teams[0], code_in(teams), run)
+    attendants = [attendant, *(Attendant() for _ in teams[1:])]
+    recorders = [Recorder(*each, opponent_of) for each in zip(folders, teams, models, attendants, strict=True)]
+    batches = [entity_vec_env(model.get_env()) for model in models]
+    if teams[0].self_play:
+        sparrings: list[Sparring] = [SelfPlay(batches[0], lambda team: as_it_is(0))]
+    else:
+        sparrings = [Sparring(batch, opponent_of) for batch in batches]
+    return list(map(Trainee, folders, teams, recorders, sparrings, hooks))
 
 
 @contextmanager
@@ -162,15 +214,26 @@ def _naming_what_is_kept(run: RunFolder) -> Iterator[None]:
     try:
         yield
     except (Exception, KeyboardInterrupt) as error:
-        if kept := Checkpoints(run.checkpoint_folder).paths():
+        if kept := Checkpoints(_folders_in(run)[-1].checkpoint_folder).paths():
             command = f"entity-marl resume {shlex.quote(str(run.path))}"
             error.add_note(f"The checkpoint at {int(kept[-1].stem):,} steps is kept. To go on from it: {command}")
         raise
 
 
-def _finish(run: RunFolder, config: TrainConfig) -> None:
-    draw_curve(read_metrics(run.metrics_file), _title(config), run.curve_file)
-    trained = replace(Trained.read(run, config), finished=True)
+def _finish(run: RunFolder, teams: list[TrainConfig]) -> None:
+    folders = _folders_in(run)
+    for folder, config in zip(folders, teams, strict=True):
+        opponent_of = opponents_of(config, code_in(teams), folder)
+        _score_and_draw(folder, replace(Trained.read(folder, config), finished=True, opponent_of=opponent_of))
+    for folder in (*run.teams().values(), run):
+        folder.mark_finished()
+    for folder in folders:
+        Checkpoints(folder.checkpoint_folder).keep_latest(1)
+
+
+def _score_and_draw(run: RunFolder, trained: Trained) -> None:
+    config = trained.config
+    draw_curve(read_metrics(run.metrics_file), _title([config]), run.curve_file)
     if config.eval_episodes:
         score = trained.score(config.eval_episodes)
         write_whole(run.evaluation_file, score.to_json(indent=2).encode())
@@ -182,5 +245,3 @@ def _finish(run: RunFolder, config: TrainConfig) -> None:
             _log.info(f"GIF of the team: {run.gif_file}")
         except NoPictures as reason:
             _log.info(f"No GIF: {reason}")
-    run.mark_finished()
-    Checkpoints(run.checkpoint_folder).keep_latest(1)

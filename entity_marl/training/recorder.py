@@ -8,7 +8,6 @@ from copy import deepcopy
 from numbers import Real
 from typing import Any
 
-import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from torch.utils.tensorboard import SummaryWriter
@@ -17,9 +16,11 @@ from entity_envs.vector.vec_env import Episode, entity_vec_env
 from entity_marl.settings.config import TrainConfig
 from entity_marl.store.files import write_csv
 from entity_marl.store.folder import RunFolder
-from entity_marl.store.metrics import Row
+from entity_marl.store.metrics import Row, variant_prefix
+from entity_marl.trained import OpponentOf
 from entity_marl.training.attendant import Attendant
 from entity_marl.training.evaluator import Evaluator
+from policies.evaluation import Evaluation
 
 ROWS_PER_RUN = 100
 
@@ -27,13 +28,15 @@ ROWS_PER_RUN = 100
 class Recorder(BaseCallback):
     """Writes a row of metrics at even intervals and at each evaluation, to the files and to the model's logger."""
 
-    def __init__(self, run: RunFolder, config: TrainConfig, model: Any, attendant: Attendant) -> None:
+    def __init__(
+        self, run: RunFolder, config: TrainConfig, model: Any, attendant: Attendant, opponent_of: OpponentOf
+    ) -> None:
         super().__init__()
         assert config.steps
         self.steps, self.total_steps, self._eval_every = 0, config.steps, config.eval_every
         self.model = model
         model.set_logger(Logger(str(run.path), []))
-        self._run, self._attendant, self._evaluator = run, attendant, Evaluator(run, config)
+        self._run, self._attendant, self._evaluator = run, attendant, Evaluator(run, config, opponent_of)
         self._batch = entity_vec_env(model.get_env())
         self._rows: list[Row] = []
         self._recent: list[Episode] = []
@@ -56,7 +59,7 @@ class Recorder(BaseCallback):
             "steps": self.steps,
             "seconds": time.perf_counter() - self._started,
             "rows": self._rows,
-            "recent": self._recent,
+            "recent": [(*episode, episode.sum_return) for episode in self._recent],
             "logged": self._logged(),
             "latest": self._latest,
             "best": self._evaluator.best,
@@ -69,7 +72,7 @@ class Recorder(BaseCallback):
         self._log(snapshot["logged"] | self._latest)
 
     def _on_step(self) -> bool:
-        before, self.steps = self.steps, self.steps + self._batch.n_worlds
+        before, self.steps = self.steps, self.steps + self._batch.worlds_stepped
         self._recent += self._batch.finished
         self._attendant.show_steps(self.steps)
         every = self._eval_every
@@ -94,11 +97,11 @@ class Recorder(BaseCallback):
             "seconds": round(time.perf_counter() - self._started, 2),
         }
         if recent:
-            scores = {"mean_return": float(np.mean([episode.team_return for episode in recent]))}
-            if any(episode.won is not None for episode in recent):
-                scores["win_rate"] = float(np.mean([bool(episode.won) for episode in recent]))
-            self._attendant.show_scores(scores)
-            row |= scores | {"mean_length": float(np.mean([episode.length for episode in recent]))}
+            row |= _figures_of(recent)
+            self._attendant.show_scores({name: row[name] for name in ("mean_return", "win_rate") if name in row})
+        for index, name in enumerate(names := getattr(self._batch, "names", ())):
+            if played := [episode for episode in recent if episode.world % len(names) == index]:
+                row |= {variant_prefix(name) + key: value for key, value in _figures_of(played).items()}
         self._rows.append(row | self._logged())
         return row
 
@@ -135,3 +138,9 @@ class Recorder(BaseCallback):
     def _plot(self, row: Row) -> None:
         for name in row.keys() - {"steps"}:
             self._tensorboard.add_scalar(name, row[name], row["steps"])
+
+
+def _figures_of(episodes: list[Episode]) -> Row:
+    figures = vars(Evaluation.of(episodes))
+    names = ("mean_return", "win_rate", "mean_length", "sum_return")
+    return {name: figures[name] for name in names if figures[name] is not None}

@@ -120,7 +120,7 @@ class BaseEntityPolicy(BasePolicy):
             getattr(self.observation_space, "spec", self.spec), spec_of(observation_space)
         ):
             return self
-        settings, statistics = outside.parts() if outside else ({}, self._given["statistics"])
+        settings, statistics = outside.parts() if outside else (dict[str, Any](), self._given["statistics"])
         twin, carried = self.twin(observation_space, action_space, statistics=statistics)
         carried.require_whole_actor()
         if outside and twin.normalizer:

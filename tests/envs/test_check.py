@@ -6,6 +6,7 @@ import pytest
 from gymnasium import spaces
 
 from entity_envs import EntityError, check, checks, wrap
+from entity_envs.spaces import stack
 from tests.envs.toys import BOX, LAYOUT, Solo, Squad, altered, solo, squad, state_spec, to_entities, toy_spec
 
 NAN = float("nan")
@@ -73,7 +74,7 @@ def test_a_faulty_observation_names_the_agent_and_the_key(fault, message):
 def test_an_environment_that_builds_its_own_arrays_is_checked_too(key, value, message):
     env = squad()
     obs, infos = env._reset(0, None)
-    env._reset = lambda *_: ({k: v for k, v in (obs | {key: value}).items() if v is not None}, infos)
+    env._reset = lambda *_: ({k: v for k, v in (stack(obs) | {key: value}).items() if v is not None}, infos)
     with pytest.raises(EntityError, match=message):
         check(env)
 

@@ -242,7 +242,7 @@ def test_an_extended_run_equals_an_unbroken_one_even_if_it_is_interrupted(algo, 
 
 @pytest.mark.parametrize(("keep", "kept"), [(None, False), (True, True)])
 def test_a_large_replay_is_kept_only_on_request(keep, kept, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("entity_marl.training.checkpointer._SMALL_REPLAY", 100)
+    monkeypatch.setattr("entity_marl.training.trainee._SMALL_REPLAY", 100)
     train(tmp_path, "qmix", keep_replay=keep)
     assert (Checkpoints(tmp_path / "checkpoints").latest()["training"]["learner"]["replay"] is not None) == kept
     assert main(["resume", str(tmp_path), "--steps", "180"]) == 0

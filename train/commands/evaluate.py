@@ -1,11 +1,12 @@
 import sys
 from contextlib import redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field
 
+from entity_marl.settings.values import Pairs
 from train.commands.on_run import OnRun
 
 
@@ -14,7 +15,13 @@ class Eval(OnRun):
     """Score a run's checkpoint on fresh episodes, of its own environment or one of another size."""
 
     episodes: Annotated[int, Field(ge=1)] = 200
-    """Episodes of a world to play."""
+    """Episodes of a world to play. On a mixture, of each variant."""
+    mix: Pairs = field(default_factory=dict)
+    """Options of the environment that differ between worlds, such as N=6,12."""
+    team: str | None = None
+    """The team that is scored (default: the first). A run that has one policy plays as that team."""
+    opponent: str | None = None
+    """Who plays the other teams: a run, random or script (default: as at the run's end)."""
     seed: Annotated[int | None, Field(ge=0)] = None
     """Chooses the episodes, none of which any run trains on (default: the run's seed)."""
     stochastic: bool = False
@@ -32,11 +39,18 @@ class Eval(OnRun):
         with redirect_stdout(sys.stderr):  # Some games print as they load.
             score = self.open().evaluate(
                 self.episodes,
+                mix=self.mix,
+                team=self.team,
+                opponent=self.opponent,
                 seed=self.seed,
                 stochastic=self.stochastic,
                 checkpoint=self.checkpoint,
                 video=self.video,
                 attention=self.attention,
             )
-        absent = [name for name in ("win_rate", "sampled_return", "sampled_win_rate") if getattr(score, name) is None]
+        absent = [
+            name
+            for name in ("win_rate", "sampled_return", "sampled_win_rate", "sampled_sum_return")
+            if getattr(score, name) is None
+        ]
         print(score.to_json(without=tuple(absent)) if self.json else score)

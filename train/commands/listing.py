@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
+from gymnasium import spaces
+
 from entity_envs import env_ids
 from train.tables import markdown_table
 
@@ -42,4 +44,6 @@ def _pairs_of(name: str, algorithm: Any, networks: Mapping[str, Any]) -> dict[st
         net: "".join(letter for letter, recurrent in forms.items() if network.supports(recurrent)) or "-"
         for net, network in networks.items()
     }
-    return {"--algo": name, "Box actions": "yes" if algorithm.box_actions else "no", **cells}
+    kinds = {"Box actions": spaces.Box, "In parts": spaces.MultiDiscrete}
+    actions = {title: "yes" if kind in algorithm.action_spaces else "no" for title, kind in kinds.items()}
+    return {"--algo": name, **actions, **cells}

@@ -19,7 +19,7 @@ class OnRun:
     env_arg: Pairs = field(default_factory=dict)
     """Options of the environment, such as N=6."""
     algo: str | None = None
-    """The run's learner, if it is your own package.module:Class."""
+    """The run's learner, if it is your own package.module:Class. Several have commas between."""
     net: tuple[str, ...] = ()
     """The run's networks, if they are your own package.module:name."""
     device: str | None = "auto"

@@ -15,6 +15,8 @@ class Report:
     """Runs, or folders with runs under them."""
     out: Path | None = None
     """The report's folder (default: report/ in a single DIR, or else in the working directory)."""
+    sum: bool = False
+    """Show returns summed over the agents, in place of the team's mean."""
 
     def run(self) -> None:
         from train.report.grouping import by_task
@@ -24,7 +26,7 @@ class Report:
         if not self.dirs:
             raise EntityError("Name the runs, as in: entity-marl report runs")
         out = self.out or (self.dirs[0] if len(self.dirs) == 1 else Path()) / "report"
-        scores = write_report(by_task(find_runs(self.dirs)), out)
+        scores = write_report(by_task(find_runs(self.dirs, summed=self.sum)), out)
         columns = dict.fromkeys(["mean_return", "win_rate", *scores_in(scores)])
         shown = [
             {

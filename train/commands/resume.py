@@ -3,7 +3,6 @@ from typing import Annotated
 
 from pydantic import Field
 
-from entity_marl.store.folder import RunFolder
 from train.commands.on_run import OnRun
 from train.console import Terminal
 
@@ -22,5 +21,4 @@ class Resume(OnRun):
     def run(self) -> None:
         from entity_marl.training.loop import resume
 
-        config = self.open().config_to_resume()
-        resume(RunFolder(self.dir), config, Terminal(), self.callback, self.steps)
+        resume(*self.open().to_resume(), Terminal(), self.callback, self.steps)

@@ -17,7 +17,7 @@ class Train(TrainConfig):
     """
 
     env: Positional[str] = ""
-    """An id from `entity-marl list`, or package.module:factory."""
+    """An id from `entity-marl list`, or package.module:factory. Several, with commas between, make a mixture."""
     config: Path | None = None
     """A TOML file with any of the settings above. Flags override it."""
     out: Path | None = None

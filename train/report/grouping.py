@@ -11,14 +11,15 @@ from typing import Any, TypeVar
 
 from entity_envs import EntityError
 from entity_envs.defaults import default_options
-from entity_envs.registry import canonical_id
 from entity_marl.settings.algorithms import ALGORITHMS
+from entity_marl.settings.code import listed
 from entity_marl.settings.config import MACHINE_SETTINGS, TrainConfig
+from entity_marl.settings.resolving import canonical_env
 from policies.networks.registry import is_network_code, network_options
 from train.flat import flattened
 from train.report.runs import Run, tell
 
-_NOT_OF_THE_METHOD = {"env", "env_arg", "seed", "eval_episodes", "callback", *MACHINE_SETTINGS}
+_NOT_OF_THE_METHOD = {"env", "env_arg", "seed", "eval_episodes", "callback", "teams", "opponent", *MACHINE_SETTINGS}
 _LOOKS_LIKE_NO_TEXT = re.compile(r"-?[\d.]+|True|False|None|[\[({].*")
 
 Item = TypeVar("Item")
@@ -32,7 +33,7 @@ def by_task(runs: Iterable[Run]) -> dict[str, Methods]:
     for env, of_env in _grouped(runs, lambda run: _id_of(run.config.env)).items():
         for alike in _by_options(env, of_env):
             options = dict(sorted(min((run.config.env_arg for run in alike), key=len).items()))
-            name = _named(env, options)
+            name = ", ".join([_named(env, options), *alike[0].remarks])
             versions = _grouped(alike, lambda run: str(run.adapter_version))
             if len(versions) > 1:
                 tell(f"{name} has runs from versions {' and '.join(versions)} of its adapter. They are kept apart.")
@@ -43,14 +44,14 @@ def by_task(runs: Iterable[Run]) -> dict[str, Methods]:
 
 def _id_of(env: str) -> str:
     with suppress(EntityError):
-        return canonical_id(env)
+        return canonical_env(env)
     return env
 
 
 def _by_options(env: str, runs: list[Run]) -> Iterable[list[Run]]:
     # Finding the defaults may import a game, so it is done only where they can matter.
-    defaults = default_options(env) if len({frozenset(run.config.env_arg) for run in runs}) > 1 else {}
-    return _grouped(runs, lambda run: _key(defaults | run.config.env_arg)).values()
+    defaults = default_options(listed(env)[0]) if len({frozenset(run.config.env_arg) for run in runs}) > 1 else {}
+    return _grouped(runs, lambda run: _key([defaults | run.config.env_arg, run.remarks])).values()
 
 
 def _by_method(runs: list[Run]) -> Methods:
@@ -67,7 +68,10 @@ def _by_method(runs: list[Run]) -> Methods:
 
 
 def _name_of(run: Run) -> str:
-    return run.config.label or f"{run.config.algo} {run.config.net}"
+    config = run.config
+    return config.label or f"{config.algo} {config.net}" + ", self-play" * config.self_play + ", mixed" * bool(
+        config.mix
+    )
 
 
 def _settings_of(config: TrainConfig) -> dict[str, Any]:

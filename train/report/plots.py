@@ -1,10 +1,12 @@
-"""One task's learning curves as a picture."""
+"""Pictures: a task's learning curves, and a table of runs that played each other."""
 
 import io
 import textwrap
+from collections.abc import Mapping
 from itertools import cycle, product
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
@@ -43,6 +45,28 @@ def draw_curves(task: str, curves: Curves) -> bytes:
     # The space keeps Matplotlib from hiding a name that starts with an underscore.
     labels = [f" {method}" for method in lines]
     figure.legend(lines.values(), labels, loc="outside lower center", ncols=legend_columns, frameon=False)
+    return _as_png(figure)
+
+
+@matplotlib.rc_context({"text.parse_math": False})
+def draw_heat_map(title: str, table: Mapping[str, Mapping[str, float]], *, shares: bool) -> bytes:
+    """A PNG of scores by row and column. `shares` lie between 0 and 1."""
+    columns, values = list(next(iter(table.values()))), [list(cells.values()) for cells in table.values()]
+    figure = Figure(figsize=(4.5 + 0.9 * len(columns), 2.2 + 0.7 * len(table)), layout="constrained")
+    panel = figure.subplots()
+    image = panel.imshow(values, "Blues", aspect="auto", vmin=0 if shares else None, vmax=1 if shares else None)
+    darkness = np.asarray(image.norm(np.array(values)))
+    for (row, column), value in np.ndenumerate(values):
+        colour = "white" if darkness[row, column] > 0.6 else "black"
+        panel.text(column, row, f"{value:.0%}" if shares else f"{value:.2f}", color=colour, ha="center", va="center")
+    panel.set_xticks(range(len(columns)), columns, rotation=30, ha="right")
+    panel.set_yticks(range(len(table)), list(table))
+    panel.set(xlabel="Opponent", ylabel="Run")
+    figure.suptitle(textwrap.fill(title, 70))
+    return _as_png(figure)
+
+
+def _as_png(figure: Figure) -> bytes:
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=100)
     return picture.getvalue()

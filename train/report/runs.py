@@ -3,20 +3,28 @@
 import math
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from entity_envs import EntityError
+from entity_envs.vector.variants import variants_of
+from entity_marl.settings.code import listed
 from entity_marl.settings.config import TrainConfig
+from entity_marl.settings.teams import SCRIPT
 from entity_marl.store.folder import RunFolder
-from entity_marl.store.metrics import Row, read_metrics
+from entity_marl.store.metrics import Row, read_metrics, variant_prefix
 
 FINAL_SCORES = {
     "win_rate": "Win rate",
     "mean_return": "Team return",
     "sampled_win_rate": "Sampled win rate",
     "sampled_return": "Sampled return",
+}
+_SUMS = {
+    f"{test}{summed}": f"{test}{mean}"
+    for test in ("", "eval/")
+    for summed, mean in (("sum_return", "mean_return"), ("sampled_sum_return", "sampled_return"))
 }
 
 
@@ -30,6 +38,8 @@ class Run:
     score: dict[str, float]
     finished: bool
     adapter_version: Any
+    remarks: tuple[str, ...] = ()
+    """What sets its task apart, besides the environment."""
 
     @property
     def rows_reach_the_end(self) -> bool:
@@ -42,8 +52,13 @@ class Run:
         return tests < 2 and any("mean_return" in row for row in self.rows)
 
 
-def find_runs(folders: Iterable[Path]) -> list[Run]:
-    """All runs in or under the folders. One that can't be read is named, and left out."""
+def find_runs(folders: Iterable[Path], *, summed: bool = False) -> list[Run]:
+    """All runs in or under the folders. One that can't be read is named, and left out.
+
+    Each team that learned counts as a run, and so does each variant of a mixture.
+
+    :param summed: returns are the sums over agents, in place of the team's
+    """
     paths: dict[Path, Path] = {}
     for folder in folders:
         if not (found := sorted(record.parent for record in folder.rglob(RunFolder(folder).record_file.name))):
@@ -52,7 +67,7 @@ def find_runs(folders: Iterable[Path]) -> list[Run]:
     runs = []
     for path in paths.values():
         try:
-            runs.append(_read(RunFolder.open(path)))
+            runs += [] if (run := RunFolder.open(path)).teams() else _read(run, summed)
         except (EntityError, OSError) as error:
             tell(f"{path} is left out: {error}")
     if not runs:
@@ -64,25 +79,46 @@ def tell(message: str) -> None:
     print(f"entity-marl: {message}", file=sys.stderr)
 
 
-def _read(folder: RunFolder) -> Run:
+def _read(folder: RunFolder, summed: bool) -> list[Run]:
     config, finished, version = folder.config(), folder.finished, folder.record()["versions"].get("adapter")
-    rows = read_metrics(folder.metrics_file) if folder.metrics_file.is_file() else []
-    run = Run(folder.path, config, rows, _score_of(folder), finished, version)
-    if finished and not run.rows_reach_the_end:
+    rows, score = read_metrics(folder.metrics_file) if folder.metrics_file.is_file() else [], _evaluation_of(folder)
+    if summed and not any(name in figures for figures in (score, *rows) for name in _SUMS):
+        raise EntityError("It holds no sums over agents.")
+    remarks = [f"{config.teams[0]} against {config.opponent}"] if config.opponent not in (None, SCRIPT) else []
+    remarks += ["summed over agents"] * summed
+
+    def run_of(config: TrainConfig, prefix: str, score: dict[str, Any]) -> Run:
+        own = [{axis: row[axis] for axis in ("steps", "seconds")} | _under(prefix, row, summed) for row in rows]
+        figures = {name: value for name, value in _under("", score, summed).items() if _is_finite(value)}
+        scores = {name: figures[name] for name in FINAL_SCORES if name in figures}
+        return Run(folder.path, config, own, scores, finished, version, tuple(remarks))
+
+    runs = [run_of(replace(config, env_arg=config.env_arg | config.mix, mix={}), "", score)]
+    if finished and not runs[0].rows_reach_the_end:
         tell(f"{folder.metrics_file} stops short of the run's end, and so does its curve.")
-    return run
+    if len(variants := config.variants()) > 1:
+        mixed = replace(config, mix=config.mix | {"env": listed(config.env)})
+        for name, (env, options, _) in variants_of(*zip(*variants, strict=True)).items():
+            alone = replace(mixed, env=env, env_arg=dict(options))
+            runs += [run_of(alone, variant_prefix(name), score.get("variants", {}).get(name, {}))] * (name[-1] != "'")
+    return runs
 
 
-def _score_of(folder: RunFolder) -> dict[str, float]:
+def _under(prefix: str, figures: dict[str, Any], summed: bool) -> dict[str, Any]:
+    found = {name.removeprefix(prefix): value for name, value in figures.items() if name.startswith(prefix)}
+    if not summed:
+        return found
+    return {_SUMS.get(name, name): value for name, value in found.items() if name not in _SUMS.values()}
+
+
+def _evaluation_of(folder: RunFolder) -> dict[str, Any]:
     try:
-        if (evaluation := folder.evaluation()) is None:
-            return {}
-        if not _is_finite(evaluation["mean_return"]):
+        if (evaluation := folder.evaluation()) and not _is_finite(evaluation["mean_return"]):
             raise EntityError(f"{folder.evaluation_file} has no finite mean_return.")
     except (EntityError, OSError) as error:
         tell(f"{folder.path} counts as not scored: {error}")
         return {}
-    return {score: evaluation[score] for score in FINAL_SCORES if _is_finite(evaluation.get(score))}
+    return evaluation or {}
 
 
 def _is_finite(value: Any) -> bool:

@@ -70,8 +70,8 @@ class Job(Checkpointable):
         machine = {
             name: getattr(config, name) for name in MACHINE_SETTINGS - {"workers", "eval_every", "curve_episodes"}
         }
-        recorded = Run.made_with(config, self.path).config_to_resume()
-        resume(RunFolder(self.path), replace(recorded, **merged(machine)), terminal, config.callback)
+        run, teams = Run.made_with(config, self.path).to_resume()
+        resume(run, [replace(team, **merged(machine)) for team in teams], terminal, config.callback)
 
 
 @contextmanager

@@ -16,10 +16,11 @@ from pydantic import Field
 from entity_envs import EntityError, MissingDependencyError
 from entity_marl.footprint import refuse_if_training_is_too_large
 from entity_marl.models import find_device, make_player, make_worlds
-from entity_marl.restoring import inherit, start_from
+from entity_marl.restoring import resolve_teams, start_from
 from entity_marl.settings.code import load
-from entity_marl.settings.config import MACHINE_SETTINGS, TABLES, TrainConfig, merged
+from entity_marl.settings.config import LISTS, MACHINE_SETTINGS, TABLES, TrainConfig, merged
 from entity_marl.settings.resolving import resolve
+from entity_marl.settings.teams import NOT_A_RUN
 from entity_marl.settings.values import checked, read_toml, with_underscores
 from entity_marl.store.folder import RunFolder, safe_name
 from train.flat import flattened
@@ -112,18 +113,22 @@ def try_out(runs: list[PlannedRun], *, train_here: bool = False) -> None:
     """
     for run in {run.path.parent: run for run in runs}.values():
         with _blaming(f"The runs in {run.path.parent}"), warnings.catch_warnings(action="ignore"):
-            config = resolve(inherit(run.config))
-            for callback in config.callback:
+            for callback in run.config.callback:
                 load(callback)
-            with closing(make_worlds(replace(config, worlds=1, workers=0))) as envs:
-                if train_here:
-                    refuse_if_training_is_too_large(config, envs, find_device(config.device))
-                model = make_player(replace(config, device="cpu"), envs)
-                if config.init_from:
-                    start_from(config, model)
+            for config in resolve_teams(run.config):
+                with closing(make_worlds(replace(config.with_few_worlds(), workers=0))) as envs:
+                    if train_here:
+                        refuse_if_training_is_too_large(config, envs, find_device(config.device))
+                    model = make_player(replace(config, device="cpu"), envs)
+                    if config.init_from:
+                        start_from(config, model)
     for run in runs:
-        if run.config.init_from:
-            RunFolder.open(Path(run.config.init_from))
+        for earlier in _runs_named_by(run.config).values():
+            RunFolder.open(Path(earlier))
+
+
+def _runs_named_by(config: TrainConfig) -> dict[str, str]:
+    return {key: path for key in ("init_from", "opponent") if (path := getattr(config, key)) not in NOT_A_RUN}
 
 
 def _combined(shared: Settings, choices: Sequence[Settings]) -> Settings:
@@ -146,8 +151,8 @@ def _planned(settings: Settings, out: Path) -> PlannedRun:
     given |= {table: {key: values[table][key] for key in getattr(config, table)} for table in TABLES}
     names = [resolved.env, resolved.algo, resolved.net]
     digest = hashlib.sha256(json.dumps([names, given], sort_keys=True, default=str).encode()).hexdigest()[:8]
-    if config.init_from:
-        config = replace(config, init_from=config.init_from.replace("{seed}", str(config.seed)))
+    paths: Settings = {key: path.replace("{seed}", str(config.seed)) for key, path in _runs_named_by(config).items()}
+    config = replace(config, **paths)
     path = out / safe_name("-".join([*names, digest])) / f"seed{config.seed}"
     return PlannedRun(config, path, max(resolved.threads, resolved.workers or 0))
 
@@ -163,7 +168,7 @@ def _entries(name: str, entries: Any) -> list[Settings]:
 
 def _check_values(settings: Settings) -> None:
     for key, value in settings.items():
-        if isinstance(value, list) and key != "callback":
+        if isinstance(value, list) and key not in LISTS:
             raise EntityError(f"{key} has a list of values. To sweep over them, move it under [grid].")
     TrainConfig.from_dict(settings)
 

@@ -166,8 +166,10 @@ class TeamAlgorithm(KeepsWorldsSeed):
             for learner, part in zip(self.learners, batch.parts, strict=True):
                 learner.read, learner.endless_after = Reader(learner.policy, env), part.info.endless_after
                 learner.n_worlds, learner.share = part.n_worlds, part.n_worlds / batch.n_worlds
-            mixed = isinstance(batch, MixedVecEnv)
-            self.collector = MixedCollector(env, batch, self.learners) if mixed else Collector(env, self.learner)
+            if isinstance(batch, MixedVecEnv):
+                self.collector = MixedCollector(env, batch, self.learners)
+            else:
+                self.collector = Collector(env, self.learner)
         self._tell_learners(lead=self.learner, world_steps=self.world_steps)
         self._last_obs = None
 

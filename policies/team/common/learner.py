@@ -48,6 +48,7 @@ class Learner(ABC):
     read: Reader
     n_worlds: int
     endless_after: float
+    lead: Any
 
     def __init__(self, policy: Any, settings: Any, rng: np.random.Generator) -> None:
         self.policy, self.settings, self.rng = policy, settings, rng

@@ -77,7 +77,7 @@ class MixedCollector:
         if self._direct:
             results = {index: self._each[index].finish_step(actions, None) for index, actions in chosen.items()}
             batch.note_step(self._playing)
-            infos = [results[i]["infos"] if i in results else [{}] * len(slots) for i, slots in enumerate(batch.slots)]
+            infos: Any = [results[i]["infos"] if i in results else [{}] * len(at) for i, at in enumerate(batch.slots)]
             shown |= {"new_obs": batch.present_obs(), "infos": InfosOnDemand(partial(batch.joined_infos, infos))}
             shown |= {"rewards": np.zeros(batch.num_envs, np.float32), "dones": np.zeros(batch.num_envs, bool)}
             for index, result in results.items():

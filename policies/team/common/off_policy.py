@@ -148,7 +148,7 @@ class OffPolicyAlgorithm(TeamAlgorithm):
 
     def save_replay_buffer(self, path: Any) -> None:
         """Write the stored episodes, which `save` leaves out. The file is a pickle."""
-        stored = [learner.replay.stored_episodes() if learner.replay else [] for learner in self.learners]
+        stored: list[Any] = [learner.replay.stored_episodes() if learner.replay else [] for learner in self.learners]
         save_to_pkl(path, stored[0] if len(stored) == 1 else dict(enumerate(stored)), self.verbose)
 
     def load_replay_buffer(self, path: Any, truncate_last_traj: bool = True) -> None:

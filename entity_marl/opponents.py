@@ -1,0 +1,62 @@
+"""Who plays against a team: another run, the run's own copy of one, or the teams that learned beside it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from urllib.parse import quote
+
+from entity_envs import EntityError, EntitySpec
+from entity_marl.restoring import require_named
+from entity_marl.settings.config import TrainConfig
+from entity_marl.settings.teams import NOT_A_RUN, RIVALS
+from entity_marl.store.checkpoints import read_checkpoint, write_checkpoint
+from entity_marl.store.folder import RunFolder
+from entity_marl.trained import OpponentOf, Trained
+
+
+def opponents_of(config: TrainConfig, code: Sequence[str], run: RunFolder | None = None) -> OpponentOf:
+    """
+    :param code: the names of the learners and networks that may be imported
+    :param run: the team's own folder, if the opponent is the one that it trained with
+    """
+
+    def read(team: str) -> Trained | None:
+        if config.opponent == RIVALS and run and team in (teams := run.whole().teams()):
+            return Trained.read(teams[team], teams[team].config())
+        if config.opponent in NOT_A_RUN:
+            return None
+        if run:
+            return _read_copy(run, team)
+        folder = RunFolder.open(Path(config.opponent or "")).of(team)
+        return Trained.read(folder, folder.config())
+
+    @cache
+    def ready(team: str) -> Trained | None:
+        found = read(team)
+        return found and replace(found, config=replace(require_named(found.config, code), device=config.device))
+
+    return ready
+
+
+def keep_copies(run: RunFolder, opponent_of: OpponentOf, teams: Iterable[str]) -> None:
+    """So the run resumes and is scored against the very same weights, whatever becomes of their own folder."""
+    for team in teams:
+        if opponent := opponent_of(team):
+            settings = {
+                key: str(value) if isinstance(value, str) else value for key, value in vars(opponent.config).items()
+            }
+            copy = {"metrics": {"steps": opponent.checkpoint["metrics"]["steps"]}, "training": None}
+            copy |= {"config": settings | {"env_arg": {}, "mix": {}}, "spec": opponent.spec.to_dict()}
+            run.opponents_folder.mkdir(exist_ok=True)
+            write_checkpoint(_copy_of(run, team), opponent.checkpoint | copy)
+
+
+def _read_copy(run: RunFolder, team: str) -> Trained:
+    if not _copy_of(run, team).exists() or (copy := read_checkpoint(_copy_of(run, team))) is None:
+        raise EntityError(f"{_copy_of(run, team)}, the run's copy of its opponent, is missing or damaged.")
+    return Trained(TrainConfig(**copy["config"]), copy, EntitySpec.from_dict(copy["spec"]))
+
+
+def _copy_of(run: RunFolder, team: str) -> Path:
+    return run.opponents_folder / f"{quote(team, safe='')}.pt"
