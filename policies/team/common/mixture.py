@@ -35,7 +35,7 @@ def policy_for(part: EntityVecEnv, env: VecEnv, policy: TeamPolicy) -> TeamPolic
         raise EntityError(
             f"One policy can't train on these sizes: the weights of {', '.join(carried.fresh)} depend on the number of "
             "entities or agents. Use a size-free network, such as hpn or geo, without agent_id; set-qmix for qmix; and "
-            "for a central critic, a game that has a state_spec. SB3's own learners pad the rows, and take any network."
+            "ippo if the game has no state_spec. SB3's own learners pad the rows, and take any network."
         )
     return twin
 

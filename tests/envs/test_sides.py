@@ -1,0 +1,88 @@
+"""A batch shows one team of a user's game, and policies play the others."""
+
+import numpy as np
+import pytest
+from mpe2 import simple_tag_v4
+
+from entity_envs import EntityError, EntitySpec, Invariant, check, make_vec, wrap
+from tests.envs.contests import SADDLE, Always, duel, errand
+from tests.envs.toys import LAYOUT, Squad, toy_spec
+
+
+def test_each_side_is_paid_its_own_reward_and_an_opponent_acts_once_for_all_worlds():
+    opponent = Always(2)
+    for teams, paid in ((["red", "blue"], SADDLE[1][2]), (["blue"], -SADDLE[2][1])):
+        venv = make_vec(duel, 5, teams=teams, opponents=opponent)
+        venv.reset()
+        assert venv.step(np.ones(5, int))[1].tolist() == [paid] * 5
+        assert [episode.won for episode in venv.finished] == [paid > 0] * 5
+    assert opponent.calls == [5, 5]
+
+
+def test_the_worlds_take_a_list_of_opponents_in_turn():
+    venv = make_vec(duel, 4, teams="red", opponents=[Always(0), Always(2)])
+    venv.reset()
+    assert venv.step(np.zeros(4, int))[1].tolist() == [1, 3, 1, 3]
+
+
+def test_a_team_outlives_or_dies_before_the_other_and_its_return_is_its_own():
+    def game():
+        agents, pay = ["red_0", "red_1", "blue_0"], {"red_1": 3, "blue_0": -100}
+        return wrap(Squad(agents, deaths={"red_0": 1, "red_1": 2}, pay=pay), toy_spec(), LAYOUT)
+
+    ends = {}
+    for team in ("red", "blue"):
+        venv = make_vec(game, 1, 0, teams=team)
+        venv.reset()
+        infos = [venv.step(np.zeros(venv.num_envs, int))[3] for _ in range(4)][-1]
+        [episode] = venv.finished
+        ends[team] = episode.team_return, episode.sum_return, infos[0]["TimeLimit.truncated"]
+    assert ends == {"red": (2 + 6, 4 + 6, False), "blue": (-1000, -1000, True)}
+
+
+def test_a_side_of_someone_elses_game_sees_and_earns_what_the_game_says():
+    def tag():
+        sizes = {"adversary": 16, "agent": 14}
+        specs = {
+            team: EntitySpec([f"x{i}" for i in range(n)], actions=[Invariant("move", 5)]) for team, n in sizes.items()
+        }
+        return wrap(simple_tag_v4.parallel_env(), specs, lambda raw: {"own": raw})
+
+    check(tag(), 30)
+    venv, game = make_vec(tag, 1, teams=["agent", "adversary"], opponents=Always(1)), simple_tag_v4.parallel_env()
+    raw, _ = game.reset(seed=venv.seed(3)[0])
+    obs = venv.reset()
+    for _ in range(24):
+        np.testing.assert_array_equal(obs["own"][0], raw["agent_0"])
+        raw, paid, *_ = game.step(dict.fromkeys(game.agents, 1) | {"agent_0": 3})
+        obs, rewards, *_ = venv.step(np.array([3]))
+        assert rewards[0] == pytest.approx(paid["agent_0"])
+    assert rewards[0] < 0
+
+
+def test_roles_of_different_specs_share_one_space_and_only_their_own_actions_are_legal():
+    check(errand(), 10, teams=[])
+    venv = make_vec(errand, 1, 0)
+    obs, spec = venv.reset(), venv.observation_space.spec
+    assert (spec.roles, obs["role_id"].ravel().tolist()) == (("porter", "scout"), [0, 1, 0])
+    assert obs["boxes_mask"].sum(1).tolist() == [3, 0, 3]
+    assert obs["action_mask"].tolist() == [[1, 1, 1, 0, 0], [0, 0, 0, 1, 1], [1, 1, 1, 0, 0]]
+    heaviest, coin = obs["boxes"][..., 0].argmax(1), int(obs["own"][1, spec.own.index("coin")])
+    assert venv.step(np.array([heaviest[0], 3 + coin, heaviest[2]]))[1].tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"teams": ["red", "green"]}, "team 'green' has none of the agents"),
+        ({"teams": [""]}, "teams"),
+        ({"teams": "red", "opponents": {"green": "random"}}, "opposing team 'green'"),
+        ({"teams": "red", "opponents": "runs/a"}, "has a predict method"),
+        ({"opponents": "random"}, "no other team"),
+        ({"roles": ["red"]}, "blue_0 has none of the roles"),
+        ({"teams": "red", "all_sides": True}, "at least two teams"),
+    ],
+)
+def test_wrong_teams_roles_and_opponents_are_named(options, message):
+    with pytest.raises(EntityError, match=message):
+        make_vec(duel, 2, **options)
