@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from entity_envs import EntityError, EntitySpec
+from entity_envs.vector.world import OTHERS
 from entity_marl.restoring import require_named
 from entity_marl.settings.config import TrainConfig
 from entity_marl.settings.teams import NOT_A_RUN, RIVALS
@@ -28,7 +29,9 @@ def opponents_of(config: TrainConfig, code: Sequence[str], run: RunFolder | None
             return None
         if run:
             return _read_copy(run, team)
-        folder = RunFolder.open(Path(config.opponent or "")).of(team)
+        folder = RunFolder.open(Path(config.opponent or ""))
+        rest = [name for name in folder.teams() if name != config.teams[0]]
+        folder = folder.of(rest[0] if team == OTHERS and len(rest) == 1 else team)
         return Trained.read(folder, folder.config())
 
     @cache

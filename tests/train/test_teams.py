@@ -211,7 +211,8 @@ def test_crossplay_scores_every_pair(rivals, capsys):
 
 def test_a_sweep_takes_teams_and_mixtures(capsys):
     Path("sweep.toml").write_text(
-        'steps = 64\nworlds = 4\nalgo = "mappo"\n[[task]]\nenv = "particles/simple_tag"\nteams = ["predators", "prey"]\n'
+        'steps = 64\nworlds = 4\nalgo = "mappo"\n'
+        '[[task]]\nenv = "particles/simple_tag"\nteams = ["predators", "prey"]\n'
         'team_arg.prey.net = "geo"\n[[task]]\nenv = "particles/simple_spread"\nmix.N = [2, 3]\n'
     )
     assert cli("sweep sweep.toml --dry-run") == 0
