@@ -283,3 +283,14 @@ def test_on_slurm_a_preempted_job_and_one_out_of_time_are_requeued_and_lose_noth
         assert main(["train", "--config", str(RunFolder(run.path).config_file), "--out", job]) == 0
         assert_same_run(run.path, Path(job))
     assert not Path("ran").exists()
+
+
+def test_a_sweep_takes_teams_and_mixtures(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("sweep.toml").write_text(
+        'steps = 64\nworlds = 4\nalgo = "mappo"\n'
+        '[[task]]\nenv = "particles/simple_tag"\nteams = ["predators", "prey"]\n'
+        'team_arg.prey.net = "geo"\n[[task]]\nenv = "particles/simple_spread"\nmix.N = [2, 3]\n'
+    )
+    assert main(["sweep", "sweep.toml", "--dry-run"]) == 0
+    assert "2 runs" in capsys.readouterr().out

@@ -209,16 +209,6 @@ def test_crossplay_scores_every_pair(rivals, capsys):
     assert Path("crossplay/crossplay.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_a_sweep_takes_teams_and_mixtures(capsys):
-    Path("sweep.toml").write_text(
-        'steps = 64\nworlds = 4\nalgo = "mappo"\n'
-        '[[task]]\nenv = "particles/simple_tag"\nteams = ["predators", "prey"]\n'
-        'team_arg.prey.net = "geo"\n[[task]]\nenv = "particles/simple_spread"\nmix.N = [2, 3]\n'
-    )
-    assert cli("sweep sweep.toml --dry-run") == 0
-    assert "2 runs" in capsys.readouterr().out
-
-
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
