@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from entity_envs.checks import check
 from entity_envs.errors import EntityError, MissingDependencyError
 from entity_envs.exchangeable import register_with_gymnasium as _register_with_gymnasium
+from entity_envs.foreign.batched import BatchedGame
 from entity_envs.geometry import Geometry
 from entity_envs.registry import env_ids, make
 from entity_envs.smac import from_smac
@@ -12,23 +13,27 @@ from entity_envs.spaces import spec_of
 from entity_envs.spec import EntitySpec, Group, Invariant, Pooled, Targeted
 from entity_envs.vector import make_vec
 from entity_envs.wrappers import wrap
-from entity_envs.wrappers.layout import Block, Layout, Skip
+from entity_envs.wrappers.grid import Grid
+from entity_envs.wrappers.layout import Block, Layout, Skip, Table
 
 if TYPE_CHECKING:
     from entity_envs.vector.normalize import EntityNormalize
 
 __all__ = [
+    "BatchedGame",
     "Block",
     "EntityError",
     "EntityNormalize",
     "EntitySpec",
     "Geometry",
+    "Grid",
     "Group",
     "Invariant",
     "Layout",
     "MissingDependencyError",
     "Pooled",
     "Skip",
+    "Table",
     "Targeted",
     "check",
     "env_ids",

@@ -4,7 +4,7 @@ import math
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,12 @@ from gymnasium import spaces
 
 from entity_envs.direction_check import DirectionCheck
 from entity_envs.errors import MAX_EPISODE_STEPS, EntityError, endless_episode
-from entity_envs.layers import layer_with, stated_limit
+from entity_envs.layers import stated_limit
 from entity_envs.results import verdicts
 from entity_envs.spaces import Arrays, EntitySpace, as_amounts, random_actions, take
 from entity_envs.spec import checked_count, mask_key
 from entity_envs.team_env import TeamStep
-from entity_envs.vector.world import World, sides_of
+from entity_envs.vector.world import World, each_side
 from entity_envs.vector.worlds import WorldsInfo
 from entity_envs.wrappers.mask_forms import fits
 from entity_envs.wrappers.parallel import EntityParallelEnv
@@ -48,13 +48,10 @@ def check(
     :param teams: each is checked against the others (default: the keys of a dict of specs, or else all agents as one)
     """
     checked_count("steps", steps, 0)
-    try:
-        for side in sides_of(env, teams):
-            for doubt in _doubts_about(World(env, side), steps, seed, seeded, episodic, strict):
+    with closing(each_side(env, teams)) as sides:
+        for _, world in sides:
+            for doubt in _doubts_about(world, steps, seed, seeded, episodic, strict):
                 warnings.warn(doubt, stacklevel=2)
-    finally:
-        if take_side := getattr(layer_with(env, "take_side"), "take_side", None):
-            take_side(take_side.__self__.possible_agents)
 
 
 def _doubts_about(world: World, steps: int, seed: int, seeded: bool, episodic: bool, strict: bool) -> list[str]:

@@ -8,6 +8,9 @@ from entity_envs.errors import EntityError
 Lineup = Mapping[str, Sequence[Any]]
 """Agents, by the name of their team or role."""
 
+OTHERS = "others"
+"""The team of the agents that no name stands for."""
+
 
 def name_for(agent: Any, names: Collection[Any], agents: Collection[Any], known: Lineup) -> Any:
     """Among `names`: the agent's own, its team's among the `known`, or the longest that starts its own. Else None."""
@@ -28,5 +31,35 @@ def lineup_of(kind: str, names: Sequence[str], agents: Sequence[Any], known: Lin
         choices = f"one of {', '.join(map(str, known))}, or " if known else ""
         raise EntityError(
             f"The {kind} {empty[0]!r} has none of the agents {list(agents)}. Give {choices}the start of their names."
+        )
+    return lineup
+
+
+def key_for(agent: Any, table: Mapping[Any, Any], name: str, agents: Collection[Any], known: Lineup) -> Any:
+    """The agent's key in an argument that is a dict by agent, team or prefix."""
+    if (key := name_for(agent, table, agents, known)) is None:
+        raise EntityError(f"{name} has no entry for {agent}, its team, or the start of its name.")
+    return key
+
+
+def entry_for(agent: Any, value: Any, name: str, agents: Collection[Any], known: Lineup) -> Any:
+    """The agent's share of an argument that may be such a dict."""
+    return value[key_for(agent, value, name, agents, known)] if isinstance(value, Mapping) else value
+
+
+def sides_in(
+    teams: Sequence[str], agents: list[Any], known: Lineup, role_of: Mapping[Any, str]
+) -> dict[str, list[Any]]:
+    """The agents of each team, or of one if none is named. Those left over stay in the teams that the game knows."""
+    if not teams:
+        return {"": agents}
+    lineup = lineup_of("team", teams, agents, known)
+    for agent in lineup.pop(None, ()):
+        team = next((name for name in known if agent in known[name]), role_of.get(agent, OTHERS))
+        lineup.setdefault(team, []).append(agent)
+    if len(lineup) < 2:
+        raise EntityError(
+            f"All of {agents} are in the team {teams[0]!r}, so it has no opponent. "
+            "For several teams, wrap the whole game: without team= and others=."
         )
     return lineup

@@ -3,8 +3,9 @@
 import importlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -90,6 +91,18 @@ def make(env_id: str, **options: Any) -> Any:
         return factory(**options)
     adapter, name = find_adapter(env_id)
     return adapter.make(name, **options)
+
+
+def make_game(env: str | Callable[..., Any], options: Mapping[str, Any], n_worlds: int = 1) -> Any:
+    """One environment, or a batch if the factory takes `n_worlds` and makes one."""
+    factory = import_object(env) if isinstance(env, str) and is_factory_id(env) else env
+    build = partial(make, env) if isinstance(env, str) else env
+    size = inspect.signature(factory).parameters.get("n_worlds") if callable(factory) else None
+    if size is None or "n_worlds" in options:
+        return build(**options)
+    game = build(**options, n_worlds=n_worlds)
+    # To a factory of single environments, the name means something else.
+    return game if hasattr(game, "n_worlds") or size.default is size.empty else build(**options)
 
 
 def import_object(path: str) -> Callable[..., Any]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from entity_envs import EntityError, EntitySpec
-from entity_envs.vector.world import OTHERS
+from entity_envs.lineup import OTHERS
 from entity_marl.restoring import require_named
 from entity_marl.settings.config import TrainConfig
 from entity_marl.settings.teams import NOT_A_RUN, RIVALS

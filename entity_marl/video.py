@@ -1,5 +1,6 @@
 """A recording of a trained team."""
 
+import inspect
 import math
 from collections.abc import Callable
 from contextlib import closing
@@ -18,7 +19,7 @@ from entity_envs.spaces import take
 from entity_envs.vector.vec_env import entity_vec_env
 from entity_marl.attention import draw_attention
 from entity_marl.models import make_worlds
-from entity_marl.settings.code import load, takes
+from entity_marl.settings.code import load
 from entity_marl.settings.config import TrainConfig
 from entity_marl.store.files import writing_whole
 from policies import attention
@@ -46,7 +47,7 @@ def record_team(
     :param seat: gives the other teams in the world their players
     """
     write = video_writer(path)
-    if is_factory_id(config.env) and not takes(load(config.env), **config.env_arg | {"render_mode": "rgb_array"}):
+    if is_factory_id(config.env) and not {"render_mode", "**"} & _keywords(load(config.env)):
         raise NoPictures(f"{config.env} takes no render_mode.")
     rendering = replace(config, worlds=1, workers=0, env_arg=config.env_arg | {"render_mode": "rgb_array"})
     with closing(make_worlds(rendering)) as env:
@@ -54,6 +55,12 @@ def record_team(
             raise NoPictures(f"{config.env} doesn't render to arrays.")
         env.seed(seed)
         write(_frames(model, seat(env), with_attention), path)
+
+
+def _keywords(factory: Any) -> set[str]:
+    return {
+        "**" if each.kind is each.VAR_KEYWORD else name for name, each in inspect.signature(factory).parameters.items()
+    }
 
 
 def video_writer(path: Path) -> Callable[[Frames, Path], None]:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from entity_envs.errors import EntityError
-from entity_envs.registry import canonical_team, find_adapter, is_factory_id, make
+from entity_envs.registry import canonical_team, find_adapter, is_factory_id, make_game
 from entity_envs.spec import NO_HISTORY, checked_count, checked_names
 from entity_envs.vector.additions import WithAdditions
 from entity_envs.vector.opponents import Against
@@ -41,8 +41,8 @@ def make_vec(
 ) -> "EntityVecEnv":
     """Make an SB3 `VecEnv` with one slot for each agent of each world.
 
-    :param env: an environment id, or a function that makes a new wrapped environment. A list makes a mixture, whose
-        worlds take its entries in turn.
+    :param env: an environment id, or a function that makes a new wrapped environment or, given `n_worlds`, a batch.
+        A list makes a mixture, whose worlds take its entries in turn.
     :param seed: gives distinct, reproducible worlds, the same for any number of workers
     :param env_kwargs: options of the environment, or arguments of the function. A list makes a mixture too.
     :param n_workers: processes that share the worlds; with 0 they run in this one
@@ -100,5 +100,13 @@ def make_worlds(env: Environment, options: Mapping[str, Any], n_worlds: int, tea
             return adapter.make_side(name, n_worlds, team, **options)
         if hasattr(adapter, "make_worlds"):
             return adapter.make_worlds(name, n_worlds, **options)
-    factory = partial(make, env) if isinstance(env, str) else env
-    return WrappedWorlds([factory(**options) for _ in range(n_worlds)], teams)
+    first = make_game(env, options, n_worlds)
+    if not isinstance(first, Worlds):
+        return WrappedWorlds([first, *(make_game(env, options) for _ in range(n_worlds - 1))], teams)
+    if first.n_worlds != n_worlds:
+        raise EntityError(
+            f"The factory's batch has {first.n_worlds} worlds, not {n_worlds}. It must take n_worlds, and pass that on."
+        )
+    if teams:
+        first.take_side(teams)
+    return first

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from entity_envs.arrays import on_host
 from entity_envs.errors import EntityError
 from entity_envs.history import History
 from entity_envs.lineup import lineup_of
 from entity_envs.spaces import Arrays
 from entity_envs.spec import NO_HISTORY, ROLE_KEY
-from entity_envs.vector.worlds import Worlds, WorldsInfo, WorldsStep, WorldsWrapper, on_host
+from entity_envs.vector.worlds import Worlds, WorldsInfo, WorldsStep, WorldsWrapper
 
 
 class Additions:

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from entity_envs.arrays import on_host
 from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays, random_actions, take
 from entity_envs.spec import NO_HISTORY
 from entity_envs.vector.additions import Additions
-from entity_envs.vector.worlds import Worlds, WorldsInfo, WorldsStep, WorldsWrapper, on_host
+from entity_envs.vector.worlds import Worlds, WorldsInfo, WorldsStep, WorldsWrapper
 
 RANDOM = "random"
 

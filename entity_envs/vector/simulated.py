@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from entity_envs.arrays import on_host
 from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays, take
 from entity_envs.team_env import TeamEnv, TeamStep
@@ -29,9 +30,9 @@ class Simulator(Worlds):
 
 
 class SimulatedEnv(TeamEnv):
-    """A simulator with one world, as a PettingZoo `ParallelEnv`."""
+    """A batch's first world, as a PettingZoo `ParallelEnv`."""
 
-    def __init__(self, simulator: Simulator, name: str) -> None:
+    def __init__(self, simulator: Any, name: str) -> None:
         info = simulator.info
         super().__init__(
             info.agents,
@@ -46,22 +47,22 @@ class SimulatedEnv(TeamEnv):
 
     def _reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Arrays, list[dict[str, Any]]]:
         self._final_state = None
-        self._obs = take(self.simulator.reset([seed], [options]), 0)
+        self._obs = _first(self.simulator.reset([seed] * self.simulator.n_worlds, [options] * self.simulator.n_worlds))
         return self._obs, [{} for _ in self.possible_agents]
 
     def _step(self, actions: list[Any]) -> TeamStep:
         checked = [self._checked(index, action) for index, action in enumerate(actions)]
-        step = self.simulator.step(np.array([checked]), with_state=True)
+        step = self.simulator.step(np.array([checked] * self.simulator.n_worlds), self.state_space is not None)
         # The simulator has already started the next episode, but this one's end is what must be shown.
         self._final_state = step.final_state
-        self._obs = take(step.final_obs, 0)
+        self._obs = _first(step.final_obs)
         infos = step.infos.get(0) or [{} for _ in actions]
-        return TeamStep(self._obs, step.rewards[0], bool(step.terminated[0]), bool(step.truncated[0]), infos)
+        return TeamStep(self._obs, on_host(step.rewards)[0], bool(step.terminated[0]), bool(step.truncated[0]), infos)
 
     def _checked(self, index: int, action: Any) -> Any:
         space = self.simulator.info.action_space
         if not isinstance(space, spaces.Discrete):
-            return np.zeros(space.shape or ()) if action is None else action
+            return np.zeros(space.shape, space.dtype) if action is None else action
         if not self._obs["alive"][index, 0]:
             return self._obs["action_mask"][index].argmax()
         if not 0 <= action < space.n:
@@ -69,10 +70,14 @@ class SimulatedEnv(TeamEnv):
         return int(action)
 
     def game_action(self, agent: Any, action: Any) -> Any:
-        return self.simulator.game_action(agent, action)
+        return self.simulator.game_action(agent, action) if isinstance(self.simulator, Simulator) else action
 
     def state(self) -> Arrays:
-        return take(self._final_state or self.simulator.state(), 0)
+        return _first(self._final_state or self.simulator.state())
 
     def render(self) -> np.ndarray | None:
         return self.simulator.draw(self.state()) if self.render_mode else None
+
+
+def _first(arrays: Arrays) -> Arrays:
+    return {key: on_host(array)[0] for key, array in arrays.items()}

@@ -9,11 +9,12 @@ import numpy as np
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
 
+from entity_envs.arrays import on_host
 from entity_envs.errors import EntityError, no_state, refuse_unknown
 from entity_envs.results import verdicts
 from entity_envs.spaces import Arrays, take
 from entity_envs.vector.opponents import Against
-from entity_envs.vector.worlds import Worlds, WorldsStep, on_host
+from entity_envs.vector.worlds import Worlds, WorldsStep
 
 
 class _Outcome(NamedTuple):

@@ -1,6 +1,6 @@
 """One ordinary environment, seen as the arrays of a team."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from itertools import takewhile
@@ -13,18 +13,17 @@ from pettingzoo import ParallelEnv
 from entity_envs.embedding import Embedding, joined_roles
 from entity_envs.errors import MAX_EPISODE_STEPS, EntityError
 from entity_envs.layers import layer_with, layers, stated_limit
-from entity_envs.lineup import lineup_of
+from entity_envs.lineup import sides_in
 from entity_envs.results import checked_reward, copied_info
 from entity_envs.spaces import Arrays, Choices, choices_of, spec_of, stack
 from entity_envs.spec import ROLE_KEY
 from entity_envs.team_env import TeamStep
-from entity_envs.vector.worlds import WorldsInfo
+from entity_envs.vector.opponents import Against
+from entity_envs.vector.simulated import SimulatedEnv
+from entity_envs.vector.worlds import Worlds, WorldsInfo
 from entity_envs.wrappers.masks import MASK_NAMES, GameMasks, keep_one_legal
 from entity_envs.wrappers.parallel import EntityParallelEnv
 from entity_envs.wrappers.single import EntityEnv
-
-OTHERS = "others"
-"""The team of the agents that no name stands for."""
 
 _WRAP_LAST = (
     "Every agent keeps its slot until its world ends: a wrapper that removes agents goes under entity_envs.wrap."
@@ -90,7 +89,9 @@ class World:
         )
         _check_actions(*next(iter(self._spaces.values())))
         role_of = getattr(self.wrapped, "role_of", {})
-        (name, agents), *others = self._lineup(teams).items()
+        (name, agents), *others = sides_in(
+            teams, list(self._spaces), getattr(self.wrapped, "teams", {}), role_of
+        ).items()
         self._team = Team(agents, self._spaces, role_of)
         self._others = {name: Team(agents, self._spaces, role_of) for name, agents in others}
         if isinstance(self.wrapped, EntityParallelEnv):
@@ -143,22 +144,6 @@ class World:
         state = self._with_state.state()
         return state if self._with_state is self.wrapped else deepcopy(state)  # Others may reuse their arrays.
 
-    def _lineup(self, teams: Sequence[str]) -> dict[str, list[Any]]:
-        """Agents that `teams` leaves over stay in the teams that the game knows."""
-        agents, known = list(self._spaces), getattr(self.wrapped, "teams", {})
-        if not teams:
-            return {"": agents}
-        lineup = lineup_of("team", teams, agents, known)
-        for agent in lineup.pop(None, ()):
-            role = getattr(self.wrapped, "role_of", {}).get(agent, OTHERS)
-            lineup.setdefault(next((name for name in known if agent in known[name]), role), []).append(agent)
-        if len(lineup) < 2:
-            raise EntityError(
-                f"All of {agents} are in the team {teams[0]!r}, so it has no opponent. "
-                "For several teams, wrap the whole game: without team= and others=."
-            )
-        return lineup
-
     def _observe(self, observations: Any, infos: Mapping[Any, Any], *, final: bool) -> Arrays:
         by_agent = dict(self._by_agent(observations, "observation"))
         passed_on = self.wrapped.last_obs.get("action_mask") if isinstance(self.wrapped, EntityEnv) else None
@@ -180,12 +165,23 @@ class World:
         return values
 
 
-def sides_of(env: Any, teams: Sequence[str] | None = None) -> list[list[str]]:
-    """The `teams` of a `World` for each team of the game. By default they are the keys of its dict of specs."""
+def each_side(env: Any, teams: Sequence[str] | None = None) -> Generator[tuple[str, World], None, None]:
+    """Each team's name and view of an environment, or of a batch's first world.
+
+    :param teams: by default, the keys of its dict of specs
+    """
     if teams is None:
         teams = list(dict.fromkeys(getattr(layer_with(env, "role_of"), "role_of", {}).values()))
         teams = teams if len(teams) > 1 else []
-    return [[*teams[index:], *teams[:index]] for index in range(len(teams) or 1)]
+    for side in ([*teams[index:], *teams[:index]] for index in range(len(teams) or 1)):
+        try:
+            if isinstance(env, Worlds) and side:
+                env.take_side(side)
+            world = World(SimulatedEnv(Against(env), "batch")) if isinstance(env, Worlds) else World(env, side)
+            yield "".join(side[:1]), world
+        finally:  # The caller gets it back as it was.
+            if side and hasattr(wrapped := layer_with(env, "take_side"), "take_side"):
+                wrapped.take_side(getattr(wrapped, "possible_agents", ()))
 
 
 def _check_actions(seen: Any, actions: gym.Space) -> None:

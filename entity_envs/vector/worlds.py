@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from entity_envs.arrays import on_host
 from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays, EntitySpace
 
@@ -101,11 +102,6 @@ class WorldsStep:
         return on_host(self.terminated) | on_host(self.truncated)
 
 
-def on_host(array: Any) -> np.ndarray:
-    """Any array that speaks DLPack as NumPy's. One that is on the host already isn't copied."""
-    return array if isinstance(array, np.ndarray) else np.from_dlpack(array.cpu() if hasattr(array, "cpu") else array)
-
-
 class Worlds(ABC):
     """Worlds that step together. Arrays that it returns are never written to again."""
 
@@ -130,6 +126,10 @@ class Worlds(ABC):
     @abstractmethod
     def render(self) -> list[Any]:
         """A picture of each world."""
+
+    def take_side(self, teams: Sequence[str]) -> None:
+        """Show the first of these teams, and leave the others to the caller."""
+        raise EntityError(f"A {type(self).__name__} has only one team.")
 
     def observe_others(self) -> dict[str, Arrays]:
         """The present observations [worlds, agents, ...] of each team in `info.others`."""

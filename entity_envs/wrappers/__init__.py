@@ -4,11 +4,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
-from pettingzoo import AECEnv, ParallelEnv
-from pettingzoo.utils.conversions import aec_to_parallel
+import numpy as np
 
 from entity_envs.errors import EntityError
+from entity_envs.foreign import standard_form
+from entity_envs.foreign.batched import BatchedGame
+from entity_envs.foreign.spaces import as_gymnasium
+from entity_envs.foreign.tuples import has_tuples
 from entity_envs.spec import EntitySpec
+from entity_envs.wrappers.batched import BatchedWorlds
+from entity_envs.wrappers.mask_forms import fits, part_sizes
 from entity_envs.wrappers.parallel import EntityParallelEnv
 from entity_envs.wrappers.roster import possible_agents_of
 from entity_envs.wrappers.single import EntityEnv
@@ -17,7 +22,7 @@ from entity_envs.wrappers.translator import StateReader, ToAction, ToEntities
 
 
 def wrap(
-    env: gym.Env | ParallelEnv | AECEnv,
+    env: Any,
     spec: EntitySpec | Mapping[Any, EntitySpec],
     to_entities: ToEntities | Mapping[Any, ToEntities],
     *,
@@ -27,10 +32,15 @@ def wrap(
     team: str | Sequence[Any] | None = None,
     others: OthersPolicy | str | None = None,
     teams: Mapping[str, str | Sequence[Any]] | None = None,
+    time_limit: int | None = None,
+    n_worlds: int | None = None,
 ) -> Any:
     """Put an environment in entity form: Gymnasium gives Gymnasium, PettingZoo gives a `ParallelEnv`.
 
-    For PettingZoo, each of the specs and functions may be a dict. Its keys are agents, teams, or the starts of
+    So does a Gymnasium game whose Tuple spaces have an entry for each agent. A `BatchedGame`, or an environment of
+    VMAS or JaxMARL, gives a batch of worlds, and its functions take and give arrays [worlds, agents, ...].
+
+    With several agents, each of the specs and functions may be a dict. Its keys are agents, teams, or the starts of
     agents' names. Agents of one team whose specs have different keys are its roles.
 
     :param to_entities: a `Layout`, or a function from the game's observation to
@@ -43,26 +53,44 @@ def wrap(
     :param others: "random", or a function (agent, observation) -> action for agents outside the team,
         both in the game's own form
     :param teams: names for teams, each with its agents or the prefix of their names
+    :param time_limit: in a game with Tuple spaces or of JaxMARL, an ending from this step on is a truncation.
+        By default it is the limit that the game states. With 0, every ending is taken as the game gives it.
+    :param n_worlds: for JaxMARL, whose environments have no number of their own
     """
     if (state_spec is None) != (to_state is None):
         raise EntityError("state_spec and to_state go together: give both or neither.")
+    if time_limit is not None or not _is_one_agent(env, spec, to_action):
+        env = standard_form(env, time_limit, n_worlds)
+    if isinstance(env, BatchedGame):
+        if team or others:
+            raise EntityError("A batched game takes no team= or others=. Name the teams when you train: --teams.")
+        lineup = {name: members(each, env.agents) for name, each in (teams or {}).items()}
+        functions = {"to_entities": to_entities, "to_action": to_action, "to_state": to_state}
+        return BatchedWorlds(env, lineup, spec=spec, state_spec=state_spec, **functions)
     read_state = _state_reader(state_spec, to_state) if state_spec else None
     if isinstance(env, gym.Env):
         if team or others or teams or any(isinstance(x, Mapping) for x in (spec, to_entities, to_action, read_state)):
             raise EntityError("A Gymnasium environment has one agent: it takes no team and no dict per agent.")
         return EntityEnv(env, spec, to_entities, to_action, read_state)  # type: ignore[arg-type]
-    if isinstance(env, AECEnv):
-        if not getattr(env, "metadata", {}).get("is_parallelizable"):
-            raise EntityError(f"{env} is turn-based: only AEC games marked is_parallelizable can be wrapped.")
-        env = aec_to_parallel(env)
-    if not isinstance(env, ParallelEnv):
-        raise EntityError(f"wrap takes a Gymnasium or PettingZoo environment, not {type(env).__name__}.")
     lineup = {name: members(each, possible_agents_of(env)) for name, each in (teams or {}).items()}
     if team is not None:
         env = OneTeam(env, lineup.get(team, team) if isinstance(team, str) else team, others)
     elif others is not None:
         raise EntityError("others is the policy of the agents outside the team, so team must be given too.")
     return EntityParallelEnv(env, spec, to_entities, to_action, read_state, lineup)
+
+
+def _is_one_agent(env: Any, spec: Any, to_action: Any) -> bool:
+    """Tuple spaces may also be one agent's parts. They are, if the spec's actions fill the whole Tuple."""
+    if not isinstance(env, gym.Env) or not has_tuples(env) or not isinstance(spec, EntitySpec):
+        return False
+    actions = as_gymnasium(env.action_space)
+    if not callable(to_action):
+        return bool(spec.parts) and [part.stop - part.start for part in spec.part_slices] == part_sizes(actions)
+    try:
+        return not fits(actions[0], to_action(np.zeros(len(spec.parts), int) if spec.parts else 0))  # type: ignore[index]
+    except Exception:  # It may need an episode to be under way.
+        return True
 
 
 def _state_reader(spec: Any, to_state: Any) -> Any:

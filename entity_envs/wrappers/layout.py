@@ -1,14 +1,17 @@
 """The declared layout of a flat observation vector."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
 
+from entity_envs.arrays import like, module_of
 from entity_envs.errors import EntityError, refuse_unknown, unknown_name
 from entity_envs.spaces import Arrays, EntitySpace
 from entity_envs.spec import EntitySpec, checked_count, checked_names, mask_key
+from entity_envs.wrappers.grid import Grid
 
 _UNSET = -1
 
@@ -29,6 +32,24 @@ class Block:
         if self.features is not None:
             checked_names(f"The features of block {self.key!r}", self.features)
 
+    def place(self, spec: EntitySpec, positions: Arrays, start: int) -> int:
+        """Note in `positions` where its numbers lie, and give their count.
+
+        :meta private:
+        """
+        if self.key not in positions:
+            raise unknown_name("layout key", self.key, positions)
+        columns: Any = slice(None)
+        if self.features is not None:
+            known = spec.features.get(self.key, ())
+            refuse_unknown(f"feature of {self.key!r}", self.features, known)
+            columns = [known.index(feature) for feature in self.features]
+        part = positions[self.key][..., columns]
+        if (part != _UNSET).any():
+            raise EntityError(f"The layout gives a feature of {self.key!r} twice.")
+        positions[self.key][..., columns] = np.arange(start, start + part.size).reshape(part.shape)
+        return part.size
+
 
 @dataclass(frozen=True)
 class Skip:
@@ -39,65 +60,131 @@ class Skip:
     def __post_init__(self) -> None:
         checked_count("The size of a Skip", self.size, 0)
 
+    def place(self, spec: EntitySpec, positions: Arrays, start: int) -> int:
+        """:meta private:"""
+        return self.size
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table whose first row is the agent, and whose other rows are a group's. Its columns are their features.
+
+    :param key: the group. It has as many features as `own`, whose names may differ.
+    :param presence: a further column, counted from 0, that is 0 in an empty row
+    """
+
+    key: str
+    presence: int | None = None
+
+    def place(self, spec: EntitySpec, positions: Arrays, start: int) -> int:
+        """:meta private:"""
+        refuse_unknown("group of a Table:", [self.key], spec.groups)
+        group = spec.groups[self.key]
+        if len(spec.own) != group.width or (positions["own"] != _UNSET).any():
+            raise EntityError(f"A Table's first row is all of own, so own needs {group.width} features, like its rows.")
+        shape = 1 + group.slots, group.width + (self.presence is not None)
+        cells = start + np.arange(math.prod(shape)).reshape(shape)
+        if self.presence is not None:
+            positions[mask_key(self.key)][:] = cells[1:, checked_count("presence", self.presence, 0, group.width)]
+            cells = np.delete(cells, self.presence, 1)
+        positions["own"][:], positions[self.key][:] = cells[0], cells[1:]
+        return math.prod(shape)
+
 
 @dataclass(frozen=True)
 class Layout:
     """The blocks of a flat vector, in order. One entity's features may lie in several blocks.
 
     :param hide_zero_rows: groups in which a row of zeros means that no entity is visible
+    :param hide_rows: the same for another filler, as in {"foods": [-1, -1, 0]}
+    :param offsets: for a game that gives each row's position. {"dx": "x"} takes the agent's own x from every row's dx.
     """
 
-    blocks: Sequence[Block | Skip]
+    blocks: Sequence[Block | Skip | Table | Grid]
     hide_zero_rows: Sequence[str] = ()
+    _: KW_ONLY
+    hide_rows: Mapping[str, float | Sequence[float]] = field(default_factory=dict)
+    offsets: Mapping[str, str] = field(default_factory=dict)
 
     def reader(self, spec: EntitySpec) -> Callable[[Any], Arrays]:
         """The function from a flat vector to its entities."""
-        refuse_unknown("group in hide_zero_rows", self.hide_zero_rows, spec.groups)
-        positions, size = self._positions(spec)
+        gather = Gatherer(self, spec)
 
         def read(raw: Any) -> Arrays:
             # PettingZoo games with masks give {"observation": ..., "action_mask": ...}.
             if isinstance(raw, Mapping) and "observation" not in raw:
                 raise EntityError(f"a layout reads a vector, but got a dict with keys {list(raw)}")
-            vector = np.ravel(raw["observation"] if isinstance(raw, Mapping) else raw)
-            if vector.size != size:
-                raise EntityError(f"the layout covers {size} numbers, but the observation has {vector.size}")
-            entities = {key: vector[index] for key, index in positions.items()}
-            for name in self.hide_zero_rows:
-                visible = entities.get(mask_key(name), 1) * entities[name].any(-1)
-                entities[mask_key(name)] = np.asarray(visible)
-            return entities
+            return gather(np.ravel(raw["observation"] if isinstance(raw, Mapping) else raw))
 
         return read
 
-    def _positions(self, spec: EntitySpec) -> tuple[Arrays, int]:
-        """For each key, where in the vector each of its numbers lies; and the vector's length."""
-        names = {"own": spec.own, **{name: group.features for name, group in spec.groups.items()}}
+
+class Gatherer:
+    """Reads vectors [..., size] by a layout, as NumPy's arrays or torch's tensors.
+
+    :ivar positions: for each key, where in the vector each of its numbers lies. A grid's groups have none.
+    """
+
+    def __init__(self, layout: Layout, spec: EntitySpec) -> None:
         blank = EntitySpace(spec, discrete=True).zeros()
-        keys = [*names, *map(mask_key, spec.groups), "action_mask"]
+        keys = [*spec.features, *map(mask_key, spec.groups), "action_mask"]
         positions: Arrays = {key: np.full(blank[key].shape, _UNSET) for key in keys}
-        start = 0
-        for block in self.blocks:
-            if isinstance(block, Skip):
-                start += block.size
-                continue
-            if not isinstance(block, Block):
-                raise EntityError(f"A layout is made of Block and Skip, not {block!r}.")
-            if block.key not in positions:
-                raise unknown_name("layout key", block.key, positions)
-            columns: Any = slice(None)
-            if block.features is not None:
-                known = names.get(block.key, ())
-                refuse_unknown(f"feature of {block.key!r}", block.features, known)
-                columns = [known.index(feature) for feature in block.features]
-            part = positions[block.key][..., columns]
-            if (part != _UNSET).any():
-                raise EntityError(f"The layout gives a feature of {block.key!r} twice.")
-            positions[block.key][..., columns] = np.arange(start, start + part.size).reshape(part.shape)
-            start += part.size
-        for key, features in names.items():
-            for column, feature in enumerate(features):
+        self.size, self._grids = 0, []
+        for block in layout.blocks:
+            if not isinstance(block, Block | Skip | Table | Grid):
+                raise EntityError(f"A layout is made of Block and Skip, or Table and Grid, not {block!r}.")
+            self._grids += [block.reader(spec, self.size)] if isinstance(block, Grid) else []
+            self.size += block.place(spec, positions, self.size)
+        for key in spec.features.keys() & positions.keys():
+            for column, feature in enumerate(spec.features[key]):
                 if (positions[key][..., column] == _UNSET).any():
                     raise EntityError(f"No block of the layout holds feature {feature!r} of {key!r}.")
-        declared = {*names, *(block.key for block in self.blocks if isinstance(block, Block))}
-        return {key: index for key, index in positions.items() if key in declared}, start
+        self.positions = {key: at for key, at in positions.items() if key in spec.features or (at != _UNSET).any()}
+        self._constants = {
+            "positions": self.positions,
+            "fillers": _fillers(layout, spec),
+            "own": _origins(layout, spec),
+        }
+        self._on_device: dict[Any, Any] = {}
+
+    def __call__(self, vectors: Any) -> Arrays:
+        if (size := vectors.shape[-1]) != self.size:
+            raise EntityError(f"the layout covers {self.size} numbers, but the observation has {size}")
+        if (place := (type(vectors), vectors.device)) not in self._on_device:
+            self._on_device[place] = [
+                {k: like(v, vectors) for k, v in each.items()} for each in self._constants.values()
+            ]
+        positions, fillers, origins = self._on_device[place]
+        entities, arrays = {key: vectors[..., at] for key, at in positions.items()}, module_of(vectors)
+        for read_grid in self._grids:
+            entities |= read_grid(vectors)
+        for name, filler in fillers.items():
+            entities[mask_key(name)] = entities.get(mask_key(name), 1) * (entities[name] != filler).any(-1)
+        for name, at in origins.items():
+            own = arrays.asarray(entities["own"][..., None, at], dtype=arrays.float32)
+            entities[name] = entities[name] - arrays.where(at == _UNSET, 0, own)
+        return entities
+
+
+def _fillers(layout: Layout, spec: EntitySpec) -> Arrays:
+    refuse_unknown("group in hide_zero_rows", layout.hide_zero_rows, spec.groups)
+    refuse_unknown("group in hide_rows", layout.hide_rows, spec.groups)
+    given = {**dict.fromkeys(layout.hide_zero_rows, 0), **layout.hide_rows}
+    fillers = {name: np.array(row, np.float32) for name, row in given.items()}
+    for name, row in fillers.items():
+        if row.shape not in ((), (spec.groups[name].width,)):
+            raise EntityError(
+                f"A hidden row of {name!r} is one number or {spec.groups[name].width}, not {row.tolist()}."
+            )
+    return fillers
+
+
+def _origins(layout: Layout, spec: EntitySpec) -> Arrays:
+    """For each group that has offsets, the own feature to take from each of its features."""
+    refuse_unknown("own feature in offsets:", layout.offsets.values(), spec.own)
+    refuse_unknown(
+        "row feature in offsets:", layout.offsets, [f for group in spec.groups.values() for f in group.features]
+    )
+    at = {feature: spec.own.index(own) for feature, own in layout.offsets.items()}
+    groups = {name: group.features for name, group in spec.groups.items() if at.keys() & set(group.features)}
+    return {name: np.array([at.get(feature, _UNSET) for feature in features]) for name, features in groups.items()}

@@ -14,6 +14,7 @@ from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
 from entity_envs.errors import EntityError
+from entity_envs.foreign.spaces import as_gymnasium
 from entity_envs.layers import layers
 from entity_envs.spec import EntitySpec
 from entity_envs.wrappers.mask_forms import flags_of
@@ -128,7 +129,7 @@ class GameMasks:
             yield _Source(depth, name, takes_agent, doubtful)
 
     def _space_of(self, layer: Any) -> spaces.Space:
-        return layer.action_space if self._agent is None else layer.action_space(self._agent)
+        return as_gymnasium(layer.action_space if self._agent is None else layer.action_space(self._agent))
 
 
 def keep_one_legal(action_mask: np.ndarray, spec: EntitySpec, who: str, *, final: bool) -> None:

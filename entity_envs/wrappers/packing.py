@@ -1,13 +1,17 @@
 """From a varying number of rows to the padded, masked arrays of an `EntitySpace`."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from entity_envs.arrays import module_of, native
 from entity_envs.errors import EntityError, refuse_unknown
 from entity_envs.spaces import Arrays, EntitySpace
 from entity_envs.spec import Group, Targeted, mask_key
+
+_TYPES = {np.dtype(name): name for name in ("float32", "int8", "int32")}
 
 
 def pack(space: EntitySpace, entities: Mapping[str, Any]) -> Arrays:
@@ -40,6 +44,33 @@ def pack(space: EntitySpace, entities: Mapping[str, Any]) -> Arrays:
             if isinstance(action, Targeted):
                 targets = packed[mask_key(action.group)].repeat(action.size)
                 packed["action_mask"][spec.action_slices[action.name]] = targets
+    return packed
+
+
+def pack_batch(space: EntitySpace, entities: Mapping[str, Any], n_axes: int) -> Arrays:
+    """As `pack`, for NumPy's or torch's arrays with `n_axes` leading axes, in which every group has all its slots."""
+    refuse_unknown("key", entities, space.keys() - {"alive", "agent_id"})
+    given = {key: native(array) for key, array in entities.items()}
+    first = next(iter(given.values()))
+    arrays, lead, packed = module_of(first), tuple(first.shape[:n_axes]), {}
+    boxes: Mapping[str, Any] = space.spaces
+    for key, box in boxes.items():
+        shape, kind = (*lead, *box.shape), getattr(arrays, _TYPES[box.dtype])
+        if key not in given:
+            if key in space.spec.features and math.prod(shape):
+                raise EntityError(f"{key!r} is missing")
+            packed[key] = arrays.ones(shape, dtype=kind, device=first.device)
+        elif tuple(given[key].shape) != shape:
+            raise EntityError(f"{key!r} has shape {tuple(given[key].shape)}, not {shape}")
+        else:
+            packed[key] = arrays.asarray(
+                given[key] if key in space.spec.features else given[key] != 0, dtype=kind, copy=True
+            )
+    for action in space.spec.actions if "action_mask" in packed and "action_mask" not in given else ():
+        if isinstance(action, Targeted):
+            span = space.spec.action_slices[action.name]
+            for start in range(span.start, span.start + action.size):
+                packed["action_mask"][..., start : span.stop : action.size] = packed[mask_key(action.group)]
     return packed
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from pettingzoo import ParallelEnv
 
 from entity_envs.errors import EntityError, no_state
-from entity_envs.lineup import Lineup, name_for
+from entity_envs.lineup import Lineup, entry_for, key_for
 from entity_envs.results import WIN_KEYS, checked_reward, copied_info, verdicts
 from entity_envs.spaces import Arrays, allow_one
 from entity_envs.spec import EntitySpec
@@ -40,7 +40,11 @@ class EntityParallelEnv(TeamEnv):
         self._game = env.env if isinstance(env, OneTeam) else env
         self.roster, self.teams = Roster(self._game), teams or {}
         agents = list(env.possible_agents)
-        self.role_of = {a: str(self._key_of(a, spec, "spec")) for a in agents} if isinstance(spec, Mapping) else {}
+        self.role_of = {
+            a: str(key_for(a, spec, "spec", self._game.possible_agents, self.teams))
+            for a in agents
+            if isinstance(spec, Mapping)
+        }
         self.translators = {
             agent: Translator(
                 GameMasks(self._game, agent),
@@ -162,12 +166,7 @@ class EntityParallelEnv(TeamEnv):
         self.env.close()
 
     def _for_agent(self, agent: Any, value: Any, name: str) -> Any:
-        return value[self._key_of(agent, value, name)] if isinstance(value, Mapping) else value
-
-    def _key_of(self, agent: Any, table: Mapping[Any, Any], name: str) -> Any:
-        if (key := name_for(agent, table, self._game.possible_agents, self.teams)) is None:
-            raise EntityError(f"{name} has no entry for {agent}, its team, or the start of its name.")
-        return key
+        return entry_for(agent, value, name, self._game.possible_agents, self.teams)
 
 
 def _own_info(info: Any, agent: Any) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from entity_envs.errors import EntityError, refuse_unknown
+from entity_envs.foreign.spaces import as_gymnasium
 from entity_envs.wrappers.mask_forms import allows, sample_legal
 from entity_envs.wrappers.masks import GameMasks
 from entity_envs.wrappers.roster import possible_agents_of
@@ -36,7 +37,7 @@ class OneTeam(ParallelEnv):
             )
         self._others = others
         # Copies: a game may share one space among its agents, or make a new one at each call.
-        self._samplers = {agent: deepcopy(env.action_space(agent)) for agent in self._rest}
+        self._samplers = {agent: deepcopy(as_gymnasium(env.action_space(agent))) for agent in self._rest}
         self._masks = {agent: GameMasks(env, agent) for agent in self._rest}
         self._done: set[Any] = set()
         self._raw: Mapping[Any, Any] = {}

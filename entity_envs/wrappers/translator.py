@@ -28,7 +28,7 @@ class Translator:
 
     def __init__(self, masks: GameMasks, spec: EntitySpec, to_entities: ToEntities, to_action: ToAction | None) -> None:
         self.masks, self._who, self._game_actions = masks, masks.who, masks.space
-        spec, self.action_space = _resolve_actions(self._who, spec, masks.space, translated=to_action is not None)
+        spec, self.action_space = resolve_actions(self._who, spec, masks.space, translated=to_action is not None)
         self.observation_space = EntitySpace(spec, discrete=isinstance(self.action_space, Choices))
         self._to_entities = to_entities.reader(spec) if isinstance(to_entities, Layout) else to_entities
         self._spec, self._to_action = spec, to_action
@@ -95,7 +95,7 @@ class Translator:
         self._last_masks = (mask.copy(), flags) if base else None
 
 
-def _resolve_actions(who: str, spec: EntitySpec, game: Any, *, translated: bool) -> tuple[EntitySpec, spaces.Space]:
+def resolve_actions(who: str, spec: EntitySpec, game: Any, *, translated: bool) -> tuple[EntitySpec, spaces.Space]:
     """Complete and check the spec's actions against the `game`'s space, and give the wrapped action space."""
     continuous, sizes = isinstance(game, spaces.Box) and not translated, part_sizes(game)
     if continuous:

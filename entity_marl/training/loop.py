@@ -11,8 +11,8 @@ from typing import Any
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
-from entity_envs import EntityError, check, make, spec_of
-from entity_envs.registry import is_factory_id
+from entity_envs import EntityError, check, spec_of
+from entity_envs.registry import is_factory_id, make_game
 from entity_envs.vector.vec_env import entity_vec_env
 from entity_marl.curve import draw_curve
 from entity_marl.isolation import using_threads
@@ -137,7 +137,7 @@ def _check_game(config: TrainConfig) -> None:
     episodic = bool(config.eval_episodes or config.eval_every or "steps_per_episode" in config.algo_arg)
     try:
         for env, options in config.variants():
-            with closing(env.target(**options) if isinstance(env, Given) else make(env, **options)) as game:
+            with closing(make_game(env.target if isinstance(env, Given) else env, options)) as game:
                 check(game, _STEPS_CHECKED, seeded=False, episodic=episodic, strict=False, teams=config.teams)
     except EntityError as error:
         error.add_note("(Found by a short check before training, which --no-check skips.)")

@@ -8,8 +8,9 @@ from tyro.conf import Positional
 
 import entity_envs
 from entity_envs.layers import layer_with
+from entity_envs.registry import make_game
 from entity_envs.spaces import EntitySpace
-from entity_envs.vector.world import World, sides_of
+from entity_envs.vector.world import each_side
 from entity_envs.vector.worlds import WorldsInfo
 from entity_marl.settings.values import Pairs
 
@@ -24,7 +25,7 @@ class OnEnvironment:
     """Your game's teams, each the start of its agents' names (default: the keys of a dict of specs)."""
 
     def make(self) -> Any:
-        return closing(entity_envs.make(self.env, **self.env_arg))
+        return closing(make_game(self.env, self.env_arg))
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,9 @@ class Inspect(OnEnvironment):
 
     def run(self) -> None:
         with self.make() as env:
-            for side in sides_of(env, self.teams):
-                print(f"Team {side[0]}\n" if side else "", end="")
-                _print_team(env, World(env, side).info)
+            for team, world in each_side(env, self.teams):
+                print(f"Team {team}\n" if team else "", end="")
+                _print_team(world.env, world.info)
 
 
 def _print_team(env: Any, info: WorldsInfo) -> None:

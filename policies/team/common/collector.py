@@ -10,11 +10,11 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.vec_env import VecEnv
 
+from entity_envs.arrays import on_host
 from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays, stack
 from entity_envs.vector.mixture import MixedVecEnv
 from entity_envs.vector.vec_env import EntityVecEnv, entity_vec_env
-from entity_envs.vector.worlds import on_host
 from policies.team.common.experience import Step, View, as_tensor, as_tensors
 from policies.team.common.learner import Learner
 

@@ -1,0 +1,34 @@
+"""The little that differs between NumPy's arrays and torch's tensors, for code that takes either."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+_CPU = 1  # In DLPack's list of devices.
+
+
+def module_of(array: Any) -> Any:
+    """`numpy` or `torch`. Both have `asarray`, `ones`, `where`, `stack`, `concatenate` and the types."""
+    return np if isinstance(array, np.ndarray) else sys.modules["torch"]
+
+
+def like(values: Any, array: Any) -> Any:
+    """As an array of the same kind as `array`, on its device."""
+    return on_host(values) if isinstance(array, np.ndarray) else module_of(array).asarray(values, device=array.device)
+
+
+def native(array: Any) -> Any:
+    """Any array as NumPy's or torch's, on its own device and without a copy."""
+    if isinstance(array, np.ndarray) or type(array).__module__.startswith("torch"):
+        return array
+    if not hasattr(array, "__dlpack_device__") or array.__dlpack_device__()[0] == _CPU:
+        return np.asarray(array)
+    import torch
+
+    return torch.from_dlpack(array)
+
+
+def on_host(array: Any) -> np.ndarray:
+    """Any array that speaks DLPack as NumPy's. One that is on the host already isn't copied."""
+    return array if isinstance(array, np.ndarray) else np.from_dlpack(array.cpu() if hasattr(array, "cpu") else array)

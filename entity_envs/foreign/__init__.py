@@ -1,0 +1,53 @@
+"""Other libraries' games, in one of the three forms that `wrap` reads. Importing this loads none of those libraries."""
+
+from typing import Any
+
+import gymnasium as gym
+from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo.utils.conversions import aec_to_parallel
+
+from entity_envs.errors import EntityError
+from entity_envs.foreign.batched import BatchedGame
+from entity_envs.foreign.tuples import TupleGame, has_tuples
+from entity_envs.spec import checked_count
+
+
+def standard_form(
+    env: Any, time_limit: int | None = None, n_worlds: int | None = None
+) -> gym.Env | ParallelEnv | BatchedGame:
+    """The options are those of `wrap`."""
+    libraries = {kind.__module__.partition(".")[0] for kind in type(env).__mro__}
+    if "jaxmarl" in libraries:
+        from entity_envs.foreign.jaxmarl import JaxMARLGame
+
+        return JaxMARLGame(env, 1 if n_worlds is None else checked_count("n_worlds", n_worlds, 1), time_limit)
+    if n_worlds is not None:
+        raise EntityError(f"n_worlds is for JaxMARL's environments, and this is a {type(env).__name__}.")
+    if isinstance(env, gym.Env) and has_tuples(env):
+        return TupleGame(env, time_limit)
+    if time_limit is not None:
+        raise EntityError(
+            "time_limit is for games with Tuple spaces and JaxMARL's. Others tell a truncation themselves."
+        )
+    if isinstance(env, gym.Env | ParallelEnv | BatchedGame):
+        return env
+    if isinstance(env, AECEnv):
+        if not getattr(env, "metadata", {}).get("is_parallelizable"):
+            raise EntityError(
+                f"{env} is turn-based: only AEC games marked is_parallelizable can be wrapped. "
+                "The manual's gallery shows how to play one side of such a game as a Gymnasium environment."
+            )
+        return aec_to_parallel(env)
+    if "vmas" in libraries and hasattr(env, "reset_at"):
+        from entity_envs.foreign.vmas import VMASGame
+
+        return VMASGame(env)
+    if "gym" in libraries:
+        raise EntityError(
+            f"{type(env).__name__} is an environment of the old package gym, which Gymnasium has replaced. Convert it: "
+            "shimmy.GymV26CompatibilityV0(env=...), or GymV21CompatibilityV0 if its step gives four values."
+        )
+    raise EntityError(
+        "wrap takes a Gymnasium or PettingZoo environment, one of VMAS or JaxMARL, or a BatchedGame, "
+        f"not {type(env).__name__}."
+    )
