@@ -37,7 +37,7 @@ def holder_of(action: ActionGroup) -> str:
 class History:
     """Of a batch of agents, [worlds, agents, ...]. It takes a slot to hold the same entity from step to step.
 
-    An earlier frame repeats each feature as "name[-1]", and "seen[-1]" says whether the row was visible then.
+    An earlier frame repeats each feature as "name[-1]", and "(seen)[-1]" says whether the row was visible then.
     An earlier offset or position is given less the present one, which makes it a vector like any other.
 
     :param frames: observations that an agent is shown, counting the present one
@@ -53,7 +53,7 @@ class History:
         features, vectors = {key: list(names) for key, names in shown.features.items()}, []
         for lag in range(1, frames):
             for key, names in spec.features.items():
-                features[key] += [f"{name}[-{lag}]" for name in (*names, "seen")]
+                features[key] += [f"{name}[-{lag}]" for name in (*names, "(seen)")]
             for vector in geometry.all_vectors if geometry else ():
                 assert geometry is not None
                 vectors.append({f"{name}[-{lag}]": along for name, along in geometry.components(vector).items()})

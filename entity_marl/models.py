@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch as th
@@ -26,10 +27,13 @@ def make_worlds(config: TrainConfig) -> VecEnv:
     """They give raw observations and rewards. Any other teams act at random, until `seat` gives them players."""
     assert config.worlds is not None, "the config must be resolved"
     envs, options = zip(*config.variants(), strict=True)
+    factories = {id(env): partial(env.target) for env in envs if isinstance(env, Given)}
+    for env in (env for env in envs if id(env) in factories):
+        vars(factories[id(env)])["__name__"] = str(env)  # A variant is named as it is when the factory is imported.
     scripted = config.opponent == SCRIPT and not config.self_play
     with explaining_allocators("Lower --worlds, or the environment's size."):
         return make_vec(
-            [env.target if isinstance(env, Given) else env for env in envs],
+            [factories.get(id(env), env) for env in envs],
             config.worlds,
             config.seed,
             options,

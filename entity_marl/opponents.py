@@ -8,9 +8,10 @@ from urllib.parse import quote
 
 from entity_envs import EntityError, EntitySpec
 from entity_envs.lineup import OTHERS
+from entity_envs.vector.opponents import RANDOM
 from entity_marl.restoring import require_named
 from entity_marl.settings.config import TrainConfig
-from entity_marl.settings.teams import NOT_A_RUN, RIVALS
+from entity_marl.settings.teams import RIVALS, SCRIPT
 from entity_marl.store.checkpoints import read_checkpoint, write_checkpoint
 from entity_marl.store.folder import RunFolder
 from entity_marl.trained import OpponentOf, Trained
@@ -23,16 +24,20 @@ def opponents_of(config: TrainConfig, code: Sequence[str], run: RunFolder | None
     """
 
     def read(team: str) -> Trained | None:
-        if config.opponent == RIVALS and run and team in (teams := run.whole().teams()):
-            return Trained.read(teams[team], teams[team].config())
-        if config.opponent in NOT_A_RUN:
+        if (
+            config.opponent in (None, RANDOM, SCRIPT)
+            or (config.opponent == RIVALS and not run)
+            or is_left_out(config, team)
+        ):
             return None
-        if run:
+        if run and config.opponent != RIVALS:
             return _read_copy(run, team)
-        folder = RunFolder.open(Path(config.opponent or ""))
-        rest = [name for name in folder.teams() if name != config.teams[0]]
-        folder = folder.of(rest[0] if team == OTHERS and len(rest) == 1 else team)
-        return Trained.read(folder, folder.config())
+        folder = run.whole() if run else RunFolder.open(Path(config.opponent or ""))
+        if team == OTHERS and (rest := [name for name in folder.teams() if name != config.teams[0]]):
+            if len(rest) > 1:
+                raise EntityError(f"Name every team that {folder.path} is to play: --teams {' '.join(folder.teams())}")
+            [team] = rest
+        return Trained.read(folder.of(team), folder.of(team).config())
 
     @cache
     def ready(team: str) -> Trained | None:
@@ -40,6 +45,11 @@ def opponents_of(config: TrainConfig, code: Sequence[str], run: RunFolder | None
         return found and replace(found, config=replace(require_named(found.config, code), device=config.device))
 
     return ready
+
+
+def is_left_out(config: TrainConfig, team: str) -> bool:
+    """Where several teams are named, any other agents act at random."""
+    return len(config.teams) > 1 and team not in config.teams
 
 
 def keep_copies(run: RunFolder, opponent_of: OpponentOf, teams: Iterable[str]) -> None:

@@ -19,6 +19,8 @@ from entity_marl.trained import Trained
 from policies.networks.registry import is_network_code, network_name, shared_options
 from policies.transfer import Carried
 
+_SHOWN = ("roles", "frames", "last_action")
+
 
 def unnamed_code(what: str, flag: str, name: str) -> EntityError:
     keyword = flag.replace("-", "_")
@@ -79,7 +81,7 @@ def origin_of(config: TrainConfig) -> RunFolder:
 
 
 def inherit(config: TrainConfig) -> TrainConfig:
-    """Set what the weights of `init_from` rely on: their network's options, the scaling of inputs, a gentle start."""
+    """Set what the weights of `init_from` rely on: their network's options, their inputs, and a gentle start."""
     if not config.init_from:
         return config
     earlier = origin_of(config).config()
@@ -90,7 +92,8 @@ def inherit(config: TrainConfig) -> TrainConfig:
         net_arg = shared_options(earlier.net, net_arg | config.net_arg)
     # A new Adam moves every weight by the full rate at first, which undoes what was learnt.
     inherited = {"net_arg": net_arg, "normalize_obs": earlier.normalize_obs, "warmup": 0.1}
-    return TrainConfig.from_dict(merged(inherited, config.to_dict()))
+    unset = {key: getattr(earlier, key) for key in _SHOWN if getattr(config, key) == getattr(TrainConfig(), key)}
+    return TrainConfig.from_dict(merged(inherited, config.to_dict(), unset))
 
 
 def start_from(config: TrainConfig, model: Any) -> Carried:

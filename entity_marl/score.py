@@ -43,13 +43,13 @@ class Score(Evaluation):
 
     def to_json(self, *, without: tuple[str, ...] = (), indent: int | None = None) -> str:
         """What is unknown is null."""
-        env_arg = {key: _plain(value) for key, value in self.env_arg.items()}
-        return json.dumps(_figures(self, without) | {"env_arg": env_arg}, indent=indent)
+        return json.dumps(_figures(self, without), indent=indent)
 
 
-def _figures(score: Evaluation, without: tuple[str, ...]) -> dict[str, Any]:
+def _figures(score: Any, without: tuple[str, ...]) -> dict[str, Any]:
     figures = vars(score) | {"variants": {name: _figures(each, without) for name, each in score.variants.items()}}
     figures["standard_error"] = None if math.isnan(score.standard_error) else score.standard_error
+    figures["env_arg"] = {key: _plain(value) for key, value in score.env_arg.items()}
     absent = [name for name in ("variants", "team", "opponent") if not figures.get(name)]
     return {name: value for name, value in figures.items() if name not in (*without, *absent)}
 

@@ -105,17 +105,23 @@ class Trained:
         first, sampled = play(not stochastic), None
         if getattr(model.policy, "stochastic", True):
             sampled = first if stochastic else play(False)
+        score, variants = self._scored(first, sampled, self.config.env, self.config.env_arg), {}
+        for (name, each), variant in zip(first.variants.items(), self.config.variants(), strict=False):
+            variants[name] = self._scored(each, sampled and sampled.variants[name], *variant)
+        return replace(score, variants=dict(variants))
+
+    def _scored(self, first: Evaluation, sampled: Evaluation | None, env: str, options: dict[str, Any]) -> Score:
         return Score(
             **vars(first),
-            env=str(self.config.env),
-            env_arg=self.config.env_arg,
-            team=next(iter(self.config.teams), None),
-            opponent=self.config.opponent,
+            env=str(env),
+            env_arg=options,
             checkpoint_steps=self.checkpoint["metrics"]["steps"],
             finished=self.finished,
             sampled_return=sampled.mean_return if sampled else None,
             sampled_win_rate=sampled.win_rate if sampled else None,
             sampled_sum_return=sampled.sum_return if sampled else None,
+            team=next(iter(self.config.teams), None),
+            opponent=self.config.opponent,
         )
 
     def record(self, path: Path, seed: int | None = None, with_attention: bool = False) -> None:

@@ -92,8 +92,12 @@ def evaluate(
         if normalizer:
             normalizer.training = was_training
     names = getattr(batch, "names", ())
-    variants = {name: [each for each in played if each.world % len(names) == i] for i, name in enumerate(names)}
-    return replace(Evaluation.of(played), variants={name: Evaluation.of(each) for name, each in variants.items()})
+    if not names:
+        return Evaluation.of(played)
+    scores = [Evaluation.of([each for each in played if each.world % len(names) == i]) for i in range(len(names))]
+    # Each variant's share is fixed, so the gaps between them are no noise.
+    error = math.hypot(*(score.standard_error * score.episodes / episodes for score in scores))
+    return replace(Evaluation.of(played), standard_error=error, variants=dict(zip(names, scores, strict=True)))
 
 
 def _forget_episodes(model: Any, env: VecEnv) -> None:

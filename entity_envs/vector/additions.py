@@ -21,7 +21,9 @@ class Additions:
     def __init__(self, info: WorldsInfo, roles: Sequence[str], history: tuple[int, bool]) -> None:
         spec, self._role_ids = info.observation_space.spec, None
         if roles and tuple(roles) != spec.roles:
-            lineup = lineup_of("role", roles, info.agents, {})
+            # A role may also follow the team's name, as in red_archer_0, and so be the same on every side.
+            after_team = {role: [a for a in info.agents if str(a).partition("_")[2].startswith(role)] for role in roles}
+            lineup = lineup_of("role", roles, info.agents, {role: each for role, each in after_team.items() if each})
             if None in lineup:
                 raise EntityError(f"{lineup[None][0]} has none of the roles {', '.join(roles)}.")
             role_of = {agent: index for index, members in enumerate(lineup.values()) for agent in members}

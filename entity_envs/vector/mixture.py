@@ -10,7 +10,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from entity_envs.embedding import Embedding, union
 from entity_envs.errors import EntityError, no_state
 from entity_envs.spaces import Arrays, Choices, EntitySpace, choices_of, take
-from entity_envs.vector.vec_env import EntityVecEnv, Episode
+from entity_envs.vector.vec_env import EntityVecEnv, Episode, called_from_sb3
 
 Curriculum = Callable[[float], Sequence[float]]
 """From the share of training that is done, a weight for each variant."""
@@ -55,6 +55,11 @@ class MixedVecEnv(EntityVecEnv):
         return np.arange(self.n_worlds).repeat(np.resize([part.n_agents for part in self.parts], self.n_worlds))
 
     def reset(self) -> Arrays:
+        if called_from_sb3("evaluate_policy"):
+            raise EntityError(
+                "SB3 shares episodes out by slot, so its score would favour some of a mixture's variants. "
+                "Use policies.evaluate, or give each EvalCallback one variant."
+            )
         for part, slots in zip(self.parts, self.slots, strict=True):
             part._seeds, part._options = [self._seeds[slot] for slot in slots], [self._options[slot] for slot in slots]
             part.reset()

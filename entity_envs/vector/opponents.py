@@ -71,6 +71,8 @@ class Against(WorldsWrapper):
         by_team = players if isinstance(players, Mapping) else dict.fromkeys(self.info.others, players)
         for team, given in ((team, by_team[team]) for team in self.info.others if team in by_team):
             each, worlds = list(given) if isinstance(given, list | tuple) else [given], np.arange(self.n_worlds)
+            if not each:
+                raise EntityError(f"The list of opponents for {team!r} is empty.")
             self._opponents[team] = [
                 Opponent(player, self.info.others[team], worlds[index :: len(each)])
                 for index, player in enumerate(each[: self.n_worlds])

@@ -138,7 +138,9 @@ class TrainConfig:
 
 
 def _as_lists(data: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: [data[key]] for key in LISTS if isinstance(data.get(key), str)}
+    """A single name may stand for a list, and a list of environments for their names with commas."""
+    envs = {"env": ",".join(map(str, data["env"]))} if isinstance(data.get("env"), list) else {}
+    return envs | {key: [data[key]] for key in LISTS if isinstance(data.get(key), str)}
 
 
 def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:

@@ -29,6 +29,8 @@ def with_teams(config: TrainConfig) -> TrainConfig:
     opponent = opponent.lower() if opponent and opponent.lower() in NOT_A_RUN else opponent
     if not (config.teams or config.self_play or opponent):
         return config
+    if not is_factory_id(env):
+        config = _without_one_sided_options(config, opponent)
     given = checked_names("The teams", [canonical_team(env, team) for team in config.teams])
     teams = list(dict.fromkeys([*given, *teams_of(env)]))
     if not teams and not is_factory_id(env):
@@ -44,6 +46,15 @@ def with_teams(config: TrainConfig) -> TrainConfig:
         raise EntityError("Rivals are teams that each train a policy of their own. Name them, without --self-play.")
     all_learn = len(given) > 1 and not config.self_play
     return replace(config, opponent=opponent or (RIVALS if all_learn else usual_opponent(config)))
+
+
+def _without_one_sided_options(config: TrainConfig, opponent: str | None) -> TrainConfig:
+    """A built-in game's `team` and `others` would overrule the teams and the opponent."""
+    options = dict(config.env_arg)
+    team, others = options.pop("team", None), options.pop("others", None)
+    if others and opponent in (None, SCRIPT):
+        raise EntityError(f"The option others={others} says who plays the other team. Give --opponent in its place.")
+    return replace(config, env_arg=options, teams=config.teams or [team] * bool(team))
 
 
 def usual_opponent(config: TrainConfig) -> str:

@@ -114,12 +114,12 @@ class RunFolder:
 
     def whole(self) -> "RunFolder":
         """The run that a team's folder lies in. For any other, itself."""
-        is_a_team = self.config().opponent == RIVALS and not self.teams()
-        return (
-            RunFolder.open(self.path / ".." if self.path.name in ("", "..") else self.path.parent)
-            if is_a_team
-            else self
-        )
+        if not self.record().get("team"):
+            return self
+        whole = RunFolder(self.path / ".." if self.path.name in ("", "..") else self.path.parent)
+        if not whole.record_file.is_file():
+            raise EntityError(f"{self.path} is one team's folder, and has been moved away from its rivals'.")
+        return whole
 
     def record(self) -> dict[str, Any]:
         record = _read_json(self.record_file)
@@ -220,9 +220,12 @@ class RunFolder:
     def _start(self, config: TrainConfig, spec: EntitySpec, teams: Sequence[str] = ()) -> None:
         text = to_toml(config.to_dict())
         record = {"format": FORMAT, "finished": False, "versions": versions_of(config), "spec": spec.to_dict()}
+        side: dict[str, Any] = (
+            {"teams": list(teams)} if teams else {"team": config.teams[0]} if config.opponent == RIVALS else {}
+        )
         self.path.mkdir(exist_ok=True)
         write_whole(self.config_file, text.encode())
-        self._write_record(record | {"teams": list(teams), "settings": list(_names_in(tomllib.loads(text)))})
+        self._write_record(record | side | {"settings": list(_names_in(tomllib.loads(text)))})
 
     def _first_files(self) -> list[Path]:
         return [self.record_file, self.config_file, self.metrics_file, self.best_file]

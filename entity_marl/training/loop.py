@@ -17,7 +17,7 @@ from entity_envs.vector.vec_env import entity_vec_env
 from entity_marl.curve import draw_curve
 from entity_marl.isolation import using_threads
 from entity_marl.models import make_envs, make_model
-from entity_marl.opponents import keep_copies, opponents_of
+from entity_marl.opponents import is_left_out, keep_copies, opponents_of
 from entity_marl.restoring import code_in, resolve_teams, start_from, unnamed_code
 from entity_marl.settings.code import Given
 from entity_marl.settings.config import TrainConfig
@@ -62,7 +62,7 @@ def train(config: TrainConfig, out: Path | None, attendant: Attendant, callbacks
             others = entity_vec_env(envs[0]).parts[0].info.others
             keep_copies(run, frozen, others)
             _log.info(f"Training {_title(teams)} ({models[0].device}) in {run.path}")
-            if unnamed := [team for team in others if config.opponent == RIVALS and team not in config.teams]:
+            if unnamed := [team for team in others if is_left_out(config, team)]:
                 _log.warning(f"--teams leaves some agents out. They act at random: {others[unnamed[0]].agents}.")
             _learn(run, teams, models, [None] * len(teams), attendant, hooks)
             training.close()  # Scoring makes worlds of its own.
@@ -203,7 +203,7 @@ def _trainees(
     recorders = [Recorder(*each, opponent_of) for each in zip(folders, teams, models, attendants, strict=True)]
     batches = [entity_vec_env(model.get_env()) for model in models]
     if teams[0].self_play:
-        sparrings: list[Sparring] = [SelfPlay(batches[0], lambda team: as_it_is(0))]
+        sparrings: list[Sparring] = [SelfPlay(batches[0], lambda team: as_it_is(0) if team in names else None)]
     else:
         sparrings = [Sparring(batch, opponent_of) for batch in batches]
     return list(map(Trainee, folders, teams, recorders, sparrings, hooks))

@@ -39,7 +39,7 @@ class SelfPlay(Sparring):
     """
 
     def refresh(self) -> None:
-        present = self._opponent_of("")
+        present = self._opponent_of(self._copies[0][0])
         assert present and present.config.steps
         size, last = present.config.pool, self.pool[-1]["metrics"]["steps"] if self.pool else -np.inf
         if size and present.checkpoint["metrics"]["steps"] - last >= present.config.steps / size:
@@ -47,7 +47,8 @@ class SelfPlay(Sparring):
         super().refresh()
 
     def _opponents(self, team: str) -> list[Trained]:
-        [present] = super()._opponents(team)
+        if not (present := self._opponent_of(team)):
+            return []
         return [
             present,
             replace(present, checkpoint=self.pool[np.random.randint(len(self.pool))]) if self.pool else present,

@@ -8,6 +8,7 @@ import pytest
 import torch as th
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import A2C, PPO
+from stable_baselines3.common.evaluation import evaluate_policy
 
 import policies
 from entity_envs import EntityError, EntityNormalize, make_vec
@@ -193,3 +194,11 @@ def test_a_model_is_an_opponent_at_any_size_with_its_own_history_and_normaliser(
         hunted.step(np.zeros(hunted.num_envs, int))
         np.testing.assert_allclose(hunted.obs["own"], fleeing.unwrapped.worlds.observe_others()["predators"]["own"])
         np.testing.assert_allclose(hunted.worlds.observe_others()["prey"]["own"], fleeing.unwrapped.obs["own"][..., :4])
+
+
+def test_the_gap_between_variants_is_no_noise_and_sb3_may_not_weigh_them_by_slot():
+    env = make_vec(squad, 2, 0, [{"limit": 2}, {"limit": 4}])
+    score = policies.evaluate(Always(0), env, 8)
+    assert (score.mean_return, score.standard_error) == ((3 + 10) / 2, 0)
+    with pytest.raises(EntityError, match="favour some"):
+        evaluate_policy(Always(0), env)

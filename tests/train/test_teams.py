@@ -9,10 +9,12 @@ from pathlib import Path
 import pytest
 
 import entity_marl
-from entity_envs import EntityError
+from entity_envs import EntityError, wrap
+from entity_marl.settings.code import named
 from entity_marl.store.checkpoints import Checkpoints
 from entity_marl.training.trainee import Trainee
 from tests.envs.contests import duel, fair_duel, shooting_range
+from tests.envs.toys import LAYOUT, Squad, toy_spec
 from tests.train.runs import assert_same_run
 from train.cli import main
 
@@ -181,8 +183,8 @@ def test_python_mixes_factories_and_any_sequence_of_options():
         return shooting_range(6)
 
     assert list(entity_marl.train([shooting_range, wide], steps=64, **LEARNS).evaluate(2).variants) == [
-        "shooting_range",
-        "wide",
+        "tests.envs.contests:shooting_range",
+        named(wide),
     ]
     run = entity_marl.train(shooting_range, mix={"n_targets": range(2, 5)}, steps=64, **LEARNS)
     assert run.resume(128).config.mix == {"n_targets": [2, 3, 4]}
@@ -192,8 +194,8 @@ def test_a_report_keeps_the_teams_apart(tag, capsys):
     assert cli(f"report {tag} --out report") == 0
     rows = csv.DictReader(Path("report/scores.csv").read_text().splitlines())
     assert [(row["task"].partition(", ")[2], row["method"]) for row in rows] == [
-        ("predators against rivals", "mappo hpn"),
-        ("prey against rivals", "iql hpn"),
+        ("predators against iql hpn", "mappo hpn"),
+        ("prey against mappo hpn", "iql hpn"),
     ]
 
 
@@ -218,6 +220,9 @@ def test_crossplay_scores_every_pair(rivals, capsys):
         (f"{TAG} --teams predators pray", "Did you mean 'prey'"),
         (f"{TAG} --self-play --algo mappo", "can't play both as predators and as prey"),
         (f"{TAG} --teams prey --opponent script", "no script that plays against prey"),
+        ("mpe/simple_tag --env-arg team=prey --opponent script", "no script that plays against prey"),
+        ("mpe/simple_tag --env-arg others=random --teams predators", "Give --opponent in its place"),
+        ("--config OTHER/team-prey/config.toml", "only one team's settings"),
         (f"{TAG} --opponent absent", "absent is not a run folder"),
         (f"{TAG} --teams predators --opponent OTHER/team-predators", "can't play the team 'prey'"),
         (f"{TAG} --team-arg prey.algo=iql", "--team-arg is for teams that learn"),
@@ -244,3 +249,17 @@ def test_an_opponents_own_code_is_never_imported_from_its_folder():
     assert cli(f"train {TAG} --teams prey --algo {cautious} --steps 40 --eval-episodes 2 --no-gif --out mine") == 0
     with pytest.raises(EntityError, match=f"--algo {cautious}"):
         entity_marl.train("particles/simple_tag", opponent="mine", steps=40)
+
+
+def trio():
+    agents = [f"{team}_{role}" for team in ("red", "blue", "green") for role in ("archer", "knight")]
+    return wrap(Squad(agents), toy_spec(), LAYOUT)
+
+
+def test_agents_that_no_team_names_stay_random_and_a_new_run_keeps_the_roles_and_history_of_its_origin(caplog):
+    options = {"teams": ["red", "blue"], "steps": 64, **LEARNS}
+    first = entity_marl.train(trio, self_play=True, roles=["archer", "knight"], frames=2, **options)
+    assert "act at random: ['green_archer', 'green_knight']" in caplog.text
+    second = entity_marl.train(trio, init_from=first.path, opponent=first.path, **options)
+    assert (second.config.roles, second.config.frames) == (["archer", "knight"], 2)
+    assert [path.name for path in (second.path / "opponents").iterdir()] == ["blue.pt"]

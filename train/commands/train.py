@@ -3,6 +3,7 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
+from entity_envs import EntityError
 from entity_marl.settings.config import TrainConfig
 from entity_marl.settings.values import read_toml
 from entity_marl.store.folder import RunFolder
@@ -27,6 +28,8 @@ class Train(TrainConfig):
     def from_file(cls, path: Path) -> "Train":
         run = RunFolder(path.parent)
         of_a_run = path == run.config_file and run.record_file.exists()
+        if of_a_run and (whole := run.whole()) is not run:
+            raise EntityError(f"{path} holds only one team's settings. To repeat the run, give {whole.config_file}.")
         return cls(**cls.as_spelled(read_toml(path, nulls_in_lists=not of_a_run)).to_dict())
 
     def run(self) -> None:

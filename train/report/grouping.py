@@ -17,9 +17,19 @@ from entity_marl.settings.config import MACHINE_SETTINGS, TrainConfig
 from entity_marl.settings.resolving import canonical_env
 from policies.networks.registry import is_network_code, network_options
 from train.flat import flattened
-from train.report.runs import Run, tell
+from train.report.runs import Run, name_of, tell
 
-_NOT_OF_THE_METHOD = {"env", "env_arg", "seed", "eval_episodes", "callback", "teams", "opponent", *MACHINE_SETTINGS}
+_NOT_OF_THE_METHOD = {
+    "env",
+    "env_arg",
+    "seed",
+    "eval_episodes",
+    "callback",
+    "teams",
+    "team_arg",
+    "opponent",
+    *MACHINE_SETTINGS,
+}
 _LOOKS_LIKE_NO_TEXT = re.compile(r"-?[\d.]+|True|False|None|[\[({].*")
 
 Item = TypeVar("Item")
@@ -57,7 +67,7 @@ def _by_options(env: str, runs: list[Run]) -> Iterable[list[Run]]:
 def _by_method(runs: list[Run]) -> Methods:
     """Runs of one name are told apart by the settings in which they differ."""
     methods = {}
-    for name, namesakes in _grouped(_with_common_origins(runs), _name_of).items():
+    for name, namesakes in _grouped(_with_common_origins(runs), lambda run: name_of(run.config)).items():
         groups = _grouped(namesakes, lambda run: _key(_settings_of(run.config))).values()
         all_settings = [_settings_of(group[0].config) for group in groups]
         keys = dict.fromkeys(key for settings in all_settings for key in settings)
@@ -65,13 +75,6 @@ def _by_method(runs: list[Run]) -> Methods:
         for group, settings in zip(groups, all_settings, strict=True):
             methods[_named(name, {key: settings[key] for key in varied if key in settings})] = _one_for_each_seed(group)
     return dict(sorted(methods.items()))
-
-
-def _name_of(run: Run) -> str:
-    config = run.config
-    return config.label or f"{config.algo} {config.net}" + ", self-play" * config.self_play + ", mixed" * bool(
-        config.mix
-    )
 
 
 def _settings_of(config: TrainConfig) -> dict[str, Any]:
@@ -85,7 +88,8 @@ def _settings_of(config: TrainConfig) -> dict[str, Any]:
             tables["net_arg"] = network_options(config.net, bool(config.net_arg.get("recurrent")))
     for table, options in tables.items():
         settings[table] = {key: option.default for key, option in options.items()} | settings[table]
-    return flattened({key: value for key, value in settings.items() if key not in _NOT_OF_THE_METHOD})
+    rivals = {f"{team}.{key}": x for team, rival in config.team_arg.items() for key, x in _settings_of(rival).items()}
+    return flattened({key: value for key, value in settings.items() if key not in _NOT_OF_THE_METHOD}) | rivals
 
 
 def _with_common_origins(runs: list[Run]) -> Iterable[Run]:

@@ -1,6 +1,7 @@
 """Finding runs, and reading what is sound in each."""
 
 import math
+import os
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -84,7 +85,7 @@ def _read(folder: RunFolder, summed: bool) -> list[Run]:
     rows, score = read_metrics(folder.metrics_file) if folder.metrics_file.is_file() else [], _evaluation_of(folder)
     if summed and not any(name in figures for figures in (score, *rows) for name in _SUMS):
         raise EntityError("It holds no sums over agents.")
-    remarks = [f"{config.teams[0]} against {config.opponent}"] if config.opponent not in (None, SCRIPT) else []
+    config, remarks = _with_opponent(folder, config)
     remarks += ["summed over agents"] * summed
 
     def run_of(config: TrainConfig, prefix: str, score: dict[str, Any]) -> Run:
@@ -102,6 +103,20 @@ def _read(folder: RunFolder, summed: bool) -> list[Run]:
             alone = replace(mixed, env=env, env_arg=dict(options))
             runs += [run_of(alone, variant_prefix(name), score.get("variants", {}).get(name, {}))] * (name[-1] != "'")
     return runs
+
+
+def _with_opponent(folder: RunFolder, config: TrainConfig) -> tuple[TrainConfig, list[str]]:
+    """Who played against it is part of a run's task, and its rivals' settings are part of its method."""
+    if config.opponent in (None, SCRIPT):
+        return config, []
+    rivals = {team: each.config() for team, each in folder.whole().teams().items() if team != config.teams[0]}
+    opponent = " and ".join(map(name_of, rivals.values())) or os.path.normpath(config.opponent or "")
+    return replace(config, team_arg=rivals), [f"{config.teams[0]} against {opponent}"]
+
+
+def name_of(config: TrainConfig) -> str:
+    kinds = ["self-play"] * config.self_play + ["mixed"] * ("env" in config.mix)
+    return config.label or ", ".join([f"{config.algo} {config.net}", *kinds])
 
 
 def _under(prefix: str, figures: dict[str, Any], summed: bool) -> dict[str, Any]:

@@ -123,12 +123,8 @@ def try_out(runs: list[PlannedRun], *, train_here: bool = False) -> None:
                     if config.init_from:
                         start_from(config, model)
     for run in runs:
-        for earlier in _runs_named_by(run.config).values():
-            RunFolder.open(Path(earlier))
-
-
-def _runs_named_by(config: TrainConfig) -> dict[str, str]:
-    return {key: path for key in ("init_from", "opponent") if (path := getattr(config, key)) not in NOT_A_RUN}
+        for earlier in {run.config.init_from, run.config.opponent} - {*NOT_A_RUN}:
+            RunFolder.open(Path(earlier or ""))
 
 
 def _combined(shared: Settings, choices: Sequence[Settings]) -> Settings:
@@ -151,8 +147,8 @@ def _planned(settings: Settings, out: Path) -> PlannedRun:
     given |= {table: {key: values[table][key] for key in getattr(config, table)} for table in TABLES}
     names = [resolved.env, resolved.algo, resolved.net]
     digest = hashlib.sha256(json.dumps([names, given], sort_keys=True, default=str).encode()).hexdigest()[:8]
-    paths: Settings = {key: path.replace("{seed}", str(config.seed)) for key, path in _runs_named_by(config).items()}
-    config = replace(config, **paths)
+    if config.init_from:
+        config = replace(config, init_from=config.init_from.replace("{seed}", str(config.seed)))
     path = out / safe_name("-".join([*names, digest])) / f"seed{config.seed}"
     return PlannedRun(config, path, max(resolved.threads, resolved.workers or 0))
 
