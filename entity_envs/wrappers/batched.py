@@ -13,9 +13,9 @@ from entity_envs.foreign.batched import BatchedGame
 from entity_envs.layers import layer_with, stated_limit
 from entity_envs.lineup import Lineup, entry_for, key_for, sides_in
 from entity_envs.spaces import Arrays, Choices, EntitySpace
-from entity_envs.spec import ROLE_KEY, EntitySpec
+from entity_envs.spec import ROLE_KEY, EntitySpec, Targeted
 from entity_envs.vector.worlds import Worlds, WorldsInfo, WorldsStep
-from entity_envs.wrappers.layout import Gatherer, Layout
+from entity_envs.wrappers.layout import Block, Gatherer, Layout
 from entity_envs.wrappers.packing import pack_batch
 from entity_envs.wrappers.translator import resolve_actions
 
@@ -53,6 +53,9 @@ class Role:
         spec, self.action_space = resolve_actions(f"agent {first!r}", spec, self._theirs, translated=bool(to_action))
         if to_action and spec.parts:
             raise EntityError("In a batched game, an action in parts takes no to_action: give it the game's own order.")
+        given = not isinstance(to_entities, Layout) or Block("action_mask") in to_entities.blocks
+        self._may_lack_actions = given or any(isinstance(action, Targeted) for action in spec.actions)
+        self._start = np.asarray(start) if np.any(start := getattr(self._theirs, "start", 0)) else None
         self._table = np.array([to_action(action) for action in range(spec.n_actions)]) if to_action else None
         self.read = Reader(
             EntitySpace(spec, discrete=isinstance(self.action_space, Choices)), to_entities, 2, "observations"
@@ -60,24 +63,29 @@ class Role:
 
     def observations(self, raw: Sequence[Any], masks: Sequence[Any] | None, alive: Any) -> Arrays:
         """[worlds, members, ...], without `agent_id`."""
-        obs = self.read(_stacked([raw[index] for index in self.members]))
+        obs = self.read(self._own(raw))
         arrays, spec = module_of(obs["own"]), self.read.space.spec
         if masks is not None and "action_mask" in obs:
-            legal = _stacked([masks[index] for index in self.members]) != 0
+            legal = self._own(masks) != 0
             obs["action_mask"] *= legal if self._table is None else legal[..., like(self._table, legal)]
         if alive is not None:
             here = native(alive)[:, self.members] != 0
             obs = {key: arrays.where(here.reshape(*here.shape, *[1] * (x.ndim - 2)), x, 0) for key, x in obs.items()}
-        if "action_mask" in obs and (masks is not None or alive is not None or spec.groups):
+        if "action_mask" in obs and (masks is not None or alive is not None or self._may_lack_actions):
             for part in spec.part_slices:
                 obs["action_mask"][..., part.start] |= ~(obs["action_mask"][..., part] != 0).any(-1)
         return obs
 
+    def _own(self, by_agent: Any) -> Any:
+        """[worlds, members, ...]"""
+        if hasattr(by_agent, "shape") and len(by_agent) == len(self.members):
+            return native(by_agent).swapaxes(0, 1)
+        return _stacked([by_agent[index] for index in self.members])
+
     def game_actions(self, actions: Any) -> Any:
         if self._table is not None:
             return like(self._table, actions)[actions]
-        start = getattr(self._theirs, "start", 0)
-        return actions + like(np.asarray(start), actions) if np.any(start) else actions
+        return actions if self._start is None else actions + like(self._start, actions)
 
 
 class Side:

@@ -49,23 +49,22 @@ def pack(space: EntitySpace, entities: Mapping[str, Any]) -> Arrays:
 
 def pack_batch(space: EntitySpace, entities: Mapping[str, Any], n_axes: int) -> Arrays:
     """As `pack`, for NumPy's or torch's arrays with `n_axes` leading axes, in which every group has all its slots."""
-    refuse_unknown("key", entities, space.keys() - {"alive", "agent_id"})
+    refuse_unknown("key", entities, space.spaces.keys() - {"alive", "agent_id"})
     given = {key: native(array) for key, array in entities.items()}
     first = next(iter(given.values()))
     arrays, lead, packed = module_of(first), tuple(first.shape[:n_axes]), {}
     boxes: Mapping[str, Any] = space.spaces
+    features = {"own", *space.spec.groups}
     for key, box in boxes.items():
         shape, kind = (*lead, *box.shape), getattr(arrays, _TYPES[box.dtype])
         if key not in given:
-            if key in space.spec.features and math.prod(shape):
+            if key in features and math.prod(shape):
                 raise EntityError(f"{key!r} is missing")
             packed[key] = arrays.ones(shape, dtype=kind, device=first.device)
         elif tuple(given[key].shape) != shape:
             raise EntityError(f"{key!r} has shape {tuple(given[key].shape)}, not {shape}")
         else:
-            packed[key] = arrays.asarray(
-                given[key] if key in space.spec.features else given[key] != 0, dtype=kind, copy=True
-            )
+            packed[key] = arrays.asarray(given[key] if key in features else given[key] != 0, dtype=kind, copy=True)
     for action in space.spec.actions if "action_mask" in packed and "action_mask" not in given else ():
         if isinstance(action, Targeted):
             span = space.spec.action_slices[action.name]

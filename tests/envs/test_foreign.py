@@ -306,7 +306,7 @@ def test_jaxmarl_keeps_the_last_observation_and_tells_the_time_limit():
         lambda n_worlds: wrap(game, {"speaker": flat(3), "listener": flat(11)}, ONE_BLOCK, n_worlds=n_worlds), 2, 0
     )
     obs, rng = venv.reset(), np.random.default_rng(0)
-    state, first = jax.tree.map(lambda leaf: leaf[1], venv.worlds.game.present.state), obs["own"]
+    state, first = jax.tree.map(lambda leaf: leaf[1], venv.worlds.game.kept.state), obs["own"]
     while not venv.finished:
         actions = random_actions(obs, venv.observation_space.spec, venv.action_space, rng)
         obs, rewards, _, infos = venv.step(actions)
