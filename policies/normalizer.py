@@ -11,7 +11,7 @@ from entity_envs.spaces import Arrays
 from entity_envs.spec import EntitySpec
 from entity_envs.vector.moments import as_rows, standardized, visible_moments, visible_rows
 from entity_envs.vector.scaling import KEEPS_GEOMETRY, Scaling, keeps_geometry, spans_of
-from policies.kernels import loops_may_read
+from policies.kernels import back_end_for, cpu
 from policies.layers.base import ByName
 from policies.networks.network import Tensors
 
@@ -106,6 +106,6 @@ def _merge(moments: Any, mean: Any, variance: Any, count: Any) -> None:
 def _as_arrays(entities: Tensors) -> Any:
     """Views for the compiled passes, or None if torch must do the work."""
     features = [tensor for tensor in entities.values() if tensor.is_floating_point()]
-    if any(loops_may_read(tensor) for tensor in features) and not any(tensor.requires_grad for tensor in features):
+    if any(back_end_for(tensor) is cpu for tensor in features) and not any(tensor.requires_grad for tensor in features):
         return {key: tensor.numpy() for key, tensor in entities.items()}
     return None

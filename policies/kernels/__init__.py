@@ -1,36 +1,34 @@
-"""HPN's per-entity operations, linear layers and the GRU: compiled loops on the CPU, and plain torch elsewhere.
+"""The operations that take most of the time, each in plain torch, and the choice of a back end that fuses them.
 
+A back end is a module with functions of these names. One that it lacks, or that gives None, is left to plain torch.
 Throughout, u_j = relu(weight x_j + bias), and `x` [..., slots, width] is zero in hidden rows.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import wraps
+from types import ModuleType
+from typing import Any, TypeVar
 
 import torch as th
 from torch import nn
 from torch.nn import functional as F
 
-from policies.kernels.chunks import array_of, samples_of
-from policies.kernels.dense import Dense
-from policies.kernels.fused import HyperSum, RowScores
-from policies.kernels.lanes import LANES
-from policies.kernels.loops import hidden_rows_are_zero
-from policies.kernels.neighbours import nearest_in_loops, nearest_in_torch
-from policies.kernels.norm import NormRelu
+from policies.kernels import cpu
 
-_LEAST_SAMPLES = 512  # With fewer, calling the loops of a plain layer costs more than they save.
-_MOST_WEIGHTS = 65_536  # More would outgrow the cache.
+FAR = cpu.neighbours.FAR
 
 Layer = tuple[th.Tensor, th.Tensor]
 """A weight and a bias."""
+Operation = TypeVar("Operation", bound=Callable[..., Any])
 
 _plain = ContextVar("plain_torch", default=False)
 
 
 @contextmanager
 def plain_torch() -> Iterator[None]:
-    """Use no compiled loop, for export and for second derivatives."""
+    """Use no back end, for export and for second derivatives."""
     token = _plain.set(True)
     try:
         yield
@@ -38,87 +36,105 @@ def plain_torch() -> Iterator[None]:
         _plain.reset(token)
 
 
+def back_end_for(x: th.Tensor) -> ModuleType | None:
+    """None unless `x` is float32 and nothing traces it."""
+    if th.compiler.is_compiling() or x.dtype != th.float32 or not x.numel() or _plain.get() or th.jit.is_tracing():
+        return None
+    return cpu if x.is_cpu and not th.is_autocast_enabled("cpu") else None
+
+
+def _fusable(plain: Operation) -> Operation:
+    """The first argument decides the back end."""
+    name = plain.__name__
+
+    @wraps(plain)
+    def operation(x: th.Tensor, *arguments: Any, **keywords: Any) -> Any:
+        fused = getattr(back_end_for(x), name, None)
+        result = fused and fused(x, *arguments, **keywords)
+        return plain(x, *arguments, **keywords) if result is None else result
+
+    return operation  # type: ignore[return-value]
+
+
+@_fusable
 def add_hyper_sum(z: th.Tensor, x: th.Tensor, mask: th.Tensor, hidden: Layer, generator: Layer) -> th.Tensor:
     """z [..., size] + (sum_j x_j (outer) u_j) : generator's weight + (sum_j x_j) . its bias.
 
     :param generator: [size, width * hyper] and [size, width]
     """
-    weight, bias = hidden
-    if compiled_loops_take(x, weight, len(weight), z.shape[-1]) and _rows_fit(x, mask, z.shape[:-1]):
-        return HyperSum.apply(z, x, mask, *hidden, *generator)
-    outer = x.mT @ F.linear(x, weight, bias).relu()
+    outer = x.mT @ F.linear(x, *hidden).relu()
     return z + F.linear(outer.flatten(-2), generator[0]) + F.linear(x.sum(-2), generator[1])
 
 
+@_fusable
 def row_scores(x: th.Tensor, mask: th.Tensor, queries: th.Tensor, hidden: Layer) -> th.Tensor:
     """u_j . query for every row and each of `queries` [..., actions, hyper]: [..., slots, actions]."""
-    weight, bias = hidden
-    if compiled_loops_take(x, weight, len(weight)) and _rows_fit(x, mask, queries.shape[:-2]):
-        return RowScores.apply(x, mask, queries, weight, bias)
-    return F.linear(x, weight, bias).relu() @ queries.mT
+    return F.linear(x, *hidden).relu() @ queries.mT
 
 
+@_fusable
+def softmax_pool(x: th.Tensor, mask: th.Tensor, hidden: Layer, query: th.Tensor) -> th.Tensor:
+    """With f_j and g_j the halves of u_j, the sum over visible rows of softmax_j(f_j . query) g_j: [..., n].
+
+    :param hidden: [2 n, width] and [2 n]
+    :param query: [n]
+    """
+    for_f, for_g = F.linear(x, *hidden).relu().chunk(2, -1)
+    return (masked_softmax(for_f @ query, mask).unsqueeze(-1) * for_g).sum(-2)
+
+
+@_fusable
 def linear(x: th.Tensor, weight: th.Tensor, bias: th.Tensor | None, relu: bool = False) -> th.Tensor:
     """`F.linear`, and then a ReLU if asked."""
-    if (
-        bias is not None
-        and compiled_loops_take(x, weight, len(weight))
-        and x.numel() >= _LEAST_SAMPLES * x.shape[-1]
-        and weight.numel() <= _MOST_WEIGHTS
-    ):
-        return Dense.apply(x, weight, bias, relu)
     y = F.linear(x, weight, bias)
     return y.relu() if relu else y
 
 
+@_fusable
 def norm_relu(x: th.Tensor, norm: nn.LayerNorm | None) -> th.Tensor:
     """A ReLU, after the normalisation if there is one."""
-    if norm and compiled_loops_take(x, norm.weight[None], x.shape[-1]) and x.numel() >= _LEAST_SAMPLES * x.shape[-1]:
-        return NormRelu.apply(x, norm.weight, norm.bias, norm.eps)
     return (norm(x) if norm else x).relu()
 
 
+@_fusable
+def gru_sequence(
+    x: th.Tensor, cell: nn.GRUCell, batch_sizes: list[int], hidden: th.Tensor | None, starts: th.Tensor | None
+) -> th.Tensor:
+    """The hidden state after each step of sequences that are packed [steps, size] as for `nn.utils.rnn`.
+
+    :param hidden: [batch, size] before the first step (default: zeros)
+    :param starts: [steps], true where the hidden state is cleared first
+    """
+    state, outputs = x.new_zeros(batch_sizes[0], cell.hidden_size) if hidden is None else hidden, []
+    for now, cleared in zip(x.split(batch_sizes), _split(starts, batch_sizes), strict=True):
+        state = state if batch_sizes[-1] == batch_sizes[0] else state[: len(now)]
+        outputs.append(state := cell(now, state if cleared is None else th.where(cleared.unsqueeze(-1), 0, state)))
+    return th.cat(outputs)
+
+
+@_fusable
 def nearest_members(points: th.Tensor, visible: th.Tensor, sizes: Sequence[int]) -> th.Tensor:
     """For points [..., rows, dimensions] of groups of these sizes: the distances [..., rows, groups] to each group's
-    nearest visible member other than the row itself.
+    nearest visible member other than the row itself, or FAR. They have no gradient.
     """
-    fused = loops_may_read(points) and points.shape[:-1] == visible.shape and sum(sizes) == visible.shape[-1]
-    return (nearest_in_loops if fused else nearest_in_torch)(points.detach(), visible, sizes)
+    squares = (points.detach().unsqueeze(-2) - points.detach().unsqueeze(-3)).square().sum(-1)
+    index = th.arange(points.shape[-2], device=points.device)
+    squares = th.where(visible.unsqueeze(-2) & (index != index.unsqueeze(-1)), squares, FAR**2)
+    far = squares.new_full((*squares.shape[:-1], 1), FAR**2)  # It keeps the minimum of an empty group defined.
+    return th.stack([th.cat([part, far], -1).amin(-1) for part in squares.split(list(sizes), -1)], -1).sqrt()
 
 
+@_fusable
 def zero_hidden_rows(x: th.Tensor, mask: th.Tensor) -> th.Tensor:
-    """x [..., slots, width] with zeros where the boolean mask [..., slots] is false. Most need no copy for that."""
-    if (
-        loops_may_read(x)
-        and not x.requires_grad
-        and mask.shape == x.shape[:-1]
-        and hidden_rows_are_zero(samples_of(x), array_of(mask).ravel())
-    ):
-        return x
+    """x [..., slots, width] with zeros where the boolean mask [..., slots] is false."""
     return th.where(mask.unsqueeze(-1), x, 0)  # Not a product: a hidden row may hold NaN.
 
 
-def compiled_loops_take(x: th.Tensor, weight: th.Tensor, *sizes: int) -> bool:
-    """Whether a layer with `weight` [n, width] can run on x [..., width] in loops over these numbers of units."""
-    # The loops check no bounds, so shapes that don't fit go to torch, which raises.
-    return (
-        loops_may_read(x)
-        and weight.dtype == th.float32
-        and x.shape[-1] == weight.shape[1]
-        and all(size > 0 and size % LANES == 0 for size in sizes)
-    )
+def masked_softmax(logits: th.Tensor, mask: th.Tensor) -> th.Tensor:
+    """Over the visible ones of the last axis; all 0 if there is none."""
+    # Not minus infinity, whose softmax is NaN when every row is hidden.
+    return logits.masked_fill(~mask, th.finfo(logits.dtype).min).softmax(-1) * mask
 
 
-def _rows_fit(x: th.Tensor, mask: th.Tensor, samples: th.Size) -> bool:
-    return x.shape[:-2] == samples and x.shape[:-1] == mask.shape
-
-
-def loops_may_read(x: th.Tensor) -> bool:
-    """Whether `x` is float32 on the CPU, and nothing traces it."""
-    return (
-        not th.compiler.is_compiling()
-        and x.is_cpu
-        and x.dtype == th.float32
-        and x.numel() > 0
-        and not (_plain.get() or th.jit.is_tracing() or th.is_autocast_enabled("cpu"))
-    )
+def _split(values: th.Tensor | None, sizes: list[int]) -> Sequence[Any]:
+    return [None] * len(sizes) if values is None else values.split(sizes)

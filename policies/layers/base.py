@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from entity_envs.errors import EntityError
 from entity_envs.spec import EntitySpec, Invariant
 from policies.kernels import linear
+from policies.kernels import masked_softmax as masked_softmax
 
 VALUE = Invariant("value")
 """A critic's only action."""
@@ -158,12 +159,6 @@ def join(own: th.Tensor, groups: Sequence[Rows], own_visible: bool = True) -> Ro
 def masked_mean(values: th.Tensor, mask: th.Tensor) -> th.Tensor:
     """The mean over visible rows, or 0 if there is none: [..., slots, n], [..., slots] -> [..., n]."""
     return th.where(mask.unsqueeze(-1), values, 0).sum(-2) / mask.sum(-1, keepdim=True).clamp(min=1)
-
-
-def masked_softmax(logits: th.Tensor, mask: th.Tensor) -> th.Tensor:
-    """Over the visible ones of the last axis; all 0 if there is none."""
-    # Not minus infinity, whose softmax is NaN when every row is hidden.
-    return logits.masked_fill(~mask, th.finfo(logits.dtype).min).softmax(-1) * mask
 
 
 def masked_max(values: th.Tensor, mask: th.Tensor) -> th.Tensor:

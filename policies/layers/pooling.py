@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import torch as th
 
 from entity_envs.spec import EntitySpec
+from policies.kernels import softmax_pool
 from policies.layers.base import Affine, ByName, InputLayer, Rows, masked_softmax, widths_of
 
 
@@ -50,13 +51,12 @@ class AttentionInput(InputLayer):
     def forward(self, own: th.Tensor, groups: Mapping[str, Rows]) -> th.Tensor:
         z = self.own(own)
         for name, (x, mask) in groups.items():
-            for_f, for_g = self.hidden[name].with_relu(x).chunk(2, -1)
-            z = z + self.outputs[name]((self._weights(name, for_f, mask).unsqueeze(-1) * for_g).sum(-2))
+            hidden = self.hidden[name].weight, self.hidden[name].bias
+            z = z + self.outputs[name](softmax_pool(x, mask, hidden, self.logits[name].weight[0]))
         return z
 
     def attention(self, own: th.Tensor, groups: Mapping[str, Rows]) -> dict[str, th.Tensor]:
         for_f = {name: self.hidden[name].with_relu(rows.x).chunk(2, -1)[0] for name, rows in groups.items()}
-        return {name: self._weights(name, for_f[name], rows.mask) for name, rows in groups.items()}
-
-    def _weights(self, group: str, for_f: th.Tensor, mask: th.Tensor) -> th.Tensor:
-        return masked_softmax(self.logits[group](for_f).squeeze(-1), mask)
+        return {
+            name: masked_softmax(self.logits[name](for_f[name])[..., 0], rows.mask) for name, rows in groups.items()
+        }

@@ -6,8 +6,7 @@ from typing import Any
 import torch as th
 from torch import nn
 
-from policies.kernels import compiled_loops_take, norm_relu
-from policies.kernels.gru import GruSequence
+from policies.kernels import gru_sequence, norm_relu
 from policies.layers.base import Affine, Encoding, Rows
 
 WithHidden = tuple[Encoding, th.Tensor | None]
@@ -76,32 +75,17 @@ class Gru(Backbone):
         self.cell = nn.GRUCell(size, size)
 
     def forward(self, z: Encoding, hidden: th.Tensor | None, episode_start: th.Tensor | None) -> WithHidden:
-        if not compiled_loops_take(x := z.agent, self.cell.weight_ih, self.state_size):
-            output, hidden = super().forward(Encoding(x, {}), hidden, episode_start)
-            return Encoding(output.agent, z.rows), hidden
+        x = norm_relu(z.agent, self.norm)
         starts = None if episode_start is None else episode_start.bool().expand(x.shape[:2]).flatten()
-        agent = self._compiled(x.flatten(0, 1), [x.shape[1]] * len(x), hidden, starts).view(x.shape)
+        agent = gru_sequence(x.flatten(0, 1), self.cell, [x.shape[1]] * x.shape[0], hidden, starts).view(x.shape)
         return Encoding(agent, z.rows), agent[-1]
 
     def packed(self, z: Encoding, batch_sizes: list[int]) -> Encoding:
-        if not compiled_loops_take(z.agent, self.cell.weight_ih, self.state_size):
-            return Encoding(super().packed(Encoding(z.agent, {}), batch_sizes).agent, z.rows)
-        return Encoding(self._compiled(z.agent, batch_sizes, None, None), z.rows)
+        return Encoding(gru_sequence(norm_relu(z.agent, self.norm), self.cell, batch_sizes, None, None), z.rows)
 
     def step(self, z: Encoding, hidden: th.Tensor) -> tuple[Encoding, th.Tensor]:
         hidden = self.cell(norm_relu(z.agent, self.norm), hidden)
         return Encoding(hidden, z.rows), hidden
-
-    def _compiled(
-        self, z: th.Tensor, batch_sizes: list[int], hidden: th.Tensor | None, starts: th.Tensor | None
-    ) -> th.Tensor:
-        shape = (batch_sizes[0], self.state_size)
-        # The loops check no bounds; `expand` raises if a shape doesn't fit.
-        hidden = z.new_zeros(shape) if hidden is None else hidden.to(z.dtype).expand(shape)
-        starts = z.new_zeros(len(z), dtype=th.bool) if starts is None else starts.contiguous()
-        cell = self.cell
-        parameters = (cell.weight_ih, cell.weight_hh, cell.bias_ih, cell.bias_hh)
-        return GruSequence.apply(norm_relu(z, self.norm), hidden, starts, batch_sizes, *parameters)
 
 
 def _parted(z: Encoding, part: Callable[[th.Tensor], Sequence[th.Tensor]]) -> list[Encoding]:

@@ -6,8 +6,8 @@ import numpy as np
 import torch as th
 from torch.autograd.function import once_differentiable
 
-from policies.kernels import loops
-from policies.kernels.chunks import Gradients, array_of, blank, in_chunks, room, samples_of
+from policies.kernels.cpu import hyper_loops as loops
+from policies.kernels.cpu.chunks import Gradients, array_of, blank, in_chunks, room, samples_of
 
 _ROWS_PER_CHUNK = 32_768
 _ROWS_LIKE_A_PRODUCT = 16

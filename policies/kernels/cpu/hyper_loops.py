@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from policies.kernels.lanes import LANES, add_to, inlined, load, loop, store, total, where_positive, zeros
-from policies.kernels.products import add_product
+from policies.kernels.cpu.lanes import LANES, add_to, inlined, load, loop, store, total, where_positive, zeros
+from policies.kernels.cpu.products import add_product
 
 
 @inlined

@@ -6,9 +6,9 @@ import numpy as np
 import torch as th
 from torch.autograd.function import once_differentiable
 
-from policies.kernels.chunks import Gradients, array_of, blank, in_chunks, room, samples_of
-from policies.kernels.lanes import LANES, add_to, load, loop, store, where_positive, zeros
-from policies.kernels.products import add_product
+from policies.kernels.cpu.chunks import Gradients, array_of, blank, in_chunks, room, samples_of
+from policies.kernels.cpu.lanes import LANES, add_to, load, loop, store, where_positive, zeros
+from policies.kernels.cpu.products import add_product
 
 _SAMPLES_PER_CHUNK = 4096
 _TILE = 64

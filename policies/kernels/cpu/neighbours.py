@@ -7,7 +7,7 @@ import numpy as np
 import torch as th
 
 from entity_envs.compiling import compiled
-from policies.kernels.chunks import array_of, in_chunks
+from policies.kernels.cpu.chunks import array_of, in_chunks
 
 FAR = 1e9
 """The distance to a member that isn't there."""
@@ -24,14 +24,6 @@ def nearest_in_loops(points: th.Tensor, visible: th.Tensor, sizes: Sequence[int]
         len(given[0]), _PAIRS_PER_CHUNK // n_rows**2 + 1, lambda start, stop: _nearest(start, stop, edges, *given)
     )
     return result
-
-
-def nearest_in_torch(points: th.Tensor, visible: th.Tensor, sizes: Sequence[int]) -> th.Tensor:
-    squares = (points.unsqueeze(-2) - points.unsqueeze(-3)).square().sum(-1)
-    index = th.arange(points.shape[-2], device=points.device)
-    squares = th.where(visible.unsqueeze(-2) & (index != index.unsqueeze(-1)), squares, FAR**2)
-    far = squares.new_full((*squares.shape[:-1], 1), FAR**2)  # It keeps the minimum of an empty group defined.
-    return th.stack([th.cat([part, far], -1).amin(-1) for part in squares.split(list(sizes), -1)], -1).sqrt()
 
 
 def _search(

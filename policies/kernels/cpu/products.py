@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from llvmlite.binding import get_host_cpu_features
 
-from policies.kernels.lanes import LANES, add_to, load, loop, zeros
+from policies.kernels.cpu.lanes import LANES, add_to, load, loop, zeros
 
 # Four rows of sums fill half of AVX-512's registers. Elsewhere one row does, and more would spill.
 _FOUR_ROWS_FIT = bool(get_host_cpu_features().get("avx512f"))

@@ -10,7 +10,7 @@ import numpy as np
 import torch as th
 from torch.autograd.function import once_differentiable
 
-from policies.kernels.lanes import LANES, add_to, inlined, load, loop, sigmoid, store, zeros
+from policies.kernels.cpu.lanes import LANES, add_to, inlined, load, loop, sigmoid, store, zeros
 
 
 class GruSequence(th.autograd.Function):

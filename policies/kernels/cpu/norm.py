@@ -7,8 +7,8 @@ import numpy as np
 import torch as th
 from torch.autograd.function import once_differentiable
 
-from policies.kernels.chunks import Gradients, array_of, blank, in_chunks
-from policies.kernels.lanes import LANES, add_to, inlined, load, loop, store, total, where_positive, zeros
+from policies.kernels.cpu.chunks import Gradients, array_of, blank, in_chunks
+from policies.kernels.cpu.lanes import LANES, add_to, inlined, load, loop, store, total, where_positive, zeros
 
 _SAMPLES_PER_CHUNK = 16_384
 
