@@ -81,7 +81,7 @@ class Discrete(Actions):
 
     def distribution(self, scores: th.Tensor, obs: Tensors, log_std: th.Tensor | None) -> Any:
         distribution = CategoricalDistribution(scores.shape[-1])
-        distribution.distribution = _categorical(mask_scores(scores, obs["action_mask"]))
+        distribution.distribution = _Categorical(mask_scores(scores, obs["action_mask"]))
         return distribution
 
     def explored(self, scores: th.Tensor, obs: Tensors, noise: float) -> th.Tensor:
@@ -111,7 +111,7 @@ class InParts(Actions):
 
     def distribution(self, scores: th.Tensor, obs: Tensors, log_std: th.Tensor | None) -> Any:
         distribution = MultiCategoricalDistribution(self.space.nvec.tolist())
-        distribution.distribution = list(map(_categorical, self._by_part(scores, obs)))
+        distribution.distribution = list(map(_Categorical, self._by_part(scores, obs)))
         return distribution
 
     def encoded(self, actions: th.Tensor) -> th.Tensor:
@@ -210,8 +210,20 @@ class ActionDistribution(nn.Module):
         return self.actions.distribution(scores, obs, self.log_std)
 
 
-def _categorical(logits: th.Tensor) -> th.distributions.Categorical:
-    return th.distributions.Categorical(logits=logits, validate_args=False)
+class _Categorical(th.distributions.Categorical):
+    """Torch's, with the batch as the inner axis in memory, which is several times faster where actions are few.
+
+    Sampling checks nothing, and so never waits for the device.
+    """
+
+    def __init__(self, logits: th.Tensor) -> None:
+        self.logits = self._param = logits.movedim(-1, 0).contiguous().log_softmax(0).movedim(0, -1)
+        self.probs, self._num_events = self.logits.exp(), logits.shape[-1]
+        th.distributions.Distribution.__init__(self, logits.shape[:-1], validate_args=False)
+
+    def sample(self, sample_shape: Any = ()) -> th.Tensor:
+        noise = self.probs.new_empty(*sample_shape, *self.probs.shape).exponential_().clamp_(min=1e-20)
+        return (self.probs.detach() / noise).argmax(-1)
 
 
 def _gumbel_like(scores: th.Tensor) -> th.Tensor:

@@ -143,7 +143,7 @@ class EntityVecEnv(VecEnv):
     def report_of(self, episode: Episode, step: WorldsStep) -> dict[str, Any]:
         """What SB3's statistics read of an episode that ended in `step`. A Monitor's own record stays."""
         said = step.infos.get(episode.world, [{}])[0]
-        monitored = isinstance(record := said.get("episode"), Mapping) and {"r", "l"} <= record.keys()
+        monitored = "episode" in said and isinstance(record := said["episode"], Mapping) and {"r", "l"} <= record.keys()
         report = {"episode": record if monitored else {"r": episode.team_return, "l": episode.length}}
         return report if episode.won is None else report | {"is_success": said.get("is_success", episode.won)}
 

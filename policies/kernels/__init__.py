@@ -130,6 +130,19 @@ def zero_hidden_rows(x: th.Tensor, mask: th.Tensor) -> th.Tensor:
     return th.where(mask.unsqueeze(-1), x, 0)  # Not a product: a hidden row may hold NaN.
 
 
+@_fusable
+def row_dots(queries: th.Tensor, rows: th.Tensor) -> th.Tensor:
+    """queries [..., k, n], rows [..., slots, n] -> [..., k, slots]"""
+    return queries @ rows.mT
+
+
+@_fusable
+def row_sums(weights: th.Tensor, rows: th.Tensor) -> th.Tensor:
+    """weights [..., k, slots], rows [..., slots, n] -> [..., k, n]"""
+    return weights @ rows
+
+
+@_fusable
 def masked_softmax(logits: th.Tensor, mask: th.Tensor) -> th.Tensor:
     """Over the visible ones of the last axis; all 0 if there is none."""
     # Not minus infinity, whose softmax is NaN when every row is hidden.

@@ -13,8 +13,9 @@ from torch import nn
 
 from entity_envs.geometry import Geometry
 from entity_envs.spec import EntitySpec, Invariant, Pooled, Targeted
+from policies.kernels import linear, row_dots, row_sums
 from policies.layers.base import Affine, ByName, DirectionHead, Encoding, Head, InputLayer, Rows, masked_softmax
-from policies.layers.vectors import Vectors, closeness, dot, geometry_for, length_of
+from policies.layers.vectors import Vectors, closeness, columns_of, geometry_for, products, squares_of
 
 _NEAR = 0.05
 """Within about this distance a row's direction fades, so that a point on top of the agent has none."""
@@ -22,7 +23,7 @@ _WALL_RANGES = (0.1, 0.4)
 
 
 class OwnVectors(nn.Module):
-    """All directions that the agent has besides those of its rows: [..., features] -> [..., count, dimensions].
+    """All directions that the agent has besides those of its rows: [features, ...] -> [count, dimensions, ...].
 
     They are its own vectors, pushes away from the walls, and the fixed directions. The position is kept shorter
     than 1, since a larger world holds positions that training never met.
@@ -47,16 +48,19 @@ class OwnVectors(nn.Module):
         self.register_buffer("walls", th.tensor(geometry.normalized().walls).reshape(-1, 2).T, persistent=False)
 
     def forward(self, own: th.Tensor) -> th.Tensor:
+        def for_all(constant: th.Tensor) -> th.Tensor:
+            return constant.reshape(*constant.shape, *[1] * (own.ndim - 1))
+
         vectors = self.read(own)
         parts = [
-            vectors * (1 + dot(vectors, vectors) * self.bounded).rsqrt(),
-            self.fixed.expand(*own.shape[:-1], -1, -1),
+            vectors * (1 + squares_of(vectors) * for_all(self.bounded)).rsqrt(),
+            for_all(self.fixed).expand(-1, -1, *own.shape[1:]),
         ]
         if self.walled:
-            position = vectors[..., self.read.position, None, :]
-            low, high = (position - self.walls[0]).relu(), (self.walls[1] - position).relu()
+            position, walls = vectors[self.read.position, None], for_all(self.walls)
+            low, high = (position - walls[0]).relu(), (walls[1] - position).relu()
             parts += [(-low / reach).exp() - (-high / reach).exp() for reach in _WALL_RANGES]
-        return th.cat(parts, -2)
+        return th.cat(parts)
 
 
 class GroupEncoder(nn.Module):
@@ -73,37 +77,33 @@ class GroupEncoder(nn.Module):
         self.logits = Affine(row_size, heads, bias=False)
         self.output = Affine(heads * row_size + 1, size, bias=False)
 
-    def directions(self, x: th.Tensor) -> th.Tensor:
-        """[..., slots, vectors, dimensions], none longer than 1. The first points at the row, if it has a position."""
-        vectors = self.read(x)
-        squares = dot(vectors, vectors)
-        if not self.read.located:
-            return vectors * (1 + squares).rsqrt()
-        scales = th.cat([1 / ((squares[..., :1, :] + 1e-12).sqrt() + _NEAR), (1 + squares[..., 1:, :]).rsqrt()], -2)
-        return vectors * scales
+    def directions(self, columns: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        """[vectors, dimensions, ..., slots], none longer than 1, and the first one's true length [1, ..., slots].
+
+        That first one points at the row, if it has a position.
+        """
+        vectors = self.read(columns)
+        squares, first = squares_of(vectors), int(self.read.located)
+        distance = squares[:first].sqrt()
+        return vectors * th.cat([1 / (distance + _NEAR), (1 + squares[first:]).rsqrt()]), distance.flatten(0, 1)
 
     def forward(self, x: th.Tensor, own_vectors: th.Tensor) -> th.Tensor:
         """x [..., slots, features] -> [..., slots, row_size]"""
-        directions = self.directions(x)
-        with_own = directions.flatten(-3, -2) @ own_vectors.mT
-        with_own = with_own.reshape(*x.shape[:-1], self.read.count * own_vectors.shape[-2])
-        among = dot(directions.unsqueeze(-2), directions.unsqueeze(-3)).flatten(-3)
-        scalars = [self.read.scalars(x), with_own, among[..., int(self.read.located) :]]
-        if self.read.located:
-            distance = length_of(self.read(x)[..., 0, :])
-            scalars += [distance, closeness(distance)]
-        return self.embed.with_relu(th.cat(scalars, -1))
+        directions, distance = self.directions(columns := columns_of(x))
+        with_own = products(directions, own_vectors.unsqueeze(-1).expand(*own_vectors.shape, x.shape[-2]).contiguous())
+        among = products(directions, directions)[int(self.read.located) :]
+        scalars = th.cat([self.read.scalars(columns), with_own, among, distance, closeness(distance)])
+        return self.embed.with_relu(scalars.movedim(0, -1))
 
     def weights(self, rows: Rows) -> th.Tensor:
         """[..., heads, slots]"""
         return masked_softmax(self.logits(rows.x).mT, rows.mask.unsqueeze(-2))
 
     def pooled(self, rows: Rows) -> th.Tensor:
-        count = rows.mask.sum(-1, keepdim=True)
+        count, weight = rows.mask.sum(-1, keepdim=True), self.output.weight
+        pooled = linear(row_sums(self.weights(rows), rows.x).flatten(-2), weight[:, :-1], None)
         # The count levels off, so that a hundred rows are no shock to a network that has met six.
-        return self.output(
-            th.cat([(self.weights(rows) @ rows.x).flatten(-2), (count / (count + 3)).to(rows.x.dtype)], -1)
-        )
+        return th.addcmul(pooled, (count / (count + 3)).to(pooled.dtype), weight[:, -1].to(pooled.dtype))
 
 
 class GeoInput(InputLayer):
@@ -137,8 +137,8 @@ class GeoInput(InputLayer):
         self.row_sizes = dict.fromkeys(sorted(spec.groups), row_size)
 
     def forward(self, own: th.Tensor, groups: Mapping[str, Rows]) -> Encoding:
-        vectors = self.own_vectors(own)
-        z = self.own(th.cat([self.own_vectors.read.scalars(own), (vectors @ vectors.mT).flatten(-2)], -1))
+        vectors = self.own_vectors(columns := columns_of(own))
+        z = self.own(th.cat([self.own_vectors.read.scalars(columns), products(vectors, vectors)]).movedim(0, -1))
         encoded = {name: Rows(self.groups[name](x, vectors), mask) for name, (x, mask) in groups.items()}
         for name, rows in encoded.items():
             z = z + self.groups[name].pooled(rows)
@@ -159,8 +159,8 @@ class QueryHead(Head):
         self.queries = Affine(size, self.shape[0] * self.shape[1])
 
     def forward(self, features: th.Tensor, rows: Rows) -> th.Tensor:
-        queries = self.queries(features).unflatten(-1, self.shape).mT
-        return (rows.x * rows.mask.unsqueeze(-1)) @ queries[..., :-1, :] + queries[..., -1:, :]
+        queries = self.queries(features).unflatten(-1, self.shape)
+        return row_dots(queries[..., :-1], rows.x).mT * rows.mask.unsqueeze(-1) + queries[..., -1].unsqueeze(-2)
 
     def scale_output(self, gain: float) -> None:
         self.queries.scale_output(gain)
@@ -210,16 +210,23 @@ class MoveHead(DirectionHead):
 
     def forward(self, encoding: Encoding, own: th.Tensor, groups: Mapping[str, Rows]) -> th.Tensor:
         [layer], agent = self._layer, encoding.agent
-        own_gains = self.own_gains(agent).unflatten(-1, (self.n_channels, layer.own_vectors.count))
-        vectors = own_gains @ layer.own_vectors(own)
+        own_gains = columns_of(self.own_gains(agent)).unflatten(0, (self.n_channels, layer.own_vectors.count, 1))
+        vectors = (own_gains * layer.own_vectors(columns_of(own))).sum(1)  # [channels, dimensions, ...]
         for name in self.groups:
-            (rows, mask), encoder = encoding.rows[name], layer.groups[name]
-            asked = th.cat([self.queries[name](agent), self.gains[name](agent)], -1).unflatten(-1, (-1, rows.shape[-1]))
-            answers = asked @ rows.mT  # [..., 1 + vectors * the row's vectors, slots]
-            weighted = answers[..., 1:, :] * masked_softmax(answers[..., :1, :], mask.unsqueeze(-2))
-            directions = encoder.directions(groups[name].x).transpose(-3, -2).flatten(-3, -2)
-            vectors = vectors + weighted.unflatten(-2, (self.n_channels, encoder.read.count)).flatten(-2) @ directions
-        along = vectors.flatten(-2) @ self.directions
+            (rows, mask), encoder, asking = (
+                encoding.rows[name],
+                layer.groups[name],
+                (self.queries[name], self.gains[name]),
+            )
+            asked = linear(agent, th.cat([each.weight for each in asking]), th.cat([each.bias for each in asking]))
+            answers = row_dots(asked.unflatten(-1, (-1, rows.shape[-1])), rows).movedim(
+                -2, 0
+            )  # [1 + gains, ..., slots]
+            gains = (answers[1:] * masked_softmax(answers[0], mask)).unflatten(
+                0, (self.n_channels, encoder.read.count, 1)
+            )
+            vectors = vectors + (gains * encoder.directions(columns_of(groups[name].x))[0]).sum((1, -1))
+        along = vectors.flatten(0, 1).movedim(0, -1) @ self.directions
         return along if self.levels is None else along + self.levels(agent).index_select(-1, self.kinds)
 
     def scale_output(self, gain: float) -> None:

@@ -8,7 +8,7 @@ import torch as th
 from entity_envs.spec import EntitySpec, Group
 from policies.kernels import nearest_members
 from policies.layers.base import ByName, Encoding, InputLayer, Rows, as_encoding
-from policies.layers.vectors import Vectors, closeness, geometry_for, length_of
+from policies.layers.vectors import Vectors, closeness, columns_of, geometry_for, squares_of
 
 _SHARPNESS = 4.0
 _FEATURES = ("distance to {}", "closeness to {}", "my lead over {}")
@@ -47,17 +47,14 @@ class WithRelations(InputLayer):
     def related(self, groups: Mapping[str, Rows]) -> dict[str, Rows]:
         if not self.located:
             return dict(groups)
-        points = th.cat([self.readers[name](groups[name].x.detach())[..., 0, :] for name in self.located], -2)
+        columns = {name: columns_of(groups[name].x) for name in self.located}
+        points = th.cat([self.readers[name](columns[name].detach())[0] for name in self.located], -1)
         visible = th.cat([groups[name].mask for name in self.located], -1)
         sizes = [groups[name].mask.shape[-1] for name in self.located]
-        nearest = nearest_members(points, visible, sizes)
-        relations = [
-            nearest.clamp(max=3),
-            closeness(nearest),
-            (_SHARPNESS * (nearest - length_of(points))).tanh(),
-        ]
-        by_group = (th.cat(relations, -1) * visible.unsqueeze(-1)).split(sizes, -2)
+        nearest = columns_of(nearest_members(points.movedim(0, -1), visible, sizes))
+        lead = nearest - squares_of(points[None])[0].sqrt()
+        relations = th.cat([nearest.clamp(max=3), closeness(nearest), (_SHARPNESS * lead).tanh()]) * visible
         return dict(groups) | {
-            name: Rows(th.cat([groups[name].x, added], -1), groups[name].mask)
-            for name, added in zip(self.located, by_group, strict=True)
+            name: Rows(th.cat([columns[name], added]).movedim(0, -1), groups[name].mask)
+            for name, added in zip(self.located, relations.split(sizes, -1), strict=True)
         }

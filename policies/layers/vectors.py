@@ -1,4 +1,7 @@
-"""A row's features, sorted into what turns with the world and what doesn't."""
+"""A row's features, sorted into what turns with the world and what doesn't.
+
+Here the short axes come first, as in [vectors, dimensions, ...], because torch is slow along a short last axis.
+"""
 
 from collections.abc import Sequence
 
@@ -53,36 +56,50 @@ class Vectors(nn.Module):
         totals = th.tensor([[name in vector for vector in balanced] for name in features[: self.width]]).float()
         self.n_others = len(others) + len(balanced)
         constants = {
-            "matrix": matrix.flatten(1),
-            "origin": origin,
+            "matrix": matrix.flatten(1).T,
+            "origin": origin.unsqueeze(-1),
             "others": th.tensor(others, dtype=th.long),
-            "totals": totals.reshape(self.width, len(balanced)),
+            "totals": totals.reshape(self.width, len(balanced)).T,
         }
         for name, tensor in constants.items():
             self.register_buffer(name, tensor, persistent=False)
 
-    def forward(self, x: th.Tensor) -> th.Tensor:
-        """[..., features] -> [..., vectors, dimensions]. Features after the last vector's may be left out."""
-        x = x[..., : self.width]
+    def forward(self, columns: th.Tensor) -> th.Tensor:
+        """[features, ...] -> [vectors, dimensions, ...]. Features after the last vector's may be left out."""
+        x = columns[: self.width].unsqueeze(-1).flatten(1)
         centred = x if self.position is None else x - self.origin
-        return (centred @ self.matrix).to(x.dtype).unflatten(-1, (self.count, self.dimensions))
+        return (self.matrix @ centred).to(x.dtype).reshape(self.count, self.dimensions, *columns.shape[1:])
 
-    def scalars(self, x: th.Tensor) -> th.Tensor:
-        others = x.index_select(-1, self.others)
-        return th.cat([others, x[..., : self.width] @ self.totals], -1) if self.totals.numel() else others
+    def scalars(self, columns: th.Tensor) -> th.Tensor:
+        """[features, ...] -> [n_others, ...]"""
+        others = columns.index_select(0, self.others)
+        if not self.totals.numel():
+            return others
+        return th.cat(
+            [
+                others,
+                (self.totals @ columns[: self.width].unsqueeze(-1).flatten(1)).reshape(
+                    len(self.totals), *columns.shape[1:]
+                ),
+            ]
+        )
 
 
-def length_of(vectors: th.Tensor) -> th.Tensor:
-    """[..., dimensions] -> [..., 1], with a gradient even at 0."""
-    return (dot(vectors, vectors) + 1e-12).sqrt()
+def columns_of(x: th.Tensor) -> th.Tensor:
+    """[..., features] -> [features, ...]"""
+    return x.movedim(-1, 0).contiguous()
+
+
+def products(a: th.Tensor, b: th.Tensor) -> th.Tensor:
+    """Of every pair: [m, dimensions, ...], [n, dimensions, ...] -> [m * n, ...]"""
+    return (a.unsqueeze(1) * b).sum(2).flatten(0, 1)
+
+
+def squares_of(vectors: th.Tensor) -> th.Tensor:
+    """[vectors, dimensions, ...] -> [vectors, 1, ...], a little above 0 so that its root has a gradient."""
+    return (vectors * vectors).sum(1, keepdim=True) + 1e-12
 
 
 def closeness(distance: th.Tensor) -> th.Tensor:
     """exp(-5 distance). Far out it is as good as 0, and slow to compute, hence the cap."""
     return (-5 * distance.clamp(max=4)).exp()
-
-
-def dot(a: th.Tensor, b: th.Tensor) -> th.Tensor:
-    """[..., dimensions] -> [..., 1]. Torch's own sum is slow over so short an axis."""
-    first, *others = (a * b).split(1, -1)
-    return sum(others, first)

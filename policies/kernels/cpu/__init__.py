@@ -10,13 +10,16 @@ from policies.kernels.cpu import neighbours
 from policies.kernels.cpu.chunks import array_of, samples_of
 from policies.kernels.cpu.dense import Dense
 from policies.kernels.cpu.gru import GruSequence
-from policies.kernels.cpu.hyper import HyperSum, RowScores
+from policies.kernels.cpu.hyper import HyperSum, RowScores, SoftmaxPool
 from policies.kernels.cpu.hyper_loops import hidden_rows_are_zero
-from policies.kernels.cpu.lanes import LANES
+from policies.kernels.cpu.lanes import HALF, LANES
 from policies.kernels.cpu.norm import NormRelu
+from policies.kernels.cpu.small import Narrow, RowDots, RowSums
 
 _LEAST_SAMPLES = 512  # With fewer, calling the loops of a plain layer costs more than they save.
 _MOST_WEIGHTS = 65_536  # More would outgrow the cache.
+_MOST_NARROW = 8
+_SHORT_AXIS = 16
 
 Fused = th.Tensor | None
 
@@ -31,9 +34,36 @@ def row_scores(x: th.Tensor, mask: th.Tensor, queries: th.Tensor, hidden: Any) -
     return RowScores.apply(x, mask, queries, *hidden) if fits else None
 
 
+def softmax_pool(x: th.Tensor, mask: th.Tensor, hidden: Any, query: th.Tensor) -> Fused:
+    fits = _layer_fits(x, hidden[0]) and len(hidden[0]) == 2 * len(query) and len(query) % LANES == 0
+    return SoftmaxPool.apply(x, mask, *hidden, query) if fits and x.shape[:-1] == mask.shape else None
+
+
 def linear(x: th.Tensor, weight: th.Tensor, bias: th.Tensor | None, relu: bool = False) -> Fused:
-    fits = bias is not None and _layer_fits(x, weight) and _is_long(x) and weight.numel() <= _MOST_WEIGHTS
-    return Dense.apply(x, weight, bias, relu) if fits else None
+    if not _is_long(x) or weight.dtype != x.dtype or weight.shape[1] != x.shape[-1]:
+        return None
+    if _layer_fits(x, weight) and weight.numel() <= _MOST_WEIGHTS:
+        return Dense.apply(x, weight, weight.new_zeros(len(weight)) if bias is None else bias, relu)
+    if 0 < len(weight) <= _MOST_NARROW and x.shape[-1] % HALF == 0 and not relu:
+        return Narrow.apply(x, weight) if bias is None else Narrow.apply(x, weight) + bias
+    return None
+
+
+def row_dots(queries: th.Tensor, rows: th.Tensor) -> Fused:
+    return RowDots.apply(queries, rows) if _are_small(queries, rows) and queries.shape[-1] == rows.shape[-1] else None
+
+
+def row_sums(weights: th.Tensor, rows: th.Tensor) -> Fused:
+    return RowSums.apply(weights, rows) if _are_small(weights, rows) and weights.shape[-1] == rows.shape[-2] else None
+
+
+def masked_softmax(logits: th.Tensor, mask: th.Tensor) -> Fused:
+    """Torch is slow along a short last axis, and fast along the first."""
+    if logits.shape[-1] >= _SHORT_AXIS or not _is_long(logits) or mask.ndim != logits.ndim:
+        return None
+    visible = mask.movedim(-1, 0).expand(-1, *logits.shape[:-1]).contiguous()
+    first = th.where(visible, logits.movedim(-1, 0).contiguous(), th.finfo(logits.dtype).min)
+    return (first.softmax(0) * visible).movedim(0, -1)
 
 
 def norm_relu(x: th.Tensor, norm: nn.LayerNorm | None) -> Fused:
@@ -71,6 +101,11 @@ def _layer_fits(x: th.Tensor, weight: th.Tensor) -> bool:
 
 def _rows_fit(x: th.Tensor, mask: th.Tensor, samples: th.Size) -> bool:
     return x.shape[:-2] == samples and x.shape[:-1] == mask.shape
+
+
+def _are_small(left: th.Tensor, rows: th.Tensor) -> bool:
+    alike = left.dtype == rows.dtype and left.shape[:-2] == rows.shape[:-2]
+    return alike and rows.shape[-1] % HALF == 0 and rows.numel() > 0 and left.shape[-2] <= _MOST_NARROW
 
 
 def _is_long(x: th.Tensor) -> bool:

@@ -10,13 +10,24 @@ import torch as th
 Gradients = tuple[np.ndarray, ...]
 
 
-def array_of(tensor: th.Tensor) -> np.ndarray:
-    return tensor.detach().contiguous().numpy()
+def array_of(tensor: th.Tensor, *, contiguous: bool = True) -> np.ndarray:
+    return (tensor.contiguous() if contiguous else tensor).numpy(force=True)
+
+
+def rows_of(tensor: th.Tensor) -> np.ndarray:
+    """With the leading axes as one: [samples, slots, n]."""
+    return array_of(tensor).reshape(-1, *tensor.shape[-2:])
 
 
 def samples_of(tensor: th.Tensor) -> np.ndarray:
     """With the leading axes as one: [samples, n]."""
     return array_of(tensor).reshape(-1, tensor.shape[-1])
+
+
+def transposed(weight: th.Tensor) -> np.ndarray:
+    result = room(*weight.shape[::-1])
+    result[:] = weight.numpy(force=True).T
+    return result
 
 
 def room(*shape: int) -> np.ndarray:
@@ -33,6 +44,8 @@ def in_chunks(n_samples: int, size: int, run_chunk: Callable[[int, int], Any]) -
 
     The chunks and the order of that sum don't depend on the threads, and so neither does the result.
     """
+    if n_samples <= size:
+        return list(map(th.from_numpy, run_chunk(0, n_samples) or ()))
     starts = range(0, n_samples, size)
     stops = [*starts[1:], n_samples]
     if (threads := min(th.get_num_threads(), len(starts))) == 1:
@@ -47,3 +60,8 @@ def _summed(results: Iterator[Gradients | None]) -> list[th.Tensor]:
         for running, part in zip(totals, parts or (), strict=True):
             running += part
     return list(map(th.from_numpy, totals))
+
+
+# Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise it hands a minibatch's activations
+# back to the system at every gradient step, and faulting them in again takes a tenth of a run.
+th.empty(30 * 2**20, dtype=th.uint8, device="cpu")

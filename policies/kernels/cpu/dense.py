@@ -6,7 +6,7 @@ import numpy as np
 import torch as th
 from torch.autograd.function import once_differentiable
 
-from policies.kernels.cpu.chunks import Gradients, array_of, blank, in_chunks, room, samples_of
+from policies.kernels.cpu.chunks import Gradients, array_of, blank, in_chunks, room, samples_of, transposed
 from policies.kernels.cpu.lanes import LANES, add_to, load, loop, store, where_positive, zeros
 from policies.kernels.cpu.products import add_product
 
@@ -20,7 +20,7 @@ class Dense(th.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: th.Tensor, weight: th.Tensor, bias: th.Tensor, relu: bool) -> th.Tensor:
         y = x.new_empty(*x.shape[:-1], len(weight))
-        given = (samples_of(x), array_of(weight.T), array_of(bias), relu, samples_of(y))
+        given = (samples_of(x), transposed(weight), array_of(bias), relu, samples_of(y))
         in_chunks(len(given[0]), _SAMPLES_PER_CHUNK, lambda start, stop: _forward(start, stop, *given))
         ctx.save_for_backward(x, weight, y if relu else None)
         return y

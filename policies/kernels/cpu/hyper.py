@@ -1,4 +1,4 @@
-"""HPN's compiled loops as differentiable torch functions. They keep only their inputs for backward."""
+"""The loops of HPN and of attention as differentiable torch functions. They keep only their inputs for backward."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import torch as th
 from torch.autograd.function import once_differentiable
 
 from policies.kernels.cpu import hyper_loops as loops
-from policies.kernels.cpu.chunks import Gradients, array_of, blank, in_chunks, room, samples_of
+from policies.kernels.cpu.chunks import Gradients, array_of, blank, in_chunks, room, rows_of, samples_of
 
 _ROWS_PER_CHUNK = 32_768
 _ROWS_LIKE_A_PRODUCT = 16
@@ -23,7 +23,7 @@ class HyperSum(th.autograd.Function):
         """The parameters are the hidden layer's weight and bias, then the generator's."""
         ctx.save_for_backward(x, mask, *parameters)
         weight, bias, outer_weight, sum_weight = parameters
-        rows, layer, result = _rows(x), _layer(weight, bias), z.new_empty(z.shape)
+        rows, layer, result = rows_of(x), _layer(weight, bias), z.new_empty(z.shape)
         given = (rows, samples_of(mask), layer, _layer(outer_weight, sum_weight), samples_of(z), samples_of(result))
 
         def run_chunk(start: int, stop: int) -> None:
@@ -36,7 +36,7 @@ class HyperSum(th.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, d_z: th.Tensor) -> Any:
         x, mask, weight, bias, outer_weight, sum_weight = ctx.saved_tensors
-        rows, layer, (size, n_outer) = _rows(x), _layer(weight, bias), outer_weight.shape
+        rows, layer, (size, n_outer) = rows_of(x), _layer(weight, bias), outer_weight.shape
         d_x = (d_z @ sum_weight).unsqueeze(-2).expand_as(x).contiguous() if ctx.needs_input_grad[1] else None
         given = (rows, samples_of(mask), layer, array_of(outer_weight), samples_of(d_z), _rows_or_none(d_x))
 
@@ -57,8 +57,8 @@ class RowScores(th.autograd.Function):
         ctx: Any, x: th.Tensor, mask: th.Tensor, queries: th.Tensor, weight: th.Tensor, bias: th.Tensor
     ) -> th.Tensor:
         ctx.save_for_backward(x, queries, weight, bias)
-        rows, scores = _rows(x), x.new_zeros(*x.shape[:-1], queries.shape[-2])
-        given = (rows, samples_of(mask), _layer(weight, bias), _rows(queries), _rows(scores))
+        rows, scores = rows_of(x), x.new_zeros(*x.shape[:-1], queries.shape[-2])
+        given = (rows, samples_of(mask), _layer(weight, bias), rows_of(queries), rows_of(scores))
         in_chunks(len(rows), _chunk_size(rows), lambda start, stop: loops.score(start, stop, *given))
         return scores
 
@@ -66,9 +66,9 @@ class RowScores(th.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, d_scores: th.Tensor) -> Any:
         x, queries, weight, bias = ctx.saved_tensors
-        rows, layer, d_queries = _rows(x), _layer(weight, bias), queries.new_empty(queries.shape)
+        rows, layer, d_queries = rows_of(x), _layer(weight, bias), queries.new_empty(queries.shape)
         d_x = x.new_zeros(x.shape) if ctx.needs_input_grad[0] else None
-        given = (rows, layer, _rows(queries), _rows(d_scores), _rows(d_queries), _rows_or_none(d_x))
+        given = (rows, layer, rows_of(queries), rows_of(d_scores), rows_of(d_queries), _rows_or_none(d_x))
 
         def run_chunk(start: int, stop: int) -> Gradients:
             d_layer = blank(*layer.shape)
@@ -79,13 +79,37 @@ class RowScores(th.autograd.Function):
         return d_x, None, d_queries, d_layer[:-1].T, d_layer[-1]
 
 
-def _rows(tensor: th.Tensor) -> np.ndarray:
-    """With the leading axes as one: [samples, slots, n]."""
-    return array_of(tensor).reshape(-1, *tensor.shape[-2:])
+class SoftmaxPool(th.autograd.Function):
+    """x [..., slots, width], mask, W [2 n, width], b, query [n] -> [..., n]."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: th.Tensor, mask: th.Tensor, weight: th.Tensor, bias: th.Tensor, query: th.Tensor
+    ) -> th.Tensor:
+        rows, shares, pooled = rows_of(x), x.new_empty(mask.shape), x.new_empty(*x.shape[:-2], len(query))
+        ctx.save_for_backward(x, shares, weight, bias, query)
+        given = (rows, samples_of(mask), _layer(weight, bias), array_of(query), samples_of(shares), samples_of(pooled))
+        in_chunks(len(rows), _chunk_size(rows), lambda start, stop: loops.softmax_pool(start, stop, *given))
+        return pooled
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_pooled: th.Tensor) -> Any:
+        x, shares, weight, bias, query = ctx.saved_tensors
+        rows, layer, d_x = rows_of(x), _layer(weight, bias), x.new_zeros(x.shape) if ctx.needs_input_grad[0] else None
+        given = (rows, samples_of(shares), layer, array_of(query), samples_of(d_pooled), _rows_or_none(d_x))
+
+        def run_chunk(start: int, stop: int) -> Gradients:
+            gradients = blank(*layer.shape), blank(len(query))
+            loops.softmax_pool_backward(start, stop, *_room_for(rows, layer), room(rows.shape[1]), *gradients, *given)
+            return gradients
+
+        d_layer, d_query = in_chunks(len(rows), _chunk_size(rows), run_chunk)
+        return d_x, None, d_layer[:-1].T, d_layer[-1], d_query
 
 
 def _rows_or_none(d_x: th.Tensor | None) -> np.ndarray:
-    return np.empty((0, 0, 0), np.float32) if d_x is None else _rows(d_x)
+    return np.empty((0, 0, 0), np.float32) if d_x is None else rows_of(d_x)
 
 
 def _layer(weight: th.Tensor, more: th.Tensor) -> np.ndarray:

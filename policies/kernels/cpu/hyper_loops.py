@@ -1,4 +1,4 @@
-"""HPN's per-entity work as compiled loops, in which u_j = relu(W x_j + b) never leaves the cache.
+"""The per-entity work of HPN and attention as compiled loops, in which u_j = relu(W x_j + b) never leaves the cache.
 
 Each loop handles samples [start, stop) of contiguous float32 arrays:
 
@@ -8,6 +8,7 @@ Each loop handles samples [start, stop) of contiguous float32 arrays:
 - room to work in: `picked` [slots] for a sample's rows, and `units` [2, slots, hyper] for their u_j and its gradient
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -205,6 +206,79 @@ def score_backward(
                 store(d_queries, at, d_query)
             if len(rows):
                 _hidden_backward(x, sample, rows, units, layer, d_layer, d_x)
+
+
+@loop
+def softmax_pool(
+    start: int,
+    stop: int,
+    x: np.ndarray,
+    mask: np.ndarray,
+    layer: np.ndarray,
+    query: np.ndarray,
+    shares: np.ndarray,
+    pooled: np.ndarray,
+) -> None:
+    """shares [samples, slots] is the softmax of the first half of u_j . query, and pooled the other half's mean."""
+    n, slots = len(query), x.shape[1]
+    for sample in range(start, stop):
+        own, largest, mass = shares[sample], np.float32(-np.inf), np.float32(0)
+        for slot in range(slots):
+            if mask[sample, slot]:
+                products = zeros()
+                for block in range(0, n, LANES):
+                    products += _hidden(x, sample, slot, layer, block) * load(query, block)
+                own[slot] = total(products)
+                largest = max(largest, own[slot])
+        for slot in range(slots):
+            own[slot] = math.exp(own[slot] - largest) if mask[sample, slot] else 0
+            mass += own[slot]
+        for slot in range(slots):
+            own[slot] = own[slot] / mass if mask[sample, slot] else 0
+        for block in range(0, n, LANES):
+            mean = zeros()
+            for slot in range(slots):
+                if mask[sample, slot]:
+                    mean += own[slot] * _hidden(x, sample, slot, layer, n + block)
+            store(pooled, sample * n + block, mean)
+
+
+@loop
+def softmax_pool_backward(
+    start: int,
+    stop: int,
+    picked: np.ndarray,
+    units: np.ndarray,
+    d_shares: np.ndarray,
+    d_layer: np.ndarray,
+    d_query: np.ndarray,
+    x: np.ndarray,
+    shares: np.ndarray,
+    layer: np.ndarray,
+    query: np.ndarray,
+    d_pooled: np.ndarray,
+    d_x: np.ndarray,
+) -> None:
+    n, d_units = len(query), units.size // 2
+    for sample in range(start, stop):
+        rows, mean = picked[: _pick(shares[sample], picked)], np.float32(0)
+        for index in range(len(rows)):
+            share, products = shares[np.uintp(sample), rows[index]], zeros()
+            for block in range(0, n, LANES):
+                u, upstream = _hidden(x, sample, rows[index], layer, n + block), load(d_pooled, sample * n + block)
+                products += u * upstream
+                store(units, d_units + index * 2 * n + n + block, where_positive(u, share * upstream))
+            d_shares[index] = total(products)
+            mean += share * d_shares[index]
+        for block in range(0, n, LANES):
+            sums = zeros()
+            for index in range(len(rows)):
+                d_logit = shares[np.uintp(sample), rows[index]] * (d_shares[index] - mean)
+                u = _hidden(x, sample, rows[index], layer, block)
+                sums += d_logit * u
+                store(units, d_units + index * 2 * n + block, where_positive(u, d_logit * load(query, block)))
+            add_to(d_query, block, sums)
+        _hidden_backward(x, sample, rows, units, layer, d_layer, d_x)
 
 
 @loop

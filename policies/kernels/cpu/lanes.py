@@ -17,6 +17,8 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 from entity_envs.compiling import compiled
 
 LANES = 64
+HALF = 32
+"""The lanes of `load_half` and `half_zeros`, for narrower rows."""
 
 # Numba's stubs lack `_nrt`, and make an intrinsic's callers pass the typing context.
 njit: Any = numba.njit
@@ -26,9 +28,7 @@ loop = partial(compiled, nogil=True, error_model="numpy", _nrt=False)
 """Compiles a loop once, into a cache on disk."""
 inlined = njit(inline="always", _nrt=False)
 
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INDEX = ir.IntType(32)
-_ZEROS = ir.Constant(_VECTOR, None)
 # Lets a product and a sum become one instruction. NaN and infinity keep their meaning.
 _CONTRACT = ("contract",)
 # Added to a float32, it rounds it to a whole number, which is then in the low bits.
@@ -36,22 +36,31 @@ _ROUNDER = 1.5 * 2**23
 
 
 class _Lanes(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name="Lanes")
+    def __init__(self, count: int) -> None:
+        super().__init__(name=f"Lanes{count}")
+        self.count = count
 
 
 @register_model(_Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _VECTOR)
+        super().__init__(manager, numba_type, _vector(numba_type))
 
 
-_lanes = _Lanes()
+_lanes, _half = _Lanes(LANES), _Lanes(HALF)
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def _vector(lanes: _Lanes) -> Any:
+    return ir.VectorType(ir.FloatType(), lanes.count)
+
+
+def _zeros(lanes: _Lanes) -> Any:
+    return ir.Constant(_vector(lanes), None)
+
+
+def _address(lanes: _Lanes, context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
-    return builder.bitcast(builder.gep(array.data, [arguments[1]]), _VECTOR.as_pointer())
+    return builder.bitcast(builder.gep(array.data, [arguments[1]]), _vector(lanes).as_pointer())
 
 
 def _pick(builder: Any, vector: Any, positions: Any) -> Any:
@@ -61,31 +70,37 @@ def _pick(builder: Any, vector: Any, positions: Any) -> Any:
 @intrinsic
 def load(_: Any, array: Any, offset: Any) -> Any:
     """array.flat[offset : offset + LANES] of a contiguous array. Bounds are not checked."""
-    return _lanes(array, types.intp), lambda *call: call[1].load(_address(*call), align=4)
+    return _lanes(array, types.intp), lambda *call: call[1].load(_address(_lanes, *call), align=4)
+
+
+@intrinsic
+def load_half(_: Any, array: Any, offset: Any) -> Any:
+    return _half(array, types.intp), lambda *call: call[1].load(_address(_half, *call), align=4)
 
 
 @intrinsic
 def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
+        builder.store(arguments[2], _address(value, context, builder, signature, arguments), align=4)
 
-    return types.void(array, types.intp, _lanes), generate
+    return types.void(array, types.intp, value), generate
 
 
-def _as_lanes(context: Any, builder: Any, numba_type: Any, value: Any) -> Any:
-    if numba_type == _lanes:
+def _as_lanes(lanes: _Lanes, context: Any, builder: Any, numba_type: Any, value: Any) -> Any:
+    if numba_type == lanes:
         return value
     number = context.cast(builder, value, numba_type, types.float32)
-    return _pick(builder, builder.insert_element(_ZEROS, number, _INDEX(0)), [0] * LANES)
+    return _pick(builder, builder.insert_element(_zeros(lanes), number, _INDEX(0)), [0] * lanes.count)
 
 
 def _define_operator(functions: tuple[Any, ...], instruction: str) -> None:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        operands = (_as_lanes(context, builder, *each) for each in zip(signature.args, arguments, strict=True))
+        given = zip(signature.args, arguments, strict=True)
+        operands = (_as_lanes(signature.return_type, context, builder, *each) for each in given)
         return getattr(builder, instruction)(*operands, flags=_CONTRACT)
 
     for function in functions:
-        type_callable(function)(lambda context: lambda a, b: _lanes if _lanes in (a, b) else None)
+        type_callable(function)(lambda context: lambda a, b: next((x for x in (a, b) if isinstance(x, _Lanes)), None))
         for operand_types in ((_Lanes, _Lanes), (_Lanes, types.Number), (types.Number, _Lanes)):
             lower_builtin(function, *operand_types)(generate)
 
@@ -98,7 +113,12 @@ _define_operator((operator.truediv,), "fdiv")
 
 @intrinsic
 def zeros(_: Any) -> Any:
-    return _lanes(), lambda *call: _ZEROS
+    return _lanes(), lambda *call: _zeros(_lanes)
+
+
+@intrinsic
+def half_zeros(_: Any) -> Any:
+    return _half(), lambda *call: _zeros(_half)
 
 
 @intrinsic
@@ -106,9 +126,9 @@ def where_positive(_: Any, gate: Any, value: Any) -> Any:
     """`value`, with zeros where `gate` is 0 or less. A NaN gate lets it through, as torch's ReLU does."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.select(builder.fcmp_unordered(">", arguments[0], _ZEROS), arguments[1], _ZEROS)
+        return builder.select(builder.fcmp_unordered(">", arguments[0], _zeros(gate)), arguments[1], _zeros(gate))
 
-    return _lanes(_lanes, _lanes), generate
+    return gate(gate, gate), generate
 
 
 @intrinsic
@@ -121,7 +141,7 @@ def total(_: Any, value: Any) -> Any:
             vector = builder.fadd(_pick(builder, vector, range(half)), _pick(builder, vector, range(half, 2 * half)))
         return builder.extract_element(vector, _INDEX(0))
 
-    return types.float32(_lanes), generate
+    return types.float32(value), generate
 
 
 @intrinsic
@@ -131,7 +151,7 @@ def _power_of_two(_: Any, rounded: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         integers = ir.VectorType(_INDEX, LANES)
         biased = builder.add(builder.bitcast(arguments[0], integers), ir.Constant(integers, [127] * LANES))
-        return builder.bitcast(builder.shl(biased, ir.Constant(integers, [23] * LANES)), _VECTOR)
+        return builder.bitcast(builder.shl(biased, ir.Constant(integers, [23] * LANES)), _vector(_lanes))
 
     return _lanes(_lanes), generate
 
@@ -141,7 +161,7 @@ def _clamp(_: Any, value: Any, limit: Any) -> Any:
     """Between -limit and limit. NaN stays NaN."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        high = _as_lanes(context, builder, signature.args[1], arguments[1])
+        high = _as_lanes(_lanes, context, builder, signature.args[1], arguments[1])
         low = builder.fneg(high)
         capped = builder.select(builder.fcmp_ordered("<", high, arguments[0]), high, arguments[0])
         return builder.select(builder.fcmp_ordered(">", low, capped), low, capped)

@@ -1,7 +1,7 @@
 """The base of every team learner, ours and yours."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any, ClassVar
 
@@ -113,10 +113,12 @@ class Learner(ABC):
         scores, self.memory = self.policy.score_step(merge_axes(obs, 0), self.memory, self.by_slot(starts))
         return scores
 
-    def descend(self, loss: th.Tensor, parts: list[nn.Module], max_grad_norm: float) -> None:
+    def descend(self, loss: th.Tensor, parts: Sequence[nn.Module | list[nn.Parameter]], max_grad_norm: float) -> None:
         """One gradient step on `parts`, each clipped on its own."""
-        parameters = [[p for p in part.parameters() if p.requires_grad] for part in parts]
-        self.policy.optimizer.zero_grad()
+        listed = (part if isinstance(part, list) else part.parameters() for part in parts)
+        parameters = [[p for p in part if p.requires_grad] for part in listed]
+        for parameter in (p for group in self.policy.optimizer.param_groups for p in group["params"]):
+            parameter.grad = None  # The optimiser's own zero_grad takes as long as a small layer.
         loss.backward(inputs=[p for group in parameters for p in group])
         for group in filter(None, parameters):
             nn.utils.clip_grad_norm_(group, max_grad_norm, foreach=True)

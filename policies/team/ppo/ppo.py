@@ -21,6 +21,7 @@ from policies.team.ppo.policy import TeamPPOPolicy
 from policies.team.ppo.rollout import Chunks, Minibatch, RolloutStep
 
 _HUBER_DELTA = 10.0
+_SLOTS_AT_ONCE = 2000  # Their activations stay in the cache.
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,9 @@ class PPOLearner(Learner):
         memories = {"actor_memory": self.memory, "critic_memory": self.critic_memory}
         distribution = self.policy.distribution(self.scores(seen.obs, starts), merge_axes(seen.obs, 0))
         actions = distribution.sample()
-        values, self.critic_memory = self._values(seen, starts)
+        values = None
+        if self.policy.critic.network.recurrent:  # Any other waits for the whole rollout, which takes far fewer calls.
+            values, self.critic_memory = self._values(seen, starts)
         taken = {"actions": actions, "log_probs": distribution.log_prob(actions), "starts": self.by_slot(starts)}
         for (name, before), after in zip(memories.items(), (self.memory, self.critic_memory), strict=True):
             if after is not None:
@@ -105,9 +108,14 @@ class PPOLearner(Learner):
 
     def observe(self, step: Step) -> None:
         seen, taken, values = self._acted
-        cut_off = (step.ended & ~step.terminated).any()
-        final_values = self._values(self.read(step.final), None)[0] if cut_off else th.zeros_like(values)
-        valued = _valued(step.view.obs["alive"].squeeze(-1) != 0).cpu().numpy()
+        final_values = taken["log_probs"].new_zeros(taken["log_probs"].shape)
+        if (cut_off := np.flatnonzero(step.ended & ~step.terminated)).size:
+            final = self.read(step.final)
+            worlds = slice(None) if values is not None or cut_off.size == len(final_values) else self.on_device(cut_off)
+            final_values[worlds] = self._values(
+                View(*({key: x[worlds] for key, x in part.items()} for part in final)), None
+            )[0]
+        valued = _valued(step.view.obs["alive"].squeeze(-1) != 0)
         paid = self.read.rewards(step.own_rewards if self.own_rewards else step.rewards)
         reward = paid if self.own_rewards else paid.mean(1, keepdim=True)
         flags = map(self.on_device, (step.terminated, step.ended))
@@ -120,12 +128,12 @@ class PPOLearner(Learner):
     def update(self) -> Iterator[Figures]:
         settings, policy = self.settings, self.policy
         returns, values = self.estimate_returns()
-        if settings.normalize_values:
-            policy.value_normalizer.update(returns)
         alive, advantages = self._over_time("alive"), returns - values
         explained = 1 - _variance_over(alive, advantages) / _variance_over(alive, returns).clamp(min=1e-12)
         # Here the other variants of a mixture estimate their returns too, before any weight has moved.
         yield {"explained_variance": explained.clamp(min=-1)}
+        if settings.normalize_values:
+            policy.value_normalizer.update(returns)
         if settings.normalize_advantage:
             advantages = (advantages - _mean_over(alive, advantages)) / (
                 _variance_over(alive, advantages).sqrt() + 1e-8
@@ -140,6 +148,7 @@ class PPOLearner(Learner):
         n_minibatches = max(round(settings.n_minibatches * self.share), 1)
         if settings.batch_size:
             n_minibatches = math.ceil(alive.numel() / settings.batch_size)
+        parts = [list(part.parameters()) for part in (policy.actor, policy.distribution, policy.critic)]
         for batch in (batch for _ in range(settings.n_epochs) for batch in chunks.shuffled(n_minibatches, self.rng)):
             losses = self.losses(batch)
             if settings.target_kl and losses["approx_kl"] > 1.5 * settings.target_kl:
@@ -148,13 +157,13 @@ class PPOLearner(Learner):
             loss = (
                 losses["policy_loss"] + settings.vf_coef * losses["value_loss"] - settings.ent_coef * losses["entropy"]
             )
-            self.descend(loss, [policy.actor, policy.distribution, policy.critic], settings.max_grad_norm)
+            self.descend(loss, parts, settings.max_grad_norm)
             yield losses
 
     @th.no_grad()
     def estimate_returns(self) -> tuple[th.Tensor, th.Tensor]:
         """Lambda-returns and values, both [time, worlds, agents]."""
-        values, ended = self._over_time("values"), self._over_time("ended").unsqueeze(-1)
+        values, ended = self._rollout_values(), self._over_time("ended").unsqueeze(-1)
         following = th.cat([values[1:], self._following_values()[None]])
         # While nobody is in play no action adds noise, so what the team gets later is passed back whole.
         alive = self._over_time("alive")
@@ -183,13 +192,15 @@ class PPOLearner(Learner):
             reach = self.now(self.settings.clip_range_vf)
             values = values.clamp(taken["values"] - reach, taken["values"] + reach)
         value_errors = F.huber_loss(values, taken["targets"], reduction="none", delta=_HUBER_DELTA)
-        return {
-            "policy_loss": -_mean_over(alive, th.min(ratio * advantages, clipped * advantages)),
-            "value_loss": _mean_over(taken["valued"], value_errors),
-            "entropy": _mean_over(alive, distribution.entropy()),
-            "approx_kl": _mean_over(alive, (ratio - 1 - log_ratio).detach()),
-            "clip_fraction": _mean_over(alive, ratio != clipped),
+        by_sample = {
+            "policy_loss": -th.min(ratio * advantages, clipped * advantages),
+            "entropy": distribution.entropy(),
+            "approx_kl": ratio.detach() - 1 - log_ratio.detach(),
+            "clip_fraction": (ratio != clipped).to(ratio.dtype),
         }
+        means = th.where(alive, th.stack(list(by_sample.values())), 0).sum(1) / alive.sum().clamp(min=1)
+        figures = dict(zip(by_sample, means.unbind(), strict=True))
+        return figures | {"value_loss": _mean_over(taken["valued"], value_errors)}
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()
@@ -210,6 +221,17 @@ class PPOLearner(Learner):
         values = th.where(valued, self.policy.value_normalizer.denormalize(values.view_as(valued)), 0)
         of_the_dead = 0 if self.own_rewards else values.sum(1, keepdim=True) / valued.sum(1, keepdim=True)
         return th.where(valued, values, of_the_dead), memory
+
+    def _rollout_values(self) -> th.Tensor:
+        """[time, worlds, agents]"""
+        if self.policy.critic.network.recurrent:
+            return self._over_time("values")
+        values, at_once = [], math.ceil(_SLOTS_AT_ONCE / self.rollout[0].alive.numel())
+        for start in range(0, len(self.rollout), at_once):
+            parts = zip(*(step[:2] for step in self.rollout[start : start + at_once]), strict=True)
+            seen = View(*({key: th.cat([each[key] for each in part]) for key in part[0]} for part in parts))
+            values.append(self._values(seen, None)[0])
+        return th.cat(values).unflatten(0, (len(self.rollout), -1))
 
     @th.no_grad()
     def _following_values(self) -> th.Tensor:

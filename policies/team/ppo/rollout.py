@@ -14,8 +14,8 @@ class RolloutStep(NamedTuple):
     obs: TensorDict  # [worlds, agents, ...]
     state: TensorDict  # [worlds, ...]
     per_agent: TensorDict  # [worlds, agents, ...]
-    in_play: np.ndarray  # [worlds, agents], on the host: whom an update needs
-    values: th.Tensor  # [worlds, agents]
+    in_play: th.Tensor  # [worlds, agents], wherever the worlds keep it: whom an update needs
+    values: th.Tensor | None  # [worlds, agents], if the critic is recurrent
     final_values: th.Tensor  # [worlds, agents], of the last observation where a time limit struck
     reward: th.Tensor  # [worlds, 1], or [worlds, agents] if they are the agents' own
     terminated: th.Tensor  # [worlds]
@@ -52,7 +52,7 @@ class Chunks:
         self.obs = cut(over_time([step.obs for step in steps]), 3)
         self.per_agent = cut(over_time([step.per_agent for step in steps]) | per_agent, 3)
         self.state = cut(over_time([step.state for step in steps]), 2)
-        in_play = np.stack([step.in_play for step in steps])
+        in_play = th.stack([step.in_play for step in steps]).cpu().numpy()
         self._in_play = in_play.reshape(-1, length, *in_play.shape[1:]).any(1).reshape(-1, in_play.shape[-1])
 
     def shuffled(self, n_minibatches: int, rng: np.random.Generator) -> Iterator[Minibatch]:
@@ -72,5 +72,5 @@ class Chunks:
 
 
 def _select(tensor: th.Tensor, index: th.Tensor) -> th.Tensor:
-    """tensor[:, index]. On the CPU, torch gathers along the first axis several times faster."""
-    return tensor[0].index_select(0, index)[None] if len(tensor) == 1 else tensor.index_select(1, index)
+    """tensor[:, index]. On the CPU, NumPy gathers short rows several times faster than torch."""
+    return th.from_numpy(tensor.numpy().take(index.numpy(), 1)) if tensor.is_cpu else tensor.index_select(1, index)
