@@ -1,0 +1,133 @@
+"""What random play shows about each position of a flat vector, and about each pair of them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from entity_envs.discovery.play import Steps
+
+MAX_SIZE = 2000
+"""Of a vector. Memory grows with its square."""
+_MOST_STEPS = 16_000
+_N_FOLDS = 8
+_SURE = 3
+"""Standard errors."""
+
+
+class Estimate(NamedTuple):
+    """`slack` is how far chance may have moved the `value`. Either is NaN where too little was seen."""
+
+    value: np.ndarray
+    slack: np.ndarray
+
+    def at(self, *index: object) -> "Estimate":
+        return Estimate(self.value[index], self.slack[index])  # type: ignore[index]
+
+    def above(self, other: "Estimate") -> np.ndarray:
+        """By how much it surely is."""
+        return self.value - other.value - np.hypot(self.slack, other.slack)
+
+    def gap(self, other: "Estimate") -> np.ndarray:
+        return np.fmax(self.above(other), other.above(self))
+
+
+class Evidence:
+    """Vectors are [size], and matrices [size, size]. Statistics leave out a position's filler, which may hide it.
+
+    :ivar filler: 0, or the only negative value that the position takes among several others
+    :ivar rich: whether it takes several values besides the filler, unlike a flag or a constant
+    :ivar implies: whether the second is hidden whenever the first is
+    :ivar ties: correlations of values, of changes over a step, of values with changes, of sizes, and of being shown
+    :ivar response: [actions, size], correlations of an action with the change in its step and in the next
+    :ivar follows: [actions, size], 1 for the position that best tells an action's mask or shows its effect
+    """
+
+    @np.errstate(all="ignore")
+    def __init__(self, steps: Steps, *, discrete: bool) -> None:
+        before, after = (each.reshape(len(each), -1) for each in steps[:2])
+        legal = steps.legal.astype(np.float32)
+        pushes = np.nan_to_num(steps.actions - steps.actions.sum(0) / legal.sum(0)) * legal
+        # Where an action is a force, it may show only in the step after its own.
+        recent = pushes + np.roll(pushes, 1, 0) * (before == np.roll(after, 1, 0)).all(1, keepdims=True)
+        playing = before.any(1) & after.any(1)  # Many games show zeros to the dead.
+        kept = np.flatnonzero(playing if playing.sum() >= _N_FOLDS else np.ones_like(playing))
+        kept = kept[:: 1 + len(kept) // _MOST_STEPS]
+        self.before, self.values, self.legal, self.size = before[kept], after[kept], steps.legal[kept], after.shape[1]
+
+        distinct = [np.unique(column) for column in self.values.T]
+        self.filler = np.array([min(d[0], 0) if len(d) < 2 or d[1] >= 0 else 0 for d in distinct], np.float32)
+        self.shown = self.values != self.filler
+        self.varies = np.array([len(each) > 1 for each in distinct])
+        self.rich = np.array([len(each) for each in distinct]) - (~self.shown).any(0) > 1
+        hidden = (~self.shown).astype(np.float32)
+        least = np.minimum(hidden.sum(0), self.shown.sum(0))[:, None]
+        self.implies = (hidden.T @ self.shown <= 0.01 * least) & (least >= 3)
+        self.vanish_together = self.implies & self.implies.T & ~np.eye(self.size, dtype=bool)
+
+        values = np.where(self.shown, self.values, np.nan)
+        changes = np.where(self.before != self.filler, values - self.before, np.nan)
+        moves = np.where(changes != 0, abs(changes), np.nan)
+        # A few jumps, as when an entity is replaced, would drown the rest.
+        changes = np.clip(changes, -3 * _mean(moves), 3 * _mean(moves)).astype(np.float32)
+        self.mean, self.rate = _estimate(_mean, values), _estimate(lambda x: _mean(np.sign(abs(x))), changes)
+        self.spread = _estimate(lambda x: np.log(_mean(x)), abs(values - self.mean.value))
+        self.scale, self.pace = (_estimate(lambda x: np.log(_mean(x)), each) for each in (abs(values), moves))
+        pairs = {
+            "values": (values, values),
+            "changes": (changes, changes),
+            "drive": (values, changes),
+            "sizes": (abs(values), abs(values)),
+            "shown": (hidden, hidden),
+        }
+        self.ties = {name: _estimate(_correlations, *pair) for name, pair in pairs.items()}
+        self.ties["driven"] = Estimate(*(each.T for each in self.ties["drive"]))
+        self.rigidity = _estimate(_rigidity, changes)
+
+        slack = (1 + _SURE) / np.sqrt(np.isfinite(changes).sum(0)) * np.ones((legal.shape[1], 1))
+        effects = np.nan_to_num(abs(_correlations(pushes[kept], changes)))
+        runner_up = np.sort(np.vstack([effects, slack[:1] / 2]), 0)[-2]
+        struck = (effects > 2 * runner_up + slack / 2) & self.rich & discrete
+        self.response = Estimate(np.where(struck.any(0), 0, _correlations(recent[kept], changes)), slack)
+        fits = [np.nan_to_num(abs(_correlations(legal[kept], x))) for x in self._mask_cues()]
+        fits.append(effects * struck)
+        best = [fit.max(1, keepdims=True) for fit in fits]
+        enough = np.array([0.3, 0.3, 0])[:, None, None], np.max(best[:2], 0) * np.array([0.5, 0.9, 0])[:, None, None]
+        self.follows = np.where(best > np.maximum(*enough), np.divide(fits, best), 0).max(0)
+
+    def _mask_cues(self) -> tuple[np.ndarray, np.ndarray]:
+        return (self.before != self.filler).astype(np.float32), abs(self.before)
+
+
+def _estimate(measure: Callable[..., np.ndarray], *arrays: np.ndarray) -> Estimate:
+    """Neighbouring steps are alike, so the error comes from how far long stretches of play disagree."""
+    value = measure(*arrays)
+    squares, count = np.zeros_like(value), np.zeros_like(value)
+    for fold in zip(*(np.array_split(array, _N_FOLDS) for array in arrays), strict=True):
+        deviation = measure(*fold) - value
+        squares += np.where(np.isfinite(deviation), deviation, 0) ** 2
+        count += np.isfinite(deviation)
+    return Estimate(value, np.where(count >= 3, _SURE * np.sqrt(squares / count / (count - 1)), np.nan))
+
+
+def _mean(x: np.ndarray) -> np.ndarray:
+    return np.nansum(x, 0) / np.isfinite(x).sum(0, dtype=np.float32)
+
+
+def _correlations(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """[steps, m], [steps, n] -> [m, n], each over the steps in which neither is NaN."""
+    has_x, has_y = np.isfinite(x).astype(np.float32), np.isfinite(y).astype(np.float32)
+    x, y = (np.where(has, each - _mean(each), 0) * _spreads(each) for has, each in ((has_x, x), (has_y, y)))
+    return np.where(has_x.T @ has_y >= 10, x.T @ y / np.sqrt((x.T**2 @ has_y) * (has_x.T @ y**2)), np.nan)
+
+
+def _spreads(x: np.ndarray) -> np.ndarray:
+    """Whether a column varies by more than rounding."""
+    high, low = (extreme.reduce(x, 0, initial=np.nan) for extreme in (np.fmax, np.fmin))
+    return high - low > 1e-4 * abs(high)
+
+
+def _rigidity(changes: np.ndarray) -> np.ndarray:
+    """How nearly some other position changes just as this one does. The offsets of things at rest all do."""
+    closest = np.nan_to_num(_correlations(changes, changes) * (1 - np.eye(changes.shape[1], dtype=np.float32))).max(1)
+    return np.where(_spreads(changes), -np.log(1.01 - closest), np.nan)

@@ -1,0 +1,168 @@
+"""Random legal play of any game, kept as arrays."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from entity_envs.arrays import like, native, on_host
+from entity_envs.errors import EntityError
+from entity_envs.foreign.batched import BatchedGame
+from entity_envs.spaces import Choices, as_amounts, random_actions
+from entity_envs.spec import EntitySpec
+from entity_envs.wrappers.mask_forms import from_choices
+from entity_envs.wrappers.masks import GameMasks
+from entity_envs.wrappers.roster import possible_agents_of
+from entity_envs.wrappers.translator import resolve_actions
+
+_LEAST_EPISODES = 20
+"""Longer ones are cut short, since much of what a game leaves to chance is drawn once in an episode."""
+
+Seen = dict[tuple[int, Any], tuple[np.ndarray, Any]]
+"""The observation and the mask, or None, of each (world, agent) in play."""
+
+
+class Steps(NamedTuple):
+    """Episode by episode, and in each agent by agent.
+
+    `before` and `after` are observations [steps, ...]. `actions` holds one-hots or a Box's numbers, and `legal` the
+    masks, both [steps, actions].
+    """
+
+    before: np.ndarray
+    after: np.ndarray
+    actions: np.ndarray
+    legal: np.ndarray
+
+    @classmethod
+    def of(cls, tracks: Iterable[list[Any]]) -> "Steps":
+        return cls(*map(np.array, zip(*(step for track in tracks for step in track), strict=True)))
+
+
+class Role(NamedTuple):
+    """Agents with one shape of observation and one action space. `blank` is a spec that has only their actions."""
+
+    agents: list[Any]
+    blank: EntitySpec
+    discrete: bool
+    steps: Steps
+
+
+def numbers_in(raw: Any) -> np.ndarray:
+    """A copy of what a layout would read."""
+    try:
+        return np.array(raw["observation"] if isinstance(raw, Mapping) else raw, np.float32)
+    except (KeyError, TypeError, ValueError) as error:
+        found = f"a dict with keys {list(raw)}" if isinstance(raw, Mapping) else f"a {type(raw).__name__}"
+        raise EntityError(f"discover reads the array of a game that isn't wrapped yet, but got {found}.") from error
+
+
+def play(game: Any, n_steps: int, seed: int) -> list[Role]:
+    """Take `n_steps` in all, over the worlds of a game in standard form."""
+    worlds = _ManyWorlds(game) if isinstance(game, BatchedGame) else _OneWorld(game)
+    forms = {a: resolve_actions(f"agent {a!r}", EntitySpec(), s, translated=False) for a, s in worlds.spaces.items()}
+    rng, seen, tracks = np.random.default_rng(seed), worlds.reset(seed), defaultdict(list)
+    started = np.zeros(worlds.n_worlds, int)
+    for now in range(1, max(n_steps // worlds.n_worlds, 10) + 1):
+        sent, taken = {}, {}
+        for (world, agent), (_, flags) in seen.items():
+            spec, space = forms[agent]
+            legal = np.ones(spec.n_actions, bool) if flags is None else flags
+            action = random_actions({"own": np.zeros(0), "action_mask": legal}, spec, space, rng)
+            taken[world, agent] = as_amounts(action, spec, space), legal
+            is_choice = isinstance(space, Choices)
+            sent[world, agent] = from_choices(np.ravel(action), worlds.spaces[agent]) if is_choice else action
+        after, ended = worlds.step(sent)
+        for key in filter(after.__contains__, seen):
+            tracks[key[0], started[key[0]], key[1]].append((seen[key][0], after[key][0], *taken[key]))
+        ended = ended | (now - started >= max(n_steps // _LEAST_EPISODES, 50))
+        started[ended] = now
+        seen = worlds.restart(ended) if ended.any() else worlds.in_play(after)
+    alike = defaultdict(list)
+    for agent in filter({key[2] for key in tracks}.__contains__, forms):
+        shapes = {obs.shape for key in tracks if key[2] == agent for step in tracks[key] for obs in step[:2]}
+        if len(shapes) > 1:
+            raise EntityError(f"A layout needs observations of one shape, but {agent} got {sorted(shapes)[:3]}.")
+        alike[*shapes, repr(forms[agent][0].actions), repr(forms[agent][1])].append(agent)
+    order, roles = sorted(tracks, key=lambda key: key[:2]), []
+    for agents in alike.values():
+        blank, space = forms[agents[0]]
+        steps = Steps.of(tracks[key] for key in order if key[2] in agents)
+        roles.append(Role(agents, blank, isinstance(space, Choices), steps))
+    return roles
+
+
+class _OneWorld:
+    """A Gymnasium or PettingZoo game, as a batch of one."""
+
+    n_worlds = 1
+
+    def __init__(self, env: Any) -> None:
+        self._env, self._single = env, isinstance(env, gym.Env)
+        agents = ["agent"] if self._single else possible_agents_of(env)
+        self._masks = {agent: GameMasks(env, None if self._single else agent) for agent in agents}
+        self.spaces = {agent: masks.space for agent, masks in self._masks.items()}
+
+    def reset(self, seed: int | None) -> Seen:
+        self._done: set[Any] = set()
+        return self.in_play(self._seen(*self._env.reset(seed=seed)))
+
+    def restart(self, ended: np.ndarray) -> Seen:
+        return self.reset(None)
+
+    def step(self, actions: Mapping[Any, Any]) -> tuple[Seen, np.ndarray]:
+        sent = {agent: action.item() if np.isscalar(action) else action for (_, agent), action in actions.items()}
+        raw, _, *endings, infos = self._env.step(sent["agent"] if self._single else sent)
+        self._done |= {a for each in endings for a in self.spaces if (each if self._single else each.get(a))}
+        seen = self._seen(raw, infos)
+        return seen, np.array([not self.in_play(seen).keys() - {(0, agent) for agent in self._done}])
+
+    def in_play(self, seen: Seen) -> Seen:
+        return {key: each for key, each in seen.items() if self._single or key[1] in self._env.agents}
+
+    def _seen(self, raw: Any, infos: Any) -> Seen:
+        raw, infos = ({"agent": raw}, {"agent": infos}) if self._single else (raw, infos)
+        return {
+            (0, agent): (numbers_in(raw[agent]), masks.read(raw[agent], infos.get(agent), optional=agent in self._done))
+            for agent, masks in self._masks.items()
+            if agent in raw
+        }
+
+
+class _ManyWorlds:
+    """A batched game. Agents out of play act too, since it expects that, but see zeros."""
+
+    def __init__(self, game: BatchedGame) -> None:
+        self._game, self.n_worlds = game, game.n_worlds
+        self.spaces = {agent: game.action_space(agent) for agent in game.agents}
+
+    def reset(self, seed: int) -> Seen:
+        return self._seen(self._game.reset(seed))
+
+    def restart(self, ended: np.ndarray) -> Seen:
+        return self._seen(self._game.restart(ended))
+
+    def step(self, actions: Mapping[Any, Any]) -> tuple[Seen, np.ndarray]:
+        by_agent = [np.array([actions[world, agent] for world in range(self.n_worlds)]) for agent in self.spaces]
+        raw, _, terminated, truncated = self._game.step([like(each, self._example) for each in by_agent])
+        return self._seen(raw), (_copied(terminated) + _copied(truncated)) != 0
+
+    def in_play(self, seen: Seen) -> Seen:
+        return seen
+
+    def _seen(self, raw: Any) -> Seen:
+        masks, alive, seen = self._game.action_masks(), self._game.alive(), {}
+        alive = np.ones((self.n_worlds, len(raw))) if alive is None else _copied(alive)
+        for index, agent in enumerate(self.spaces):
+            obs = numbers_in(raw[index]) if isinstance(raw[index], Mapping) else _copied(raw[index])
+            obs[alive[:, index] == 0] = 0
+            legal = [None] * len(obs) if masks is None else _copied(masks[index]) != 0
+            seen |= {(world, agent): each for world, each in enumerate(zip(obs, legal, strict=True))}
+        self._example = native(raw[0])
+        return seen
+
+
+def _copied(array: Any) -> np.ndarray:
+    return np.array(on_host(native(array)), np.float32)
