@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from entity_envs.checks import check
+from entity_envs.discovery import discover
 from entity_envs.errors import EntityError, MissingDependencyError
 from entity_envs.exchangeable import register_with_gymnasium as _register_with_gymnasium
 from entity_envs.foreign.batched import BatchedGame
@@ -36,6 +37,7 @@ __all__ = [
     "Table",
     "Targeted",
     "check",
+    "discover",
     "env_ids",
     "from_smac",
     "make",

@@ -13,6 +13,7 @@ from gymnasium import spaces
 from entity_envs.direction_check import DirectionCheck
 from entity_envs.errors import MAX_EPISODE_STEPS, EntityError, endless_episode
 from entity_envs.layers import stated_limit
+from entity_envs.layout_check import LayoutCheck
 from entity_envs.results import verdicts
 from entity_envs.spaces import Arrays, EntitySpace, as_amounts, random_actions, take
 from entity_envs.spec import checked_count, mask_key
@@ -39,8 +40,8 @@ def check(
     """Play random legal actions, and raise `EntityError` naming the key, feature or agent at fault.
 
     It checks keys, shapes, types, masks, finite features and rewards, actions, who is in play, resets and the state.
-    What is only likely to be a mistake, such as a team whose rewards always cancel or a move that goes against
-    its declared direction, gets a warning.
+    What is only likely to be a mistake, such as a team whose rewards always cancel, a move that goes against
+    its declared direction or a layout with swapped or shifted blocks, gets a warning.
 
     :param seeded: also check that a seed fixes the episode
     :param episodic: also check that episodes end, playing on for up to 10 seconds if need be
@@ -87,6 +88,7 @@ class _Trial:
         self._paid = self._team_paid = False
         self._masked = {"reset": False, "step": False}
         self._directions = DirectionCheck(world.info.observation_space.spec)
+        self._layouts = LayoutCheck(world.info.agents, getattr(world.wrapped, "translators", {}))
         if isinstance(world.info.action_space, spaces.Box):
             self._check_box(world.info.action_space)
         self._look(world.reset(seed), "reset", "after reset")
@@ -110,6 +112,7 @@ class _Trial:
         if thorough:
             amounts = as_amounts(actions, self.world.info.observation_space.spec, self.world.info.action_space)
             self._directions.record(before, amounts, step.obs, first=self._lengths[-1] == 1)
+            self._layouts.record(amounts, before.get("action_mask", np.ones_like(amounts)) != 0)
         if ended:
             self._check_verdicts(step)
             self._lengths.append(0)
@@ -167,10 +170,14 @@ class _Trial:
             )
         if doubt := next(self._directions.doubts(), None):
             self.doubts["directions"] = doubt
+        if doubt := next(self._layouts.doubts(), None):
+            self.doubts["layout"] = doubt
 
     def _look(self, obs: Arrays, call: str, when: str) -> None:
         self._obs = obs
         _check_world(self.world, obs, when)
+        if call == "reset":
+            self._layouts.start()
         self._masked[call] |= any(translator.masks.found for translator in self._translators)
 
     def _choose(self) -> np.ndarray:

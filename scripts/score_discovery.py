@@ -20,8 +20,8 @@ import entity_envs
 from entity_envs.discovery.play import play
 from entity_envs.foreign import standard_form
 
-sys.path.append(str(Path(__file__).parents[1] / "tests" / "envs"))
-from made_up import MadeUp, Noise
+sys.path.append(str(Path(__file__).parents[1]))
+from tests.envs.made_up import MadeUp, Noise
 
 
 def truth(*blocks):
@@ -126,7 +126,10 @@ REAL = {
     "tag, 4 on 3": (mpe("simple_tag_v4", num_good=3, num_adversaries=4, num_obstacles=3), tag(4, 3, 3)),
     "adversary": (mpe("simple_adversary_v3"), adversary(2)),
     "adversary, N=4": (mpe("simple_adversary_v3", N=4), adversary(4)),
-    "push": (mpe("simple_push_v3"), [truth(2, ("landmarks", 2, 2)), truth(7, ("landmarks", 2, 2), ("landmarks", 2, 3))]),
+    "push": (
+        mpe("simple_push_v3"),
+        [truth(2, ("landmarks", 2, 2)), truth(7, ("landmarks", 2, 2), ("landmarks", 2, 3))],
+    ),
     "reference": (mpe("simple_reference_v3"), [truth(2, ("landmarks", 3, 2))]),
     "speaker_listener": (mpe("simple_speaker_listener_v4"), [{}, truth(2, ("landmarks", 3, 2))]),
     "line": (mpe("simple_line_v2"), [truth(4, ("ends", 2, 2))]),
@@ -147,7 +150,10 @@ REAL = {
     "knights_archers_zombies": (zombies, [truth(5, *((name, rows, 5) for name, rows in KAZ.items()))]),
 }
 NO_SET = {
-    **{name: lambda name=name: gym.make(name) for name in ("CartPole-v1", "Pendulum-v1", "Acrobot-v1", "MountainCar-v0")},
+    **{
+        name: lambda name=name: gym.make(name)
+        for name in ("CartPole-v1", "Pendulum-v1", "Acrobot-v1", "MountainCar-v0")
+    },
     "simple": mpe("simple_v3"),
     "formation": mpe("simple_formation_v2"),
     "crypto": mpe("simple_crypto_v3"),

@@ -16,6 +16,7 @@ from entity_marl.training.attendant import Stopped
 from train.commands.bench import Bench
 from train.commands.crossplay import Crossplay
 from train.commands.demo import Demo
+from train.commands.discover import Discover
 from train.commands.environments import Check, Inspect
 from train.commands.evaluate import Eval
 from train.commands.export import Export
@@ -38,6 +39,7 @@ COMMANDS: dict[str, Any] = {
     "report": Report,
     "export": Export,
     "list": List,
+    "discover": Discover,
     "inspect": Inspect,
     "check": Check,
     "bench": Bench,

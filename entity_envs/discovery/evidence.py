@@ -24,6 +24,7 @@ class Estimate(NamedTuple):
     def at(self, *index: object) -> "Estimate":
         return Estimate(self.value[index], self.slack[index])  # type: ignore[index]
 
+    @np.errstate(all="ignore")
     def above(self, other: "Estimate") -> np.ndarray:
         """By how much it surely is."""
         return self.value - other.value - np.hypot(self.slack, other.slack)
@@ -35,7 +36,7 @@ class Estimate(NamedTuple):
 class Evidence:
     """Vectors are [size], and matrices [size, size]. Statistics leave out a position's filler, which may hide it.
 
-    :ivar filler: 0, or the only negative value that the position takes among several others
+    :ivar filler: 0, or a whole number that is the position's only negative value
     :ivar rich: whether it takes several values besides the filler, unlike a flag or a constant
     :ivar implies: whether the second is hidden whenever the first is
     :ivar ties: correlations of values, of changes over a step, of values with changes, of sizes, and of being shown
@@ -56,7 +57,7 @@ class Evidence:
         self.before, self.values, self.legal, self.size = before[kept], after[kept], steps.legal[kept], after.shape[1]
 
         distinct = [np.unique(column) for column in self.values.T]
-        self.filler = np.array([min(d[0], 0) if len(d) < 2 or d[1] >= 0 else 0 for d in distinct], np.float32)
+        self.filler = np.array([d[0] * ((d < 0).sum() == 1 and d[0] % 1 == 0) for d in distinct], np.float32) + 0
         self.shown = self.values != self.filler
         self.varies = np.array([len(each) > 1 for each in distinct])
         self.rich = np.array([len(each) for each in distinct]) - (~self.shown).any(0) > 1
@@ -73,22 +74,24 @@ class Evidence:
         self.mean, self.rate = _estimate(_mean, values), _estimate(lambda x: _mean(np.sign(abs(x))), changes)
         self.spread = _estimate(lambda x: np.log(_mean(x)), abs(values - self.mean.value))
         self.scale, self.pace = (_estimate(lambda x: np.log(_mean(x)), each) for each in (abs(values), moves))
+        sizes = np.where(self.rich, abs(values), hidden)
         pairs = {
             "values": (values, values),
             "changes": (changes, changes),
             "drive": (values, changes),
-            "sizes": (abs(values), abs(values)),
+            "sizes": (sizes, sizes),
             "shown": (hidden, hidden),
         }
         self.ties = {name: _estimate(_correlations, *pair) for name, pair in pairs.items()}
         self.ties["driven"] = Estimate(*(each.T for each in self.ties["drive"]))
-        self.rigidity = _estimate(_rigidity, changes)
+        self.rigidity, self.echo = _estimate(_rigidity, changes), _estimate(_mean, _repeated(values))
 
         slack = (1 + _SURE) / np.sqrt(np.isfinite(changes).sum(0)) * np.ones((legal.shape[1], 1))
         effects = np.nan_to_num(abs(_correlations(pushes[kept], changes)))
         runner_up = np.sort(np.vstack([effects, slack[:1] / 2]), 0)[-2]
         struck = (effects > 2 * runner_up + slack / 2) & self.rich & discrete
-        self.response = Estimate(np.where(struck.any(0), 0, _correlations(recent[kept], changes)), slack)
+        unit = np.sqrt(_mean((changes - _mean(changes)) ** 2))
+        self.response = Estimate(_correlations(recent[kept], changes) * unit * ~struck.any(0), slack * unit)
         fits = [np.nan_to_num(abs(_correlations(legal[kept], x))) for x in self._mask_cues()]
         fits.append(effects * struck)
         best = [fit.max(1, keepdims=True) for fit in fits]
@@ -125,6 +128,13 @@ def _spreads(x: np.ndarray) -> np.ndarray:
     """Whether a column varies by more than rounding."""
     high, low = (extreme.reduce(x, 0, initial=np.nan) for extreme in (np.fmax, np.fmin))
     return high - low > 1e-4 * abs(high)
+
+
+def _repeated(values: np.ndarray) -> np.ndarray:
+    """[steps, size]: 1 where another position has the same value, as a goal has that of one of the landmarks."""
+    order = values.argsort(1)
+    same = np.pad(np.diff(np.take_along_axis(values, order, 1)) == 0, [(0, 0), (1, 1)])
+    return np.where(np.isnan(values), values, np.take_along_axis(same[:, 1:] | same[:, :-1], order.argsort(1), 1))
 
 
 def _rigidity(changes: np.ndarray) -> np.ndarray:

@@ -22,43 +22,57 @@ class Likeness:
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = seen = evidence
         rich, spread = np.outer(seen.rich, seen.rich), np.exp(seen.spread.value)
-        rate, rigidity, scale = map(_gaps, (seen.rate, seen.rigidity, seen.scale))
-        clash = (rate > 0.4) | (rigidity > 1.8) | (scale > np.log(4))
+        rate, rigidity, scale, pace = map(_gaps, (seen.rate, seen.rigidity, seen.scale, seen.pace))
+        clash = (rate > 0.4) | (rigidity > 1.8) | (np.fmax(scale, pace) > np.log(4))
         for response in map(Estimate, *seen.response):
             clash |= _gaps(response) > 0.4 * np.fmax.outer(abs(response.value), abs(response.value))
-        differ = (rate > 0.1) | (rigidity > 0.5) | (_gaps(seen.spread) > 0.15) | (_gaps(seen.pace) > 0.08)
+        differ = (rate > 0.1) | (rigidity > 0.5) | (_gaps(seen.spread) > 0.15) | (pace > 0.08)
         differ |= _gaps(seen.mean) > 0.3 * np.fmax.outer(spread, spread)
+        differ |= _gaps(seen.echo) > 0.25
         self.clash = clash & rich
         self.differ = (differ | clash) & rich | (seen.rich[:, None] != seen.rich)
-        self._sample = slice(None, None, 1 + len(seen.values) // 2000)
+        self._share = (seen.shown & seen.varies).mean(0)
+        self._sample = slice(None, None, 1 + len(seen.values) // 1000)
 
     def reason(self, a: np.ndarray, b: np.ndarray) -> str | None:
         """Why the rows at positions `a` and `b` [features] are of one kind, or None if they aren't."""
         seen = self.evidence
-        if self.clash[a, b].any() or seen.vanish_together[np.ix_(a, b)].any():
+        if self.clash[a, b].mean() > 0.2 or seen.vanish_together[np.ix_(a, b)].any():
+            return None
+        bound = a[seen.rich[a] & seen.vanish_together[a].any(1)]
+        implies = seen.implies[np.ix_(bound, bound)]
+        if not (implies | implies.T).all():  # Parts that vanish apart are of two entities.
+            return None
+        if self._share[a].max() < 0.2 and self._share[b].max() == 1:  # Slots fill from the first, so `a` is a last one.
             return None
         ours, theirs = seen.follows[:, a].max(1), seen.follows[:, b].max(1)
         if max(ours.max(), theirs.max()) > 0.9 and min(ours.max(), theirs.max()) < 0.6:
             return None
-        ours, theirs = np.flatnonzero(ours > 0.97), np.flatnonzero(theirs > 0.97)
-        if len(ours) and np.array_equal(ours + len(ours), theirs):
+        if ((np.minimum(ours[:-1], theirs[1:]) > 0.6) & (np.diff(theirs - ours) > 0.01)).any():
             return AIMED
         ties = seen.ties["values"]
         if not self.differ[a, b].any() and not (ties.at(*np.ix_(a, a)).gap(ties.at(*np.ix_(b, b))) > 0.2).any():
             return ALIKE
         if self.vanishes(a) and self.vanishes(b):
             return VANISH
-        if (seen.rich[a] != seen.rich[b]).any():
+        if (seen.rich[a] != seen.rich[b]).any() or self.clash[a, b].any():
             return None
         if (~seen.varies[a] & ~seen.varies[b] & (seen.values[0, a] != seen.values[0, b])).any():
             return TYPED
         return SORTED if self._sorted(a, b) else None
 
+    def plainly_alike(self, a: np.ndarray, b: np.ndarray) -> bool:
+        """In a short sample, rows may pass as alike for lack of evidence. These were seen to change alike."""
+        seen = self.evidence
+        moving = (seen.rate.value[a] > 0.3) | (seen.rate.value[b] > 0.3)
+        limits = (seen.rate, 0.15), (seen.pace, 0.2), (seen.rigidity, 0.5)
+        close = all((abs(trait.value[a] - trait.value[b])[moving] < limit).all() for trait, limit in limits)
+        return moving.any() and close and self.reason(a, b) == ALIKE
+
     def worth(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """How much each pair of positions speaks for its rows, if those are of one kind. Any two flags are alike."""
         seen = self.evidence
-        flags = 0.3 * (seen.varies[a] & seen.varies[b]) + 0.01
-        return np.where(seen.rich[a] & seen.rich[b], 1 - 0.3 * self.differ[a, b], flags - 0.6 * self.differ[a, b])
+        return np.where(seen.rich[a] & seen.rich[b], 1, 0.01) - 0.3 * self.differ[a, b]
 
     def vanishes(self, row: np.ndarray) -> bool:
         """Whether one of its features takes all the others along, and some position anywhere does just the same."""
@@ -70,7 +84,7 @@ class Likeness:
         for ties in (self.evidence.ties["values"], self.evidence.ties["changes"]):
             ab, bc, ac = ties.at(a, b), ties.at(b, c), ties.at(a, c)
             if (np.fmax(ab.gap(bc), np.minimum(ac.above(ab), ac.above(bc))) > 0.3).any():
-                return False
+                return self._sorted(a, b) and self._sorted(b, c)
         return True
 
     def _sorted(self, a: np.ndarray, b: np.ndarray) -> bool:
@@ -81,9 +95,9 @@ class Likeness:
             return False
         x, y = (np.hstack([row, abs(row), np.hypot(row[:, 1:], row[:, :-1])]) for row in (both[:, a], both[:, b]))
         rises, falls = (x < y).mean(0), (x > y).mean(0)
-        low, high = np.quantile([x, y], [0.1, 0.9], axis=1)
-        in_order = (np.minimum(rises, falls) < 0.005) & (rises + falls > 0.3)
-        return bool((in_order & (low.max(0) < high.min(0))).any())
+        keys = np.flatnonzero((np.minimum(rises, falls) < 0.005) & (rises + falls > 0.3))
+        ranges = (np.quantile([x[:, key], y[:, key]], [0.1, 0.9], axis=1) for key in keys)
+        return any(low.max() < high.min() for low, high in ranges)
 
 
 def _gaps(trait: Estimate) -> np.ndarray:

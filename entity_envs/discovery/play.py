@@ -1,7 +1,7 @@
 """Random legal play of any game, kept as arrays."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -15,6 +15,7 @@ from entity_envs.spec import EntitySpec
 from entity_envs.wrappers.mask_forms import from_choices
 from entity_envs.wrappers.masks import GameMasks
 from entity_envs.wrappers.roster import possible_agents_of
+from entity_envs.wrappers.teams import members
 from entity_envs.wrappers.translator import resolve_actions
 
 _LEAST_EPISODES = 20
@@ -59,10 +60,11 @@ def numbers_in(raw: Any) -> np.ndarray:
         raise EntityError(f"discover reads the array of a game that isn't wrapped yet, but got {found}.") from error
 
 
-def play(game: Any, n_steps: int, seed: int) -> list[Role]:
-    """Take `n_steps` in all, over the worlds of a game in standard form."""
+def play(game: Any, n_steps: int, seed: int, team: str | Sequence[Any] | None = None) -> list[Role]:
+    """Take `n_steps` in all, but at least 10 in each world of a game in standard form. Keep those of the `team`."""
     worlds = _ManyWorlds(game) if isinstance(game, BatchedGame) else _OneWorld(game)
     forms = {a: resolve_actions(f"agent {a!r}", EntitySpec(), s, translated=False) for a, s in worlds.spaces.items()}
+    watched = members(team or "", list(forms))
     rng, seen, tracks = np.random.default_rng(seed), worlds.reset(seed), defaultdict(list)
     started = np.zeros(worlds.n_worlds, int)
     for now in range(1, max(n_steps // worlds.n_worlds, 10) + 1):
@@ -80,12 +82,18 @@ def play(game: Any, n_steps: int, seed: int) -> list[Role]:
         ended = ended | (now - started >= max(n_steps // _LEAST_EPISODES, 50))
         started[ended] = now
         seen = worlds.restart(ended) if ended.any() else worlds.in_play(after)
+    return _roles(tracks, {agent: forms[agent] for agent in watched})
+
+
+def _roles(tracks: Mapping[Any, list[Any]], forms: Mapping[Any, tuple[EntitySpec, Any]]) -> list[Role]:
+    """:param tracks: the steps of each (world, episode, agent)"""
     alike = defaultdict(list)
-    for agent in filter({key[2] for key in tracks}.__contains__, forms):
+    for agent in forms:
         shapes = {obs.shape for key in tracks if key[2] == agent for step in tracks[key] for obs in step[:2]}
         if len(shapes) > 1:
             raise EntityError(f"A layout needs observations of one shape, but {agent} got {sorted(shapes)[:3]}.")
-        alike[*shapes, repr(forms[agent][0].actions), repr(forms[agent][1])].append(agent)
+        if shapes:
+            alike[*shapes, *map(repr, forms[agent])].append(agent)
     order, roles = sorted(tracks, key=lambda key: key[:2]), []
     for agents in alike.values():
         blank, space = forms[agents[0]]
@@ -113,7 +121,7 @@ class _OneWorld:
         return self.reset(None)
 
     def step(self, actions: Mapping[Any, Any]) -> tuple[Seen, np.ndarray]:
-        sent = {agent: action.item() if np.isscalar(action) else action for (_, agent), action in actions.items()}
+        sent = {agent: int(a) if isinstance(a, np.integer) else a for (_, agent), a in actions.items()}
         raw, _, *endings, infos = self._env.step(sent["agent"] if self._single else sent)
         self._done |= {a for each in endings for a in self.spaces if (each if self._single else each.get(a))}
         seen = self._seen(raw, infos)
@@ -153,7 +161,7 @@ class _ManyWorlds:
         return seen
 
     def _seen(self, raw: Any) -> Seen:
-        masks, alive, seen = self._game.action_masks(), self._game.alive(), {}
+        masks, alive, seen = self._game.action_masks(), self._game.alive(), Seen()
         alive = np.ones((self.n_worlds, len(raw))) if alive is None else _copied(alive)
         for index, agent in enumerate(self.spaces):
             obs = numbers_in(raw[index]) if isinstance(raw[index], Mapping) else _copied(raw[index])

@@ -1,15 +1,16 @@
 """The spec and layout that the evidence suggests for one role, with its reasons and doubts."""
 
+import math
 from collections import Counter
 from dataclasses import replace
-from itertools import groupby, pairwise
+from itertools import combinations, groupby, pairwise
 
 import numpy as np
 
 from entity_envs.discovery.evidence import MAX_SIZE, Evidence
 from entity_envs.discovery.likeness import ALIKE, Likeness
 from entity_envs.discovery.play import Role
-from entity_envs.discovery.search import Candidate, best_blocks, block_at, grown
+from entity_envs.discovery.search import Candidate, candidates
 from entity_envs.errors import EntityError
 from entity_envs.spec import ActionGroup, EntitySpec, Group, Invariant, Targeted
 from entity_envs.wrappers.layout import Block, Layout
@@ -28,13 +29,13 @@ class Proposal:
         self.notes: dict[str, list[str]] = {}
         self.doubts: list[str] = []
         self._role, shape = role, role.steps.after.shape[1:]
-        self._names = [f"f{position}" for position in range(np.prod(shape, dtype=int))]
+        self._names = [f"f{position}" for position in range(math.prod(shape))]
         self._fillers: dict[str, list[float]] = {}
         self._aims: dict[int, tuple[str, int, int]] = {}
         found = []
-        if len(shape) == 3 and np.sort(shape)[1] > 2 and role.steps.after.size:
+        if _is_image(shape):
             self.doubts.append(f"An observation of shape {shape} looks like an image. If it holds cells, use a Grid.")
-        elif not 0 < len(self._names) <= MAX_SIZE:
+        elif not is_searched(shape):
             raise EntityError(f"discover takes 1 to {MAX_SIZE:,} numbers, but the observation has the shape {shape}.")
         elif not np.isfinite(role.steps.after).all() or not np.isfinite(role.steps.before).all():
             raise EntityError(f"The observations of {role.agents} hold NaN or infinity, which a layout can't hide.")
@@ -42,33 +43,18 @@ class Proposal:
             self._seen = Evidence(role.steps, discrete=role.discrete)
             self._likeness = Likeness(self._seen)
             found = (len(shape) == 2 and shape[1] > 1 and self._search(shape[1])) or self._search(None)
-        named = {f"{prefix}group_{i}": each for i, each in enumerate(sorted(found, key=lambda c: c.columns.min()))}
+        named = {f"{prefix}group_{i}": each for i, each in enumerate(found)}
         for name, candidate in named.items():
             self._describe(name, candidate)
+        for (first, a), (second, b) in combinations(self.columns.items(), 2):
+            if len(a) == len(b) and not self._fillers.keys() & {first, second}:
+                self.doubts.append(f"{first} and {second} have as many rows, so they may describe the same entities.")
         self.spec, self.layout = self._declare(named)
 
     def _search(self, table_width: int | None) -> list[Candidate]:
-        seen, blocks, found = self._seen, best_blocks(self._likeness, table_width), []
-        free, refused = np.ones(seen.size, bool), []
-        for block in blocks:
-            if free[block].all() and seen.rich[block].any():
-                candidate = grown(self._with_unused_rows(block, free), blocks, free, self._likeness)
-                if objection := self._objection(candidate):
-                    refused.append((block, objection))
-                else:
-                    found.append(candidate)
-                    free[candidate.columns] = False
-        self.doubts = [f"{_span(block)} are alike, but {why}." for block, why in refused if free[block].all()]
-        return found
-
-    def _with_unused_rows(self, block: np.ndarray, free: np.ndarray) -> np.ndarray:
-        """Slots that fill from the first may go on beyond the last that random play used."""
-        seen, (n_rows, width) = self._seen, block.shape
-        shares = seen.shown[:, block].any(2).mean(0)
-        unused = free & (seen.shown.mean(0) < 0.01)
-        while shares[-1] < shares[0] / 4 and unused[block[0, 0] + n_rows * width :][:width].sum() == width:
-            n_rows += 1
-        return block_at(block[0, 0], n_rows, width)
+        judged = [(each, self._objection(each)) for each in candidates(self._likeness, table_width)]
+        self.doubts = [f"{_spans(each.blocks)} hold like numbers, but {why}." for each, why in judged if why]
+        return [each for each, why in judged if not why]
 
     def _objection(self, candidate: Candidate) -> str | None:
         """Much that is no set has like rows too."""
@@ -79,16 +65,24 @@ class Proposal:
         if self._aim(at) and (len(at) > 2 or at.shape[1] > 1):
             return None
         rich = at[:, seen.rich[at].any(0)]
-        if all(block.shape[1] == 1 for block in candidate.blocks):
-            ties = np.nan_to_num(seen.ties["shown" if self._filler(at) else "values"].value[np.ix_(*[rich[:, 0]] * 2)])
+        lively = self._filler(at) or (abs(seen.response.value) > seen.response.slack)[:, rich].all(1).any()
+        if candidate.by_feature:
+            ties = seen.ties["values" if seen.shown[:, rich].mean() > 0.9 else "shown"].value[np.ix_(*[rich[:, 0]] * 2)]
             if len(at) > 4 and np.diag(ties, 1).min() > np.median(ties[np.triu_indices(len(at), 2)]) + 0.1:
-                return "neighbours depend on each other most, as the rays of a sensor do. Their order matters"
-            responds = (abs(seen.response.value) > seen.response.slack)[:, rich].all(1).any()
-            if len(at) <= 3 and not responds and not self._filler(at):
+                return "neighbours depend on each other most, as the rays of a sensor do, so their order matters"
+            if not lively and (len(at) == 2 or at.shape in ((3, 1), (3, 2))):
                 return "they may be the components of a vector"
         if rich.shape[1] < 2 and not (seen.varies[at].any(0).sum() > 1 and self._filler(at)):
             return "nothing shows how they form rows. They may be entities, or only numbers of one kind"
+        if not any(map(self._likeness.reason, at[:-1], at[1:])) or (not lively and self._by_chance(rich) > 0.01):
+            return "so many do in this observation that it may be chance"
         return None
+
+    def _by_chance(self, at: np.ndarray) -> float:
+        """How many such groups the vector would have, if its features were alike as often as others are like them."""
+        others = np.setdiff1d(np.flatnonzero(self._seen.rich), at)
+        n_alike = (~self._likeness.differ[at[1:]][..., others]).sum(2)
+        return self._seen.rich.sum() * np.prod((n_alike + 0.5) / (len(others) + 12))
 
     def _filler(self, at: np.ndarray) -> list[float]:
         """The row that stands for no entity, if there is one."""
@@ -105,19 +99,20 @@ class Proposal:
             for part in self._role.blank.part_slices:
                 for first in range(part.start, part.stop - len(rows) + 1):
                     fit = follows[first : first + len(rows)]
-                    if (fit[np.arange(len(rows)), rows] > 0.97).all() and (fit > 0.97).sum() < 1.5 * len(rows):
+                    if (fit[np.arange(len(rows)), rows] > 0.8).all() and (fit.argmax(1) == rows).mean() > 0.6:
                         return first, size
         return None
 
     def _describe(self, name: str, candidate: Candidate) -> None:
         seen, at = self._seen, candidate.columns
         self.columns[name] = at
-        reasons = Counter(self._likeness.reason(a, b) or "were too rare to compare" for a, b in pairwise(at))
-        notes = self.notes[name] = [f"{len(at)} rows of {at.shape[1]}, at {', '.join(map(_span, candidate.blocks))}."]
+        reasons = Counter(self._likeness.reason(a, b) or "differ, or were too rare to compare" for a, b in pairwise(at))
+        notes = self.notes[name] = [f"{len(at)} rows of {at.shape[1]}, at {_spans(candidate.blocks)}."]
         notes += [f"{n} of {len(at) - 1} pairs of neighbouring rows {why}." for why, n in reasons.most_common()]
         if len(candidate.blocks) > len(candidate.guessed) + 1:
             notes.append("Its blocks depend on each other row by row.")
-        self.doubts += [f"{_span(block)} are in {name} only since they lie beside it." for block in candidate.guessed]
+        if candidate.guessed:
+            self.doubts.append(f"Only their size and place tie {_spans(candidate.guessed)} to the rest of {name}.")
         hidden = np.zeros((len(seen.before), len(at)), bool)
         if filler := self._filler(at):
             self._fillers[name], hidden = filler, (seen.before[:, at] == filler).all(2)
@@ -157,7 +152,7 @@ class Proposal:
         stretches.sort(key=lambda stretch: stretch[1][0])
         blocks = [Block(key, None if names(run) == features[key] else names(run)) for key, run in stretches]
         zeros = [name for name, filler in self._fillers.items() if not any(filler)]
-        layout = Layout(blocks, zeros, hide_rows={k: row for k, row in self._fillers.items() if any(row)})
+        layout = Layout(blocks, zeros or (), hide_rows={k: row for k, row in self._fillers.items() if any(row)})
         groups = {name: Group(len(at), features[name]) for name, at in self.columns.items()}
         spec, blank = EntitySpec(features["own"], groups), self._role.blank
         if not self._aims:
@@ -172,5 +167,13 @@ class Proposal:
         ]
 
 
-def _span(block: np.ndarray) -> str:
-    return f"{block.min()}-{block.max()}"
+def is_searched(shape: tuple[int, ...]) -> bool:
+    return 0 < math.prod(shape) <= MAX_SIZE and not _is_image(shape)
+
+
+def _is_image(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 3 and sorted(shape)[1] > 2
+
+
+def _spans(blocks: list[np.ndarray]) -> str:
+    return ", ".join(f"{block.min()}-{block.max()}" for block in blocks)

@@ -31,11 +31,13 @@ class Translator:
         spec, self.action_space = resolve_actions(self._who, spec, masks.space, translated=to_action is not None)
         self.observation_space = EntitySpace(spec, discrete=isinstance(self.action_space, Choices))
         self._to_entities = to_entities.reader(spec) if isinstance(to_entities, Layout) else to_entities
-        self._spec, self._to_action = spec, to_action
+        self.layout = to_entities if isinstance(to_entities, Layout) else None
+        self._spec, self._to_action, self._last_raw = spec, to_action, None
         self._last_masks: tuple[np.ndarray, np.ndarray] | None = None
 
     def observation(self, raw: Any, info: Mapping[str, Any], *, final: bool = False) -> Arrays:
         """The entity form of `raw`. Nobody acts on a `final` observation, so its mask may be empty."""
+        self._last_raw = raw
         try:
             entities = self._to_entities(raw)
             obs = pack(self.observation_space, entities)
@@ -50,6 +52,11 @@ class Translator:
         if "action_mask" in obs:
             keep_one_legal(obs["action_mask"], self._spec, self._who, final=final)
         return obs
+
+    def take_last_raw(self) -> Any:
+        """The game's latest observation, or None if it has given none since the last call."""
+        raw, self._last_raw = self._last_raw, None
+        return raw
 
     def action(self, action: Any) -> Any:
         """The game's own form of `action`."""

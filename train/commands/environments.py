@@ -2,15 +2,18 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
+import numpy as np
 from gymnasium import spaces
 from pydantic import Field
+from tabulate import tabulate
 from tyro.conf import Positional
 
 import entity_envs
 from entity_envs.layers import layer_with
 from entity_envs.registry import make_game
-from entity_envs.spaces import EntitySpace
-from entity_envs.vector.world import each_side
+from entity_envs.spaces import Arrays, EntitySpace, concatenate, random_actions
+from entity_envs.spec import mask_key
+from entity_envs.vector.world import World, each_side
 from entity_envs.vector.worlds import WorldsInfo
 from entity_marl.settings.values import Pairs
 
@@ -47,13 +50,18 @@ class Check(OnEnvironment):
 
 @dataclass(frozen=True)
 class Inspect(OnEnvironment):
-    """Show an environment's named layout, and what each action means."""
+    """Show an environment's named layout, each feature's range, and what each action means."""
+
+    steps: Annotated[int, Field(ge=0)] = 100
+    """Steps of random play, from which the ranges come. With 0, the game isn't started."""
 
     def run(self) -> None:
         with self.make() as env:
             for team, world in each_side(env, self.teams):
                 print(f"Team {team}\n" if team else "", end="")
                 _print_team(world.env, world.info)
+                if self.steps:
+                    _print_ranges(world, self.steps)
 
 
 def _print_team(env: Any, info: WorldsInfo) -> None:
@@ -78,6 +86,28 @@ def _print_layout(title: str, space: EntitySpace) -> None:
         print(f"  {key:<{max(map(len, space))}}  {shape:<9} {box.dtype!s:<8} {names}".rstrip())
     if space.spec.geometry:
         print("  Geometry", *space.spec.geometry.describe(), sep="\n    ")
+
+
+def _print_ranges(world: World, n_steps: int) -> None:
+    """Hidden rows and agents out of play are left out."""
+    rng, seen = np.random.default_rng(0), [obs := world.reset(0)]
+
+    def random(obs: Arrays, info: WorldsInfo) -> np.ndarray:
+        return random_actions(obs, info.observation_space.spec, info.action_space, rng)
+
+    for _ in range(n_steps):
+        world.others_actions = {team: random(world.others_obs[team], info) for team, info in world.info.others.items()}
+        step = world.step(random(obs, world.info))
+        seen.append(obs := world.reset() if step.terminated or step.truncated else step.obs)
+    every, table = concatenate(seen), []
+    for key, names in world.info.observation_space.spec.features.items():
+        shown = every.get("alive", np.ones((len(every["own"]), 1)))[:, 0] if key == "own" else every[mask_key(key)]
+        rows = every[key][shown != 0]
+        for name, values in zip(names, rows.T, strict=True):
+            numbers = (values.min(), values.max(), values[len(rows) // 2]) if len(rows) else (None,) * 3
+            table.append([key, name, *numbers])
+    print(f"\nFeatures in {n_steps} random steps. A group's sample is one row.")
+    print(tabulate(table, ["", "feature", "least", "greatest", "sample"], floatfmt=".3g", missingval="never seen"))
 
 
 def _sent_to_game(env: Any, agent: Any, action: int) -> str:
