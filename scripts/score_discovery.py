@@ -18,6 +18,7 @@ import numpy as np
 
 import entity_envs
 from entity_envs.discovery.play import play
+from entity_envs.discovery.proposal import Proposal
 from entity_envs.foreign import standard_form
 
 sys.path.append(str(Path(__file__).parents[1]))
@@ -187,9 +188,7 @@ def rows_of(columns, varies):
 
 
 def score(roles, truths, verbose):
-    """The names of the true groups that were found and missed, and the proposed groups that touch no true one."""
-    from entity_envs.discovery.proposal import Proposal
-
+    """The names of the true groups that were found and missed, and how many proposed groups touch no true one."""
     found, missed, invented = [], [], 0
     for role, true in zip(roles, truths, strict=False):
         proposal = Proposal(role)

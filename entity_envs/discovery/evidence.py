@@ -40,24 +40,22 @@ class Evidence:
     :ivar rich: whether it takes several values besides the filler, unlike a flag or a constant
     :ivar implies: whether the second is hidden whenever the first is
     :ivar ties: correlations of values, of changes over a step, of values with changes, of sizes, and of being shown
-    :ivar response: [actions, size], correlations of an action with the change in its step and in the next
-    :ivar follows: [actions, size], 1 for the position that best tells an action's mask or shows its effect
+    :ivar rate: the share of steps in which it changes. `pace` is the log of the mean change then, `spread` that of
+        the mean deviation, and `scale` that of the mean size.
+    :ivar response: [actions, size], the change that an action brings in its step and in the next
+    :ivar follows: [actions, size], how well it tells an action's mask or shows its effect, where the best has 1
     """
 
     @np.errstate(all="ignore")
     def __init__(self, steps: Steps, *, discrete: bool) -> None:
         before, after = (each.reshape(len(each), -1) for each in steps[:2])
-        legal = steps.legal.astype(np.float32)
-        pushes = np.nan_to_num(steps.actions - steps.actions.sum(0) / legal.sum(0)) * legal
-        # Where an action is a force, it may show only in the step after its own.
-        recent = pushes + np.roll(pushes, 1, 0) * (before == np.roll(after, 1, 0)).all(1, keepdims=True)
         playing = before.any(1) & after.any(1)  # Many games show zeros to the dead.
         kept = np.flatnonzero(playing if playing.sum() >= _N_FOLDS else np.ones_like(playing))
         kept = kept[:: 1 + len(kept) // _MOST_STEPS]
         self.before, self.values, self.legal, self.size = before[kept], after[kept], steps.legal[kept], after.shape[1]
 
         distinct = [np.unique(column) for column in self.values.T]
-        self.filler = np.array([d[0] * ((d < 0).sum() == 1 and d[0] % 1 == 0) for d in distinct], np.float32) + 0
+        self.filler = np.array([d[0] if (d < 0).sum() == 1 and d[0] % 1 == 0 else 0 for d in distinct], np.float32)
         self.shown = self.values != self.filler
         self.varies = np.array([len(each) > 1 for each in distinct])
         self.rich = np.array([len(each) for each in distinct]) - (~self.shown).any(0) > 1
@@ -86,20 +84,31 @@ class Evidence:
         self.ties["driven"] = Estimate(*(each.T for each in self.ties["drive"]))
         self.rigidity, self.echo = _estimate(_rigidity, changes), _estimate(_mean, _repeated(values))
 
-        slack = (1 + _SURE) / np.sqrt(np.isfinite(changes).sum(0)) * np.ones((legal.shape[1], 1))
-        effects = np.nan_to_num(abs(_correlations(pushes[kept], changes)))
+        # Less its mean, a random action depends on nothing that came before it.
+        pushes = np.nan_to_num(steps.actions - steps.actions.sum(0) / steps.legal.sum(0)) * steps.legal
+        # Where an action is a force, it may show only in the step after its own.
+        recent = pushes + np.roll(pushes, 1, 0) * (before == np.roll(after, 1, 0)).all(1, keepdims=True)
+        self._weigh_actions(pushes[kept], recent[kept], changes, discrete=discrete)
+
+    def _weigh_actions(self, pushes: np.ndarray, recent: np.ndarray, changes: np.ndarray, *, discrete: bool) -> None:
+        """What one choice alone changes is its target. What several change, as moves do, is a response."""
+        effects = np.nan_to_num(abs(_correlations(pushes, changes)))
+        slack = np.broadcast_to((1 + _SURE) / np.sqrt(np.isfinite(changes).sum(0)), effects.shape)
         runner_up = np.sort(np.vstack([effects, slack[:1] / 2]), 0)[-2]
         struck = (effects > 2 * runner_up + slack / 2) & self.rich & discrete
         unit = np.sqrt(_mean((changes - _mean(changes)) ** 2))
-        self.response = Estimate(_correlations(recent[kept], changes) * unit * ~struck.any(0), slack * unit)
-        fits = [np.nan_to_num(abs(_correlations(legal[kept], x))) for x in self._mask_cues()]
-        fits.append(effects * struck)
-        best = [fit.max(1, keepdims=True) for fit in fits]
-        enough = np.array([0.3, 0.3, 0])[:, None, None], np.max(best[:2], 0) * np.array([0.5, 0.9, 0])[:, None, None]
-        self.follows = np.where(best > np.maximum(*enough), np.divide(fits, best), 0).max(0)
+        self.response = Estimate(_correlations(recent, changes) * unit * ~struck.any(0), slack * unit)
 
-    def _mask_cues(self) -> tuple[np.ndarray, np.ndarray]:
-        return (self.before != self.filler).astype(np.float32), abs(self.before)
+        by_sight, by_size = (
+            np.nan_to_num(abs(_correlations(self.legal.astype(np.float32), cue.astype(np.float32))))
+            for cue in (self.before != self.filler, abs(self.before))
+        )
+        strongest = np.maximum(by_sight, by_size).max(1, keepdims=True)
+        cues = (by_sight, (0.5 * strongest).clip(0.3)), (by_size, (0.9 * strongest).clip(0.3)), (effects * struck, 0)
+        self.follows = np.zeros_like(effects)
+        for fit, enough in cues:
+            best = fit.max(1, keepdims=True)
+            self.follows = np.maximum(self.follows, np.where(best > enough, fit / best, 0))
 
 
 def _estimate(measure: Callable[..., np.ndarray], *arrays: np.ndarray) -> Estimate:

@@ -31,6 +31,7 @@ class Likeness:
         differ |= _gaps(seen.echo) > 0.25
         self.clash = clash & rich
         self.differ = (differ | clash) & rich | (seen.rich[:, None] != seen.rich)
+        self._pace_apart = np.nan_to_num(abs(seen.pace.value[:, None] - seen.pace.value)).clip(max=1)
         self._share = (seen.shown & seen.varies).mean(0)
         self._sample = slice(None, None, 1 + len(seen.values) // 1000)
 
@@ -46,8 +47,9 @@ class Likeness:
         if self._share[a].max() < 0.2 and self._share[b].max() == 1:  # Slots fill from the first, so `a` is a last one.
             return None
         ours, theirs = seen.follows[:, a].max(1), seen.follows[:, b].max(1)
-        if max(ours.max(), theirs.max()) > 0.9 and min(ours.max(), theirs.max()) < 0.6:
+        if max(ours.max(), theirs.max()) > 0.9 and min(ours.max(), theirs.max()) < 0.6:  # Only one is a target.
             return None
+        # Some action follows `a`, and the next one `b`.
         if ((np.minimum(ours[:-1], theirs[1:]) > 0.6) & (np.diff(theirs - ours) > 0.01)).any():
             return AIMED
         ties = seen.ties["values"]
@@ -72,7 +74,8 @@ class Likeness:
     def worth(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """How much each pair of positions speaks for its rows, if those are of one kind. Any two flags are alike."""
         seen = self.evidence
-        return np.where(seen.rich[a] & seen.rich[b], 1, 0.01) - 0.3 * self.differ[a, b]
+        closeness = 1 - 0.1 * self._pace_apart[a, b]
+        return np.where(seen.rich[a] & seen.rich[b], closeness, 0.01) - 0.3 * self.differ[a, b]
 
     def vanishes(self, row: np.ndarray) -> bool:
         """Whether one of its features takes all the others along, and some position anywhere does just the same."""

@@ -66,7 +66,7 @@ class Proposal:
             return None
         rich = at[:, seen.rich[at].any(0)]
         lively = self._filler(at) or (abs(seen.response.value) > seen.response.slack)[:, rich].all(1).any()
-        if candidate.by_feature:
+        if candidate.by_feature and rich.size:
             ties = seen.ties["values" if seen.shown[:, rich].mean() > 0.9 else "shown"].value[np.ix_(*[rich[:, 0]] * 2)]
             if len(at) > 4 and np.diag(ties, 1).min() > np.median(ties[np.triu_indices(len(at), 2)]) + 0.1:
                 return "neighbours depend on each other most, as the rays of a sensor do, so their order matters"

@@ -1,7 +1,7 @@
 """Finding the blocks of like rows in a flat vector, and the blocks that belong to the same entities."""
 
 from collections.abc import Iterator
-from itertools import permutations, product
+from itertools import pairwise, permutations, product
 from typing import NamedTuple
 
 import numpy as np
@@ -52,7 +52,8 @@ def _blocks_of_width(likeness: Likeness, width: int, stride: int) -> Iterator[tu
     seen, links = likeness.evidence, {}
     for start in range(0, seen.size - 2 * width + 1, stride):
         a, b = block_at(start, 2, width)
-        if (worth := likeness.worth(a, b).sum()) > 0.25 * min(width, 2) and (reason := likeness.reason(a, b)):
+        worth = likeness.worth(a, b).sum()
+        if worth > 0.25 * min(width, 2) and (reason := likeness.reason(a, b)) and not _is_several(a, likeness):
             links[start] = float(worth), reason
     uneven = {
         start
@@ -69,10 +70,20 @@ def _blocks_of_width(likeness: Likeness, width: int, stride: int) -> Iterator[tu
             yield total, start, (at - start) // width + 1
 
 
+def _is_several(row: np.ndarray, likeness: Likeness) -> bool:
+    """Whether it is itself made of like rows, of two features or more."""
+    splits = (row.reshape(-1, width) for width in range(2, len(row) // 2 + 1) if len(row) % width == 0)
+    return any(all(likeness.reason(a, b) == ALIKE for a, b in pairwise(rows)) for rows in splits)
+
+
 def candidates(likeness: Likeness, table_width: int | None = None) -> list[Candidate]:
     """Each of the best blocks, with all that belongs to its rows. They come in the order of the vector."""
     seen, seeds = likeness.evidence, best_blocks(likeness, table_width)
     free, found, lone = np.ones(seen.size, bool), [], []
+    if table_width:  # A table's row holds all of its entity.
+        for seed in seeds:
+            free[seed] = False
+        return [Candidate([_with_unused_rows(seed, free, seen)], []) for seed in sorted(seeds, key=np.min)]
     while seeds:
         seed = seeds.pop(0)
         if len(seed) < 2 or not free[seed].all() or not seen.rich[seed].any():
@@ -106,11 +117,13 @@ def _with_unused_rows(block: np.ndarray, free: np.ndarray, seen: Evidence) -> np
 
 
 def _owners(columns: np.ndarray, seen: Evidence, times: float = 1) -> np.ndarray:
-    """For each position, the row on which it surely depends over `times` as much as on any other, or -1."""
+    """For each position, the row on which it surely depends most, and `times` as much as on a middling one. Or -1."""
     leads = []
     for ties in seen.ties.values():
         strength = np.nan_to_num(abs(ties.value[columns]))  # [rows, features, size]
-        leads.append(strength - np.nan_to_num(ties.slack[columns], nan=1) - times * np.sort(strength, 0)[-2])
+        ranked = np.sort(strength, 0)
+        rival = np.maximum(ranked[-2], times * ranked[(len(ranked) - 1) // 2])
+        leads.append(strength - np.nan_to_num(ties.slack[columns], nan=1) - rival)
     lead = np.max(leads, (0, 2))
     return np.where(lead.max(0) > 0.03, lead.argmax(0), -1)
 
