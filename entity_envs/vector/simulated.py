@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from entity_envs.arrays import on_host
 from entity_envs.errors import EntityError
-from entity_envs.spaces import Arrays, take
+from entity_envs.spaces import Arrays, random_actions, take
 from entity_envs.team_env import TeamEnv, TeamStep
 from entity_envs.vector.worlds import Worlds
 
@@ -30,7 +30,7 @@ class Simulator(Worlds):
 
 
 class SimulatedEnv(TeamEnv):
-    """A batch's first world, as a PettingZoo `ParallelEnv`."""
+    """A batch's first world, as a PettingZoo `ParallelEnv`. Its other worlds are played at random."""
 
     def __init__(self, simulator: Any, name: str) -> None:
         info = simulator.info
@@ -47,12 +47,19 @@ class SimulatedEnv(TeamEnv):
 
     def _reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Arrays, list[dict[str, Any]]]:
         self._final_state = None
-        self._obs = _first(self.simulator.reset([seed] * self.simulator.n_worlds, [options] * self.simulator.n_worlds))
+        self._all_obs = self.simulator.reset([seed] * self.simulator.n_worlds, [options] * self.simulator.n_worlds)
+        self._obs = _first(self._all_obs)
         return self._obs, [{} for _ in self.possible_agents]
 
     def _step(self, actions: list[Any]) -> TeamStep:
         checked = [self._checked(index, action) for index, action in enumerate(actions)]
-        step = self.simulator.step(np.array([checked] * self.simulator.n_worlds), self.state_space is not None)
+        info, chosen = self.simulator.info, np.array([checked])
+        if self.simulator.n_worlds > 1:
+            others = {key: on_host(array)[1:] for key, array in self._all_obs.items()}
+            theirs = random_actions(others, info.observation_space.spec, info.action_space, self.np_random)
+            chosen = np.concatenate([chosen, theirs])
+        step = self.simulator.step(chosen, self.state_space is not None)
+        self._all_obs = step.obs
         # The simulator has already started the next episode, but this one's end is what must be shown.
         self._final_state = step.final_state
         self._obs = _first(step.final_obs)

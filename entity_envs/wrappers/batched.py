@@ -167,12 +167,18 @@ class BatchedWorlds(Worlds):
             raise EntityError(
                 f"A step's rewards must have the shape {shape}, and its endings {shape[:1]}. Got {shapes}."
             )
-        rewards = module_of(rewards).asarray(rewards[:, self._side.members], dtype=module_of(rewards).float32)
-        terminated, obs, state = on_host(terminated) != 0, self._observe(raw), self.state() if with_state else None
-        step = WorldsStep(obs, rewards, terminated, (on_host(truncated) != 0) & ~terminated, obs, state, state)
-        if not np.isfinite(paid := on_host(rewards)).all():
+        # Episodes are counted and restarted on the host, so these go there, in the step's one wait for a device.
+        arrays, columns = (
+            module_of(rewards),
+            (rewards, like(terminated, rewards)[:, None], like(truncated, rewards)[:, None]),
+        )
+        outcome = on_host(arrays.concatenate([arrays.asarray(each, dtype=arrays.float32) for each in columns], 1))
+        paid, terminated, truncated = outcome[:, self._side.members], outcome[:, -2] != 0, outcome[:, -1] != 0
+        if not np.isfinite(paid).all():
             world, agent = np.argwhere(~np.isfinite(paid))[0]
             raise EntityError(f"The reward of {self.info.agents[agent]} in world {world} is {paid[world, agent]}.")
+        obs, state = self._observe(raw), self.state() if with_state else None
+        step = WorldsStep(obs, paid, terminated, truncated & ~terminated, obs, state, state)
         if (ended := step.ended).any():
             if (won := self.game.won()) is not None:
                 won = on_host(native(won))[:, self._side.members].tolist()

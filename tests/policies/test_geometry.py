@@ -149,8 +149,8 @@ def test_features_that_each_measure_a_direction_add_up_to_a_vector():
     flags = dict(zip(["west", "east", "south", "north"], COMPASS[1:], strict=True))
     read = Vectors(Geometry(("dx", "dy"), [flags]), ["health", *flags])
     own = th.tensor([[7.0, 1, 0, 1, 1], [8, 1, 1, 1, 1], [9, 0, 0, 0, 0]])
-    assert read(own).tolist() == [[[-1, 0]], [[0, 0]], [[0, 0]]]
-    assert read.scalars(own).tolist() == [[7, 3], [8, 4], [9, 0]]
+    assert read(own.T).movedim(-1, 0).tolist() == [[[-1, 0]], [[0, 0]], [[0, 0]]]
+    assert read.scalars(own.T).T.tolist() == [[7, 3], [8, 4], [9, 0]]
 
 
 @pytest.mark.parametrize("dimensions", [2, 3])

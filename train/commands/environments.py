@@ -60,8 +60,10 @@ class Inspect(OnEnvironment):
             for team, world in each_side(env, self.teams):
                 print(f"Team {team}\n" if team else "", end="")
                 _print_team(world.env, world.info)
-                if self.steps:
+                try:
                     _print_ranges(world, self.steps)
+                except Exception as error:  # The layout is worth seeing even of a game that can't be played here.
+                    print(f"\nNo ranges, since the game can't be played: {type(error).__name__}: {error}")
 
 
 def _print_team(env: Any, info: WorldsInfo) -> None:
@@ -90,6 +92,8 @@ def _print_layout(title: str, space: EntitySpace) -> None:
 
 def _print_ranges(world: World, n_steps: int) -> None:
     """Hidden rows and agents out of play are left out."""
+    if not n_steps:
+        return
     rng, seen = np.random.default_rng(0), [obs := world.reset(0)]
 
     def random(obs: Arrays, info: WorldsInfo) -> np.ndarray:
