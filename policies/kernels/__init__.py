@@ -4,6 +4,7 @@ A back end is a module with functions of these names. One that it lacks, or that
 Throughout, u_j = relu(weight x_j + bias), and `x` [..., slots, width] is zero in hidden rows.
 """
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -15,7 +16,8 @@ import torch as th
 from torch import nn
 from torch.nn import functional as F
 
-from policies.kernels import cpu
+from entity_envs.errors import require
+from policies.kernels import cpu, cuda
 
 FAR = cpu.neighbours.FAR
 
@@ -24,6 +26,7 @@ Layer = tuple[th.Tensor, th.Tensor]
 Operation = TypeVar("Operation", bound=Callable[..., Any])
 
 _plain = ContextVar("plain_torch", default=False)
+_triton = ContextVar("use_triton", default=os.environ.get("ENTITY_MARL_TRITON") == "1")
 
 
 @contextmanager
@@ -36,11 +39,28 @@ def plain_torch() -> Iterator[None]:
         _plain.reset(token)
 
 
+@contextmanager
+def use_triton(on: bool = True) -> Iterator[None]:
+    """Use Triton's kernels on a GPU, as ENTITY_MARL_TRITON=1 does for a whole process."""
+    token = _triton.set(on)
+    try:
+        yield
+    finally:
+        _triton.reset(token)
+
+
 def back_end_for(x: th.Tensor) -> ModuleType | None:
     """None unless `x` is float32 and nothing traces it."""
     if th.compiler.is_compiling() or x.dtype != th.float32 or not x.numel() or _plain.get() or th.jit.is_tracing():
         return None
-    return cpu if x.is_cpu and not th.is_autocast_enabled("cpu") else None
+    if not (x.is_cpu or x.is_cuda) or th.is_autocast_enabled("cpu" if x.is_cpu else "cuda"):
+        return None
+    if _triton.get() and (x.is_cuda or os.environ.get("TRITON_INTERPRET") == "1"):
+        require("triton", "pip install triton")
+        from policies.kernels.cuda import with_triton
+
+        return with_triton
+    return cpu if x.is_cpu else cuda
 
 
 def _fusable(plain: Operation) -> Operation:

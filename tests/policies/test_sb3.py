@@ -187,7 +187,7 @@ def test_the_extractor_trains_under_an_algorithm_that_we_have_no_policy_for():
     assert not np.allclose(before, weights.detach().numpy())
 
 
-@pytest.mark.skipif(not th.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.cuda
 @every_learner
 def test_auto_takes_the_gpu(learner):
     assert make_model(targets(), learner).learn(256).policy.device.type == "cuda"
