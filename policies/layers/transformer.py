@@ -9,6 +9,8 @@ from torch.nn import functional as F
 from entity_envs.spec import EntitySpec, Pooled, Targeted
 from policies.layers.base import Affine, ByName, Encoding, Head, InputLayer, Rows, join, masked_mean, mlp, widths_of
 
+_LARGEST_BATCH = 65_535  # CUDA's attention puts the batch on an axis of its grid that ends there.
+
 
 class TokenEmbedding(nn.Module):
     """A linear layer for each group; or, if `shared`, one for all, on rows padded to one width."""
@@ -42,9 +44,17 @@ class Block(nn.Module):
     def forward(self, x: th.Tensor, mask: th.Tensor) -> th.Tensor:
         """x [batch, tokens, size] and mask [batch, tokens] -> [batch, tokens, size]"""
         queries, keys, values = self.project(x).unflatten(-1, self.shape).permute(2, 0, 3, 1, 4).unbind()
-        attended = F.scaled_dot_product_attention(queries, keys, values, mask[:, None, None])
+        attended = _attend(queries, keys, values, mask[:, None, None])
         x = self.attention_norm(x + self.merge(th.cat(attended.unbind(1), -1)))
         return self.output_norm(x + self.feed_forward(x))
+
+
+def _attend(queries: th.Tensor, keys: th.Tensor, values: th.Tensor, mask: th.Tensor) -> th.Tensor:
+    """All are [batch, ...]. An update's batch is episodes x steps x agents."""
+    if th.compiler.is_exporting() or len(mask) <= _LARGEST_BATCH:
+        return F.scaled_dot_product_attention(queries, keys, values, mask)
+    parts = zip(*(tensor.split(_LARGEST_BATCH) for tensor in (queries, keys, values, mask)), strict=True)
+    return th.cat([F.scaled_dot_product_attention(*part) for part in parts])
 
 
 class Transformer(nn.Module):

@@ -13,6 +13,7 @@ import submitit
 
 from entity_marl.training.attendant import Attendant, Stopped
 from train.signals import STOP_SIGNALS, stop_requests
+from train.sweep.gpus import Gpus
 from train.sweep.job import POLL_SECONDS, PYTHON, Job
 from train.sweep.plan import PlannedRun
 
@@ -31,7 +32,7 @@ def run_locally(runs: Sequence[PlannedRun], logs: Path, cores: int) -> Iterator[
     """
     executor = submitit.LocalExecutor(logs, python=PYTHON)
     executor.update_parameters(timeout_min=_NO_TIME_LIMIT, stderr_to_stdout=True)
-    waiting = deque(runs)
+    waiting, gpus = deque(runs), Gpus(runs, cores)
     patience = _PATIENCE_SECONDS / POLL_SECONDS
     running: dict[Any, PlannedRun] = {}
     with stop_requests(STOP_SIGNALS, Attendant()) as stop:
@@ -41,7 +42,7 @@ def run_locally(runs: Sequence[PlannedRun], logs: Path, cores: int) -> Iterator[
                 if waiting and (waiting[0].cores <= free or not running):
                     if not waiting[0].busy:
                         run = waiting.popleft()
-                        running[_submit(executor, run)] = run
+                        running[_submit(executor, run, gpus.environment(run, [*running.values()]))] = run
                         continue
                     waiting.rotate(-1)
                     if not running and (patience := patience - 1) < 0:
@@ -55,9 +56,7 @@ def run_locally(runs: Sequence[PlannedRun], logs: Path, cores: int) -> Iterator[
         raise Stopped(stop.signal_number, "The sweep has stopped. The same command goes on with it.")
 
 
-def _submit(executor: submitit.LocalExecutor, run: PlannedRun) -> Any:
-    # submitit hides the GPUs from a job that doesn't count them.
-    environment = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES")}
+def _submit(executor: submitit.LocalExecutor, run: PlannedRun, environment: dict[str, str | None]) -> Any:
     # The job inherits the mask. Otherwise, on Ctrl-C, submitit would kill it in the middle of its checkpoint.
     earlier = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:

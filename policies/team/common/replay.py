@@ -10,7 +10,7 @@ import torch as th
 
 from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays
-from policies.devices import to_device
+from policies.devices import available_gpu_memory, to_device
 from policies.memory import refuse_if_too_large
 
 OBS, STATE = "obs/", "state/"
@@ -66,7 +66,7 @@ class StepBatch(NamedTuple):
 
 
 class EpisodeReplay:
-    """The latest episodes, end to end in a ring of rows. It stays on the GPU if it takes at most half of it.
+    """The latest episodes, end to end in a ring of rows. It stays on the GPU if it takes at most half of the room.
 
     :param example: one row
     :param max_episodes: the oldest episode goes when there are more than this, or its rows are needed
@@ -82,10 +82,9 @@ class EpisodeReplay:
                 blank[key] = tensor.half()
         self.n_bytes = n_rows * sum(tensor.nbytes for tensor in blank.values())
         self.device = device
-        fits_gpu = device.type == "cuda" and self.n_bytes < _SHARE_OF_GPU * th.cuda.mem_get_info(device)[0]
-        if not fits_gpu:
-            advice = "Lower buffer_size or steps_per_episode, or set half_precision."
-            refuse_if_too_large("The replay buffer", self.n_bytes, advice)
+        advice = "Lower buffer_size or steps_per_episode, or set half_precision."
+        refuse_if_too_large("The replay buffer", self.n_bytes, advice)  # Even from a GPU, a checkpoint copies it here.
+        fits_gpu = device.type == "cuda" and self.n_bytes < _SHARE_OF_GPU * available_gpu_memory(device)
         self._home = device if fits_gpu else th.device("cpu")
         self.ring = {
             key: th.empty(n_rows, *row.shape, dtype=row.dtype, device=self._home) for key, row in blank.items()
