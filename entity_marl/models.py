@@ -20,6 +20,7 @@ from entity_marl.settings.algorithms import ALGORITHMS, find_algorithm
 from entity_marl.settings.code import Given
 from entity_marl.settings.config import TrainConfig
 from entity_marl.settings.teams import SCRIPT
+from policies.compiling import compile_acting
 from policies.seeding import keeping_seed_of
 
 
@@ -67,6 +68,8 @@ def make_model(config: TrainConfig, envs: VecEnv) -> Any:
     refuse_if_training_is_too_large(config, envs, device)
     model = _model(config, envs, {})
     refuse_if_training_is_too_large(config, envs, device, model.policy)
+    if config.compile:
+        compile_acting(model)
     return model
 
 

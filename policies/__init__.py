@@ -1,5 +1,6 @@
 """Permutation-invariant and equivariant policies for Stable-Baselines3."""
 
+from policies.compiling import compile_acting
 from policies.evaluation import evaluate
 from policies.export import export_onnx
 from policies.inspection import attention
@@ -39,6 +40,7 @@ __all__ = [
     "Settings",
     "TeamAlgorithm",
     "attention",
+    "compile_acting",
     "evaluate",
     "export_onnx",
     "load",

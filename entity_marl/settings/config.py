@@ -16,7 +16,7 @@ TABLES = {"env_arg", "algo_arg", "net_arg", "policy_arg"}
 LISTS = {"callback", "teams", "roles"}
 MACHINE_SETTINGS = {
     *("workers", "worker_timeout", "check", "gif", "checkpoint_seconds", "device", "threads"),
-    *("eval_every", "curve_episodes", "keep_replay"),
+    *("eval_every", "curve_episodes", "keep_replay", "compile"),
 }
 """They say how a run is carried out, not what it learns."""
 
@@ -103,6 +103,8 @@ class TrainConfig:
     """Torch's CPU threads."""
     check: bool = True
     """Play a few random steps of a package.module:factory before training, and name any fault."""
+    compile: bool = False
+    """Act through torch.compile, and on a GPU through CUDA graphs. Updates stay eager."""
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "TrainConfig":
