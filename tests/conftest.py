@@ -1,10 +1,13 @@
 import os
+from contextlib import suppress
 
 import pytest
 import torch as th
 
 if not th.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it when it is imported, which torch may do at any time.
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it when it is imported.
+with suppress(ImportError):
+    import triton  # noqa: F401  Torch would import it later, which crashes once a game has started Mesa's OpenGL.
 
 
 @pytest.fixture(autouse=True)

@@ -22,7 +22,7 @@ from policies.networks.backbones import Gru
 from policies.networks.network import rows_of
 from policies.networks.registry import BUILT_IN, needs_geometry
 from tests.policies.back_ends import CUDNN, TRITON, using
-from tests.policies.samples import battle_spec, quick, random_obs
+from tests.policies.samples import battle_spec, fit_for, quick, random_obs
 from train.bench import literal
 
 
@@ -138,6 +138,15 @@ def test_hpn_matches_plain_torch_over_many_tiles_whatever_hidden_rows_hold(back_
         net, obs = make_network("hpn", spec), random_obs(spec, 601 if back_end == "cpu" else 2, dtype=th.float32)
         obs["enemies"][obs["enemies_mask"] == 0] = hidden_value
         assert_same_with_plain_torch(lambda: net(obs)[0] / 100, list(net.parameters()))
+
+
+@pytest.mark.parametrize("back_end", [TRITON])
+@pytest.mark.parametrize(("name", "options"), [("hpn", {"relations": True, "heads": 2}), ("attention", {})])
+def test_a_whole_recurrent_network_matches_plain_torch(back_end, name, options):
+    with using(back_end):
+        spec = fit_for("geo", battle_spec())
+        net, obs = make_network(name, spec, recurrent=True, **options), random_obs(spec, 2, 1, dtype=th.float32)
+        assert_same_with_plain_torch(lambda: net(obs)[0] / 10, list(net.parameters()))
 
 
 def pooled(x, mask, hidden):

@@ -49,5 +49,5 @@ def _packed_gru(x: th.Tensor, batch_sizes: list[int], hidden: th.Tensor, weights
     parts = th.cat([weight.flatten() for weight in weights]).split([weight.numel() for weight in weights])
     weights = [part.view_as(weight) for part, weight in zip(parts, weights, strict=True)]
     sizes, first = th.tensor(batch_sizes, device="cpu"), hidden[None].contiguous()
-    options = {"has_biases": True, "num_layers": 1, "dropout": 0.0, "bidirectional": False}
-    return th.gru(x, sizes, first, weights, train=th.is_grad_enabled(), **options)[0]
+    train = th.is_grad_enabled()  # Only then does cuDNN keep what backward needs.
+    return th.gru(x, sizes, first, weights, True, num_layers=1, dropout=0.0, train=train, bidirectional=False)[0]
