@@ -1,9 +1,11 @@
 PYTHON ?= python3
+DEVICE ?= cuda
+REPORT ?= build/gpu-check.txt
 BIN := .venv/bin
 # pip compiles nothing here, so Python must be free to cache what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint docs football
+.PHONY: demo test lint docs football gpu-check
 
 demo: .venv/installed
 	$(BIN)/entity-marl demo
@@ -21,6 +23,10 @@ docs: .venv/installed-dev
 
 football: .venv/installed
 	scripts/install-football.sh $(BIN)/python
+
+# It installs nothing, so that it works offline. PYTHON must have the packages.
+gpu-check:
+	$(PYTHON) scripts/gpu-check.py $(DEVICE) $(REPORT)
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --no-compile -c constraints.txt -e '.[dev]'
