@@ -1,8 +1,21 @@
+import os
+from contextlib import suppress
+
 import pytest
 import torch as th
+
+if not th.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it when it is imported.
+with suppress(ImportError):
+    import triton  # noqa: F401  Torch would import it later, which crashes once a game has started Mesa's OpenGL.
 
 
 @pytest.fixture(autouse=True)
 def seeded_single_thread():
     th.set_num_threads(1)
     th.manual_seed(0)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not th.cuda.is_available():
+        pytest.skip("needs a CUDA GPU")
