@@ -1,6 +1,6 @@
 import sys
 
-from train.cli import main
+from train.cli import console
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(console())

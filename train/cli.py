@@ -1,5 +1,7 @@
 """The `entity-marl` command."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -45,9 +47,18 @@ COMMANDS: dict[str, Any] = {
     "bench": Bench,
     "regression": Regression,
 }
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _SIGNALLED = 128
 _SIGPIPE = 13  # Windows has no name for it.
 _OUR_PACKAGES = {"entity_envs", "policies", "entity_marl", "train"}
+
+
+def console() -> int:
+    """`main`, in a process of its own."""
+    # Imports make millions of objects that never die. Looking through them, then and at the exit, takes seconds.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+    return main()
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -5,6 +5,8 @@ import os
 import sys
 from typing import Any
 
+from platformdirs import user_cache_path
+
 from entity_envs.errors import match_name, require
 from entity_envs.smax.options import checked
 from entity_envs.smax.specs import MAPS, TEAMS
@@ -59,3 +61,6 @@ def _import_jaxmarl() -> None:
         require("jaxmarl.environments.smax", _INSTALL)
     finally:
         sys.stdout, sys.__stdout__, sys.stderr = streams  # type: ignore[misc]
+    config = sys.modules["jax"].config
+    if config.jax_compilation_cache_dir is None:  # A map's step takes many seconds to compile.
+        config.update("jax_compilation_cache_dir", str(user_cache_path("entity-marl") / "jax"))

@@ -103,7 +103,7 @@ class GroupEncoder(nn.Module):
         count, weight = rows.mask.sum(-1, keepdim=True), self.output.weight
         pooled = linear(row_sums(self.weights(rows), rows.x).flatten(-2), weight[:, :-1], None)
         # The count levels off, so that a hundred rows are no shock to a network that has met six.
-        return th.addcmul(pooled, (count / (count + 3)).to(pooled.dtype), weight[:, -1].to(pooled.dtype))
+        return th.addcmul(pooled, (count / (count + 3)).to(pooled.dtype), weight[:, -1].contiguous().to(pooled.dtype))
 
 
 class GeoInput(InputLayer):

@@ -17,6 +17,7 @@ from entity_envs.spec import EntitySpec, Invariant
 from policies.actions import actions_of
 from policies.networks.network import EntityNetwork, Tensors
 from policies.normalizer import Normalizer
+from policies.optimizer import Adam
 from policies.released import upgraded_weights
 from policies.transfer import Carried, carry_over, check_same_features, is_resized
 
@@ -132,9 +133,13 @@ class BaseEntityPolicy(BasePolicy):
 
     def make_optimizer(self, module: th.nn.Module, lr_schedule: Schedule) -> th.optim.Optimizer:
         settings: dict[str, Any] = {"lr": lr_schedule(1), **self.optimizer_kwargs}
-        if self.optimizer_class is th.optim.Adam and "foreach" not in settings:
-            settings.setdefault("fused", True)  # Otherwise its loop over small tensors rivals the backward pass.
-        return self.optimizer_class([p for p in module.parameters() if p.requires_grad], **settings)
+        kind = self.optimizer_class
+        if kind is th.optim.Adam and not settings.keys() & {"foreach", "differentiable"}:
+            kind, settings = (
+                Adam,
+                {"fused": True} | settings,
+            )  # Or its loop over small tensors rivals the backward pass.
+        return kind([p for p in module.parameters() if p.requires_grad], **settings)
 
     def obs_to_tensor(self, observation: Any) -> tuple[dict[str, th.Tensor], bool]:
         """One observation or a batch as tensors [batch, ...], and whether it was a batch.

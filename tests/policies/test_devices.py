@@ -8,13 +8,14 @@ import torch as th
 from torch.utils._pytree import tree_map_only
 
 from entity_envs import EntityError, make_vec
-from policies import MADDPG, kernels, make_network, memory
+from policies import MADDPG, QMIX, kernels, make_network, memory
 from policies.devices import RUNS_PER_GPU, available_gpu_memory
 from policies.layers import transformer
 from policies.networks.registry import NETWORKS
+from policies.team.common.experience import Step, View
 from policies.team.common.replay import EpisodeReplay
 from tests.policies.back_ends import without_tf32
-from tests.policies.learners import OFF_POLICY, TEAM_LEARNERS, every_learner, first_rollout, quick_model
+from tests.policies.learners import OFF_POLICY, ON_POLICY, TEAM_LEARNERS, every_learner, first_rollout, quick_model
 from tests.policies.samples import battle_spec, fit_for, random_obs
 from tests.policies.skirmish import Skirmish
 
@@ -37,7 +38,8 @@ def figures_of_an_update(model, device):
     learner = model.learner
     if not isinstance(model, tuple(OFF_POLICY)):
         first_rollout(model)
-        learner.rollout = tree_map_only(th.Tensor, lambda tensor: tensor.to(device), learner.rollout)
+        moved = tree_map_only(th.Tensor, lambda tensor: tensor.to(device), learner.rollout)
+        learner.rollout = [new._replace(in_play=old.in_play) for new, old in zip(moved, learner.rollout, strict=True)]
     model.policy.to(device)
     model.policy.optimizer = th.optim.SGD(model.policy.parameters(), 1e-3, foreach=False)
     learner.read.device = th.device(device)
@@ -127,3 +129,18 @@ def test_a_network_on_the_gpu_has_the_scores_and_gradients_of_the_cpu(name):
         return scores, th.autograd.grad(scores.square().mean(), list(moved.parameters()))
 
     th.testing.assert_close(results("cuda"), results("cpu"), check_device=False, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("learner", [*ON_POLICY, QMIX])
+def test_choosing_actions_never_waits_for_the_device(learner):
+    model = briefly_trained(learner)
+    learner, view = model.learner, View(*map(dict, model.collector.view))
+    model.policy.to("meta")
+    learner.read.device, learner.memory, starts = th.device("meta"), None, th.zeros(2, dtype=th.bool)
+    with th.no_grad():
+        actions = learner.act(view, starts)
+        learner.read.count(view)
+        if isinstance(model, tuple(ON_POLICY)):
+            rewards, cut_off = th.zeros(actions.shape), np.array([True, False])
+            learner.observe(Step(view, actions, rewards, view, view, np.zeros(2, bool), cut_off, rewards))
+    assert actions.is_meta

@@ -15,10 +15,13 @@ from PIL import Image
 
 import policies
 from entity_envs import make_vec
+from entity_marl.settings import names
+from entity_marl.settings.algorithms import ALGORITHMS
 from entity_marl.settings.resolving import resolve
 from entity_marl.store.checkpoints import Checkpoints
 from entity_marl.store.metrics import read_metrics
 from entity_marl.trained import EVALUATION_SEED
+from policies.networks.catalogue import BUILT_IN
 from train.cli import main, parse
 
 TINY = ["--steps", "200", "--worlds", "2", "--eval-episodes", "4"]
@@ -294,3 +297,12 @@ def test_a_users_game_is_checked_before_a_run_begins(game, message, tmp_path, ca
 def test_an_endless_game_trains_if_nothing_needs_its_episodes(tmp_path):
     game = ["tests.policies.tasks:salary", "--env-arg", "length=none", "--algo", "a2c"]
     assert main(["train", *game, *TINY, "--eval-episodes", "0", "--out", str(tmp_path)]) == 0
+
+
+def test_a_mistyped_name_is_refused_before_torch_is_loaded():
+    assert (names.LEARNERS.split(), names.NETWORKS.split()) == (list(ALGORITHMS), list(BUILT_IN))
+    lines = ["particles/simple_sprad", "mpe/simple --algo mapo", "mpe/simple --net attention+hpm"]
+    script = f"import sys, train.cli as cli; print([cli.main(['train', *x.split()]) for x in {lines}], end=' ')"
+    script += "; print('torch' in sys.modules)"
+    done = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, text=True, check=True)
+    assert (done.stdout.strip(), done.stderr.count("Did you mean")) == ("[1, 1, 1] False", 3)

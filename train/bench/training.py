@@ -1,9 +1,10 @@
-"""Whole training runs on simple_spread with 6 agents: ours, and the usual route through SuperSuit."""
+"""Whole training runs: their speed, how they grow, and ours beside the usual route through SuperSuit."""
 
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from importlib.util import find_spec
 from typing import Any
 
 import torch as th
@@ -15,7 +16,8 @@ from entity_envs.errors import require
 from entity_marl.models import make_envs, make_model
 from entity_marl.settings.config import TrainConfig
 from entity_marl.settings.resolving import resolve
-from train.bench.measure import Row, clock
+from train.bench.measure import MEGABYTE, Row, clock, median_seconds, peak_bytes
+from train.bench.runs import SETUPS
 
 N_AGENTS = 6
 _HPN_FORMS = {"HPN as in the paper": {"squash_rows": False, "row_bias": False}, "HPN with its defaults": {}}
@@ -84,6 +86,29 @@ def compare_training(device: th.device, repeats: int) -> Iterator[Row]:
             "times the usual": next(iter(totals.values())) / totals[name],
             **{f"{part} %": 100 * watch.seconds[part] / totals[name] for part in ("environment", "acting", "learning")},
         }
+
+
+def time_runs(device: th.device, repeats: int) -> Iterator[Row]:
+    setups = {name: each for name, each in SETUPS.items() if find_spec("jaxmarl") or "smax" not in each.env}
+    seconds = median_seconds({name: setup.round(device) for name, setup in setups.items()}, device, repeats)
+    for name, setup in setups.items():
+        yield {"run": name, "world steps a second": setup.steps_in_a_round / seconds[name]}
+
+
+def measure_scaling(device: th.device, repeats: int) -> Iterator[Row]:
+    """The work is the rows that all agents see. With ten times the agents, each also sees ten times as many."""
+    usual = SETUPS["MAPPO, hpn"]
+    sizes = [(usual.n_worlds, 3), (10 * usual.n_worlds, 3), (usual.n_worlds, 30)]
+    rounds = {(w, n): replace(usual, n_worlds=w, env_kwargs={"N": n}).round(device) for w, n in sizes}
+    seconds = median_seconds({str(size): run for size, run in rounds.items()}, device, min(repeats, 2))
+    rows = [
+        {"worlds": w, "agents": n, "rows": w * n * (2 * n - 1), "ms": 1e3 * seconds[str((w, n))]}
+        | {"MB at the peak": peak_bytes(run, device) / MEGABYTE}
+        for (w, n), run in rounds.items()
+    ]
+    for row in rows:
+        growth = {"work": "rows", "time": "ms", "memory": "MB at the peak"}
+        yield row | {f"times the {name}": row[key] / rows[0][key] for name, key in growth.items()}
 
 
 def _supersuit_envs(n_worlds: int) -> Any:

@@ -1,20 +1,20 @@
 import json
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 from tyro.conf import Positional
 
 from train.tables import markdown_table
 
-Part = Literal["agent", "growth", "update", "training"]
+Part = Literal["agent", "growth", "update", "training", "runs", "scaling"]
 
 
 @dataclass(frozen=True)
 class Bench:
     """Measure the time and memory of HPN beside its literal form, and the speed of whole training runs."""
 
-    parts: Positional[tuple[Part, ...]] = ("agent", "growth", "update", "training")
+    parts: Positional[tuple[Part, ...]] = get_args(Part)
     """What to measure."""
     device: str = "auto"
     """A torch device; auto takes a GPU if there is one."""
@@ -36,6 +36,8 @@ class Bench:
             "growth": ("One step of one agent, forward and backward: HPN, and then others", agent.measure_growth),
             "update": (f"A QMIX update on {update.EPISODES} episodes", update.compare_updates),
             "training": (f"Training on simple_spread with {training.N_AGENTS} agents", training.compare_training),
+            "runs": ("Whole rounds of collecting and updating", training.time_runs),
+            "scaling": ("A round of MAPPO with hpn, at ten times the worlds or agents", training.measure_scaling),
         }
         th.set_num_threads(self.threads)
         th.manual_seed(0)

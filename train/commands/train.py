@@ -5,6 +5,7 @@ from tyro.conf import Positional
 
 from entity_envs import EntityError
 from entity_marl.settings.config import TrainConfig
+from entity_marl.settings.names import refuse_mistyped
 from entity_marl.settings.values import read_toml
 from entity_marl.store.folder import RunFolder
 from train.console import Terminal
@@ -33,6 +34,7 @@ class Train(TrainConfig):
         return cls(**cls.as_spelled(read_toml(path, nulls_in_lists=not of_a_run)).to_dict())
 
     def run(self) -> None:
+        refuse_mistyped(config := TrainConfig.from_dict(self.to_dict()))
         from entity_marl.training.loop import train
 
-        train(TrainConfig.from_dict(self.to_dict()), self.out, Terminal())
+        train(config, self.out, Terminal())

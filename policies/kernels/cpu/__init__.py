@@ -73,7 +73,7 @@ def norm_relu(x: th.Tensor, norm: nn.LayerNorm | None) -> Fused:
 
 
 def gru_sequence(x: th.Tensor, cell: nn.GRUCell, batch_sizes: list[int], hidden: Fused, starts: Fused) -> Fused:
-    if not _layer_fits(x, cell.weight_ih) or cell.hidden_size % LANES:
+    if not _layer_fits(x, cell.weight_ih) or cell.hidden_size % LANES or cell.hidden_size != cell.input_size:
         return None
     shape = (batch_sizes[0], cell.hidden_size)
     hidden = x.new_zeros(shape) if hidden is None else hidden.to(x.dtype).expand(shape)  # It raises if it doesn't fit.

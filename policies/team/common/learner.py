@@ -110,7 +110,9 @@ class Learner(ABC):
 
         It moves a recurrent actor's `memory` on, so call it once in each `act`.
         """
-        scores, self.memory = self.policy.score_step(merge_axes(obs, 0), self.memory, self.by_slot(starts))
+        # A check would wait for a GPU. What it finds also makes the next loss NaN, which stops training.
+        obs, checked = merge_axes(obs, 0), obs["own"].is_cpu
+        scores, self.memory = self.policy.score_step(obs, self.memory, self.by_slot(starts), checked)
         return scores
 
     def descend(self, loss: th.Tensor, parts: Sequence[nn.Module | list[nn.Parameter]], max_grad_norm: float) -> None:

@@ -89,12 +89,14 @@ class TeamPolicy(BaseEntityPolicy):
         return bool(ids) and ids == [*range(self.n_agents)] * (len(ids) // self.n_agents)
 
     def score_step(
-        self, obs: Tensors, hidden: th.Tensor | None, episode_start: th.Tensor
+        self, obs: Tensors, hidden: th.Tensor | None, episode_start: th.Tensor, checked: bool = True
     ) -> tuple[th.Tensor, th.Tensor | None]:
-        """The actor's checked scores [slots, actions] for one time step, and its next hidden state."""
-        check_masks(obs, self.spec)
+        """The actor's scores [slots, actions] for one time step, and its next hidden state."""
+        if checked:
+            check_masks(obs, self.spec)
         scores, hidden = self.actor({key: value[None] for key, value in obs.items()}, hidden, episode_start[None])
-        check_scores(scores[0], obs)
+        if checked:
+            check_scores(scores[0], obs)
         return scores[0], hidden
 
     def act(
@@ -109,7 +111,8 @@ class TeamPolicy(BaseEntityPolicy):
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
     ) -> tuple[np.ndarray, Any]:
         """As in SB3. A recurrent actor returns its memory as `state`: pass that back at the next step."""
-        self.set_training_mode(False)
+        if self.training:
+            self.set_training_mode(False)
         obs, is_batch = self.obs_to_tensor(observation)
         device, n_slots = obs["own"].device, len(obs["own"])
         starts = np.zeros(n_slots, bool) | np.asarray(False if episode_start is None else episode_start, bool)

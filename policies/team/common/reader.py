@@ -1,5 +1,7 @@
 """From what a learner stores to what its networks read."""
 
+from typing import Any
+
 import torch as th
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
@@ -23,6 +25,7 @@ class Reader:
 
     def __init__(self, policy: TeamPolicy, env: VecEnv) -> None:
         self.policy, self.device = policy, policy.device
+        self._counted: tuple[Any, Any] = None, None
         wrappers = _normalizers_of(env)
         of_obs = [each for each in wrappers if each.norm_obs]
         if of_obs and policy.normalizer:
@@ -35,6 +38,8 @@ class Reader:
         """False if the observations stand in for the state, and so nothing more has to be collected."""
 
     def __call__(self, view: View) -> View:
+        if view is self._counted[0] and not self._state_scaler:  # It is on the device already.
+            view = self._counted[1]
         obs = self.obs(view.obs)
         return View(obs, self.state(view.state) if self.reads_state else self.stand_in(obs))
 
@@ -62,9 +67,10 @@ class Reader:
     def count(self, view: View) -> None:
         """Add a view to the statistics. A wrapper counts observations by itself, but never sees the state."""
         if self.policy.normalize_obs and self.policy.normalizer:
-            self.policy.normalizer.update(self._on_device(view.obs))
+            self._counted = view, View(*map(self._on_device, view))
+            self.policy.normalizer.update(self._counted[1].obs)
             if self.reads_state and self.policy.state_normalizer:
-                self.policy.state_normalizer.update(self._on_device(view.state))
+                self.policy.state_normalizer.update(self._counted[1].state)
         elif self._state_scaler and self.reads_state:
             self._state_scaler.normalize_state(as_arrays(view.state), update=True)
 

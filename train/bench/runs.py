@@ -1,0 +1,48 @@
+"""Whole rounds of collecting and updating, through the Python classes.
+
+It needs only what every release exports, so that `scripts/compare-speed.py` can time an earlier commit with it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import entity_envs
+import policies
+
+_ON_SPREAD = {"n_steps": 25, "n_epochs": 2, "n_minibatches": 8}
+_ON_SMAX = {"n_steps": 30, "n_epochs": 3, "n_minibatches": 8, "learning_rate": 2e-3, "gae_lambda": 0.9}
+
+
+@dataclass(frozen=True)
+class Setup:
+    learner: str
+    policy_kwargs: dict[str, Any]
+    env: str = "particles/simple_spread"
+    n_worlds: int = 256
+    env_kwargs: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=_ON_SPREAD.copy)
+
+    @property
+    def steps_in_a_round(self) -> int:
+        return self.n_worlds * self.settings["n_steps"]
+
+    def round(self, device: Any = "cpu", wrapper: Callable[[Any], Any] = lambda worlds: worlds) -> Callable[[], Any]:
+        """A function that trains a new model for one more round."""
+        worlds = wrapper(entity_envs.make_vec(self.env, self.n_worlds, 0, self.env_kwargs))
+        options = {"policy_kwargs": self.policy_kwargs, "seed": 0, "device": device, **self.settings}
+        model = getattr(policies, self.learner)("EntityPolicy", worlds, **options)
+        return lambda: model.learn(model.n_steps * worlds.num_envs, log_interval=None, reset_num_timesteps=False)
+
+
+SETUPS = {
+    "IPPO, mlp": Setup("IPPO", {"network": "mlp", "network_kwargs": {"n_layers": 2}}),
+    **{f"MAPPO, {network}": Setup("MAPPO", {"network": network}) for network in ("hpn", "attention", "geo")},
+    "MAPPO, hpn, SMAX": Setup(
+        "MAPPO",
+        {"network_kwargs": {"initial_gain": 0.1}, "critic_network": "deepset", "normalize_obs": True},
+        "smax/smacv2_5_units",
+        64,
+        settings=_ON_SMAX,
+    ),
+}
