@@ -100,9 +100,11 @@ def make_game(env: str | Callable[..., Any], options: Mapping[str, Any], n_world
     size = inspect.signature(factory).parameters.get("n_worlds") if callable(factory) else None
     if size is None or "n_worlds" in options:
         return build(**options)
-    game = build(**options, n_worlds=n_worlds)
-    # To a factory of single environments, the name means something else.
-    return game if hasattr(game, "n_worlds") or size.default is size.empty else build(**options)
+    if size.default is not size.empty:  # To a factory of single environments, the name means something else.
+        if getattr(game := build(**options), "n_worlds", n_worlds) == n_worlds or not hasattr(game, "info"):
+            return game
+        game.close()
+    return build(**options, n_worlds=n_worlds)
 
 
 def import_object(path: str) -> Callable[..., Any]:

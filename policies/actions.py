@@ -221,6 +221,9 @@ class _Categorical(th.distributions.Categorical):
         self.probs, self._num_events = self.logits.exp(), logits.shape[-1]
         th.distributions.Distribution.__init__(self, logits.shape[:-1], validate_args=False)
 
+    def entropy(self) -> th.Tensor:
+        return -(self.probs * th.where(self.probs > 0, self.logits, 0)).sum(-1)
+
     def sample(self, sample_shape: Any = ()) -> th.Tensor:
         noise = self.probs.new_empty(*sample_shape, *self.probs.shape).exponential_().clamp_(min=1e-20)
         return (self.probs.detach() / noise).argmax(-1)

@@ -62,6 +62,7 @@ def timings(device: str) -> list[Step]:
         Step("QMIX with Triton", qmix, 60, "triton", with_triton=True),
         Step("bench", f"{bench} agent growth update", 60, rehearsed=False),
         Step("bench with Triton", f"{bench} agent growth update", 90, "triton", with_triton=True, rehearsed=False),
+        Step("bench runs", f"{bench} runs scaling --repeats 1", 90, rehearsed=False),
         Step("bench training", f"{bench} training --repeats 1", 60, "supersuit", rehearsed=False),
         Step("MAPPO on SMAX", f"{train} smax/3m --algo mappo", 90, "jaxmarl", rehearsed=False),
     ]

@@ -18,6 +18,8 @@ def standard_form(
     """The options are those of `wrap`."""
     libraries = {kind.__module__.partition(".")[0] for kind in type(env).__mro__}
     if "jaxmarl" in libraries:
+        if any(kind.__name__ == "JaxMARLWrapper" for kind in type(env).__mro__):
+            raise EntityError(f"JaxMARL's {type(env).__name__} would be stepped past. Give the environment inside it.")
         from entity_envs.foreign.jaxmarl import JaxMARLGame
 
         return JaxMARLGame(env, 1 if n_worlds is None else checked_count("n_worlds", n_worlds, 1), time_limit)
@@ -42,6 +44,8 @@ def standard_form(
         from entity_envs.foreign.vmas import VMASGame
 
         return VMASGame(env)
+    if "entity_envs" in libraries:
+        raise EntityError("This batch is in entity form already. Give the game as it was before wrap.")
     if "gym" in libraries:
         raise EntityError(
             f"{type(env).__name__} is an environment of the old package gym, which Gymnasium has replaced. Convert it: "

@@ -93,7 +93,7 @@ class JaxMARLGame(BatchedGame):
 
     def _present(self, kept: Kept, obs: Any) -> tuple[Kept, Shown]:
         masks = None
-        with suppress(NotImplementedError, AttributeError):
+        with suppress(NotImplementedError):
             legal = self.env.get_avail_actions(kept.state)
             masks = _joined([legal[agent] for agent in self.agents], jnp)
         # A weak type would turn strong at some step, and have the step compiled again.

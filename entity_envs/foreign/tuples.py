@@ -11,6 +11,7 @@ from pettingzoo import ParallelEnv
 from entity_envs.errors import EntityError
 from entity_envs.foreign.spaces import as_gymnasium
 from entity_envs.layers import layer_with, stated_limit
+from entity_envs.results import WIN_KEYS
 
 _MASK_NAMES = ("action_mask", "action_masks", "get_avail_actions")
 
@@ -24,7 +25,7 @@ def has_tuples(env: gym.Env) -> bool:
 
 
 class TupleGame(ParallelEnv):
-    """Rewards and endings may be one for all, or one for each agent. An agent that has ended is given action 0.
+    """Rewards and endings may be one for all, or one for each agent. One that has ended gets action 0, and no pay.
 
     :param time_limit: as for `wrap`
     """
@@ -34,7 +35,7 @@ class TupleGame(ParallelEnv):
         self._spaces = [list(map(as_gymnasium, each.spaces)) for each in (env.observation_space, env.action_space)]
         self.possible_agents = [f"agent_{index}" for index in range(len(self._spaces[0]))]
         self.agents: list[str] = []
-        self._limit = (stated_limit(env) if time_limit is None else time_limit) or np.inf
+        self._limit = (stated_limit(env.unwrapped) if time_limit is None else time_limit) or np.inf
 
     @property
     def unwrapped(self) -> Any:
@@ -57,9 +58,10 @@ class TupleGame(ParallelEnv):
         self._steps += 1
         rewards, ends, cuts = map(self._for_each, results, ("rewards", "terminations", "truncations"))
         out_of_time = self._steps >= self._limit and all(ends[agent] or cuts[agent] for agent in self.agents)
-        ends = {agent: bool(ends[agent]) and (cuts[agent] or not out_of_time) for agent in self.agents}
+        ends = {agent: bool(ends[agent]) and not out_of_time for agent in self.agents}
         cuts = {agent: bool(cuts[agent]) or out_of_time for agent in self.agents}
-        obs = {agent: seen for agent, seen in self._by_agent(obs, "observations").items() if agent in self.agents}
+        obs = self._by_agent(obs, "observations")
+        obs, rewards = ({agent: each[agent] for agent in self.agents} for each in (obs, rewards))
         self.agents = [agent for agent in self.agents if not (ends[agent] or cuts[agent])]
         return obs, rewards, ends, cuts, self._infos(info)
 
@@ -83,11 +85,15 @@ class TupleGame(ParallelEnv):
 
     def _infos(self, info: Any) -> dict[str, dict[str, Any]]:
         """With each agent's own mask, whether the game puts those in its info or has a method for them."""
-        if isinstance(info, list | tuple):
-            return self._by_agent(info, "infos")
-        infos = {agent: {key: info[key] for key in info if key not in _MASK_NAMES} for agent in self.possible_agents}
+        shared = {} if isinstance(info, list | tuple) else info
+        common = {key: value for key, value in shared.items() if key not in _MASK_NAMES}
+        each = [common] * len(self.possible_agents) if shared is info else info
+        infos = {agent: dict(own) for agent, own in self._by_agent(each, "infos").items()}
+        for key in shared.keys() & set(WIN_KEYS):
+            for agent, verdict in self._for_each(shared[key], f"values of {key}").items():
+                infos[agent][key] = verdict
         for name in _MASK_NAMES:
-            masks = info.get(name, getattr(layer_with(self.env, name), name, None))
+            masks = shared.get(name, getattr(layer_with(self.env, name), name, None))
             if (masks := masks() if callable(masks) else masks) is not None and not np.isscalar(masks):
                 for agent, mask in self._by_agent(masks, "action masks").items():
                     infos[agent]["action_mask"] = mask

@@ -43,7 +43,7 @@ def make_vec(
 
     :param env: an environment id, or a function that makes a new wrapped environment or, given `n_worlds`, a batch.
         A list makes a mixture, whose worlds take its entries in turn.
-    :param seed: gives distinct, reproducible worlds, the same for any number of workers
+    :param seed: gives distinct, reproducible worlds, the same for any number of workers unless the game is batched
     :param env_kwargs: options of the environment, or arguments of the function. A list makes a mixture too.
     :param n_workers: processes that share the worlds; with 0 they run in this one
     :param worker_timeout: seconds after which a silent worker counts as hung

@@ -15,7 +15,9 @@ from entity_envs.lineup import Lineup, entry_for, key_for, sides_in
 from entity_envs.spaces import Arrays, Choices, EntitySpace
 from entity_envs.spec import ROLE_KEY, EntitySpec, Targeted
 from entity_envs.vector.worlds import Worlds, WorldsInfo, WorldsStep
-from entity_envs.wrappers.layout import Block, Gatherer, Layout
+from entity_envs.wrappers.layout import Block, Gatherer, Layout, vector_in
+from entity_envs.wrappers.mask_forms import part_sizes
+from entity_envs.wrappers.masks import MASK_NAMES
 from entity_envs.wrappers.packing import pack_batch
 from entity_envs.wrappers.translator import resolve_actions
 
@@ -29,8 +31,7 @@ class Reader:
 
     def __call__(self, raw: Any) -> Arrays:
         try:
-            if self.gatherer and isinstance(raw, Mapping):
-                raise EntityError(f"a layout reads a vector, but got a dict with keys {list(raw)}")
+            raw = vector_in(raw) if self.gatherer else raw
             entities = self.gatherer(raw.reshape(*raw.shape[: self._n_axes], -1)) if self.gatherer else self._read(raw)
             return pack_batch(self.space, entities, self._n_axes)
         except EntityError as error:
@@ -63,18 +64,25 @@ class Role:
 
     def observations(self, raw: Sequence[Any], masks: Sequence[Any] | None, alive: Any) -> Arrays:
         """[worlds, members, ...], without `agent_id`."""
-        obs = self.read(self._own(raw))
+        obs = self.read(own := self._own(raw))
+        told = [own[name] for name in MASK_NAMES if isinstance(own, Mapping) and name in own]
         arrays, spec = module_of(obs["own"]), self.read.space.spec
-        if masks is not None and "action_mask" in obs:
-            legal = self._own(masks) != 0
-            obs["action_mask"] *= legal if self._table is None else legal[..., like(self._table, legal)]
+        told += [] if masks is None else [self._own(masks)]
+        for legal in (mask != 0 for mask in told if "action_mask" in obs):
+            obs["action_mask"] *= legal if self._table is None else legal[..., like(self._flags(), legal)].all(-1)
         if alive is not None:
             here = native(alive)[:, self.members] != 0
             obs = {key: arrays.where(here.reshape(*here.shape, *[1] * (x.ndim - 2)), x, 0) for key, x in obs.items()}
-        if "action_mask" in obs and (masks is not None or alive is not None or self._may_lack_actions):
+        if "action_mask" in obs and (told or alive is not None or self._may_lack_actions):
             for part in spec.part_slices:
                 obs["action_mask"][..., part.start] |= ~(obs["action_mask"][..., part] != 0).any(-1)
         return obs
+
+    def _flags(self) -> np.ndarray:
+        """For each of our actions, its flags in the game's mask: [actions, the game's parts]."""
+        assert self._table is not None
+        choices = (self._table - (0 if self._start is None else self._start)).reshape(len(self._table), -1)
+        return choices + np.cumsum([0, *part_sizes(self._theirs)[:-1]])
 
     def _own(self, by_agent: Any) -> Any:
         """[worlds, members, ...]"""

@@ -37,6 +37,8 @@ class Grid:
         """
         for name in self.groups:
             del positions[name], positions[mask_key(name)]
+        if (positions["own"][: len(self.own)] >= 0).any():
+            raise EntityError("A Grid gives the first features of own, and the layout gives one of them twice.")
         positions["own"][: len(self.own)] = self._nearest_first(start)[0][0, list(self.own)]
         return math.prod(self.shape)
 

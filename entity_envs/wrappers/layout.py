@@ -109,14 +109,14 @@ class Layout:
     def reader(self, spec: EntitySpec) -> Callable[[Any], Arrays]:
         """The function from a flat vector to its entities."""
         gather = Gatherer(self, spec)
+        return lambda raw: gather(np.ravel(vector_in(raw)))
 
-        def read(raw: Any) -> Arrays:
-            # PettingZoo games with masks give {"observation": ..., "action_mask": ...}.
-            if isinstance(raw, Mapping) and "observation" not in raw:
-                raise EntityError(f"a layout reads a vector, but got a dict with keys {list(raw)}")
-            return gather(np.ravel(raw["observation"] if isinstance(raw, Mapping) else raw))
 
-        return read
+def vector_in(raw: Any) -> Any:
+    """Games with masks give {"observation": ..., "action_mask": ...}."""
+    if isinstance(raw, Mapping) and "observation" not in raw:
+        raise EntityError(f"a layout reads a vector, but got a dict with keys {list(raw)}")
+    return raw["observation"] if isinstance(raw, Mapping) else raw
 
 
 class Gatherer:
@@ -159,7 +159,8 @@ class Gatherer:
         for read_grid in self._grids:
             entities |= read_grid(vectors)
         for name, filler in fillers.items():
-            entities[mask_key(name)] = entities.get(mask_key(name), 1) * (entities[name] != filler).any(-1)
+            filled = (arrays.asarray(entities[name], dtype=arrays.float32) != filler).any(-1)
+            entities[mask_key(name)] = entities.get(mask_key(name), 1) * filled
         for name, at in origins.items():
             own = arrays.asarray(entities["own"][..., None, at], dtype=arrays.float32)
             entities[name] = entities[name] - arrays.where(at == _UNSET, 0, own)

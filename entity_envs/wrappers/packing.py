@@ -49,6 +49,8 @@ def pack(space: EntitySpace, entities: Mapping[str, Any]) -> Arrays:
 
 def pack_batch(space: EntitySpace, entities: Mapping[str, Any], n_axes: int) -> Arrays:
     """As `pack`, for NumPy's or torch's arrays with `n_axes` leading axes, in which every group has all its slots."""
+    if not isinstance(entities, Mapping) or not entities:
+        raise EntityError(f"expected a dict of entities, but got {type(entities).__name__}")
     refuse_unknown("key", entities, space.spaces.keys() - {"alive", "agent_id"})
     given = {key: native(array) for key, array in entities.items()}
     first = next(iter(given.values()))

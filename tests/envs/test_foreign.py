@@ -52,7 +52,7 @@ class Pair(gym.Env):
 
     def step(self, actions):
         self.received.append(actions)
-        return ([len(self.received)],) * 2, *self.results[len(self.received) - 1], {}
+        return ([len(self.received)],) * 2, *self.results[len(self.received) - 1], getattr(self, "info", {})
 
 
 @pytest.mark.parametrize(
@@ -60,9 +60,10 @@ class Pair(gym.Env):
     [
         ([(1, False, False), (2.0, True, False)], {}, (3, 6, False)),
         ([([1, 3], np.bool_(False), False), (np.array([[2], [0]]), False, True)], {}, (3, 6, True)),
-        ([((1, 3), (True, False), False), ((0, 2), (False, True), (False, False))], {}, (3, 6, False)),
-        ([((1, 3), (True, False), False), ((0, 2), (True, False), True)], {}, (3, 6, True)),
+        ([((1, 3), (True, False), False), ((0, 2), (False, True), (False, False))], {}, (4, 6, False)),
+        ([((1, 3), (True, False), False), ((9, 2), (True, False), True)], {}, (4, 6, True)),
         ([(1, False, False), (2, True, False)], {"max_steps": 2}, (3, 6, True)),
+        ([(1, False, False), (2, True, True)], {"max_steps": 2}, (3, 6, True)),
         ([(1, False, False), (2, True, False)], {"max_steps": 3}, (3, 6, False)),
         ([(1, False, False), (2, True, False)], {"max_steps": 2, "time_limit": 0}, (3, 6, False)),
     ],
@@ -87,6 +88,19 @@ def test_a_tuple_game_gets_an_action_for_an_agent_that_has_left_and_its_masks_ho
     env.step({"agent_0": 1, "agent_1": 0})
     env.step({"agent_1": 0})
     assert game.received == [(1, 2), (0, 2)]
+
+
+@pytest.mark.parametrize("info", [{"won": [False, True]}, [{"won": False}, {"won": True}]])
+def test_each_agent_of_a_tuple_game_gets_its_own_verdict_and_mask(info):
+    env = wrap(Pair([(0, True, False)], info=info, action_masks=[[1, 0, 0], [0, 1, 0]]), CLOCK, ONE_BLOCK)
+    env.reset()
+    obs, *_, infos = env.step({"agent_0": 0, "agent_1": 1})
+    assert [(obs[a]["action_mask"].tolist(), infos[a]["won"]) for a in obs] == [([1, 0, 0], False), ([0, 1, 0], True)]
+
+
+def test_a_filler_is_found_in_any_precision():
+    read = Layout([Block("foes")], hide_rows={"foes": -0.1}).reader(EntitySpec([], {"foes": Group(2, ["x"])}))
+    assert [read(np.array([-0.1, 3], kind))["foes_mask"].tolist() for kind in (float, np.float32)] == [[0, 1]] * 2
 
 
 def test_tuples_that_are_one_agents_parts_stay_one_agent():
@@ -253,6 +267,30 @@ def test_a_team_learns_the_optimum_of_a_batch(convert, options):
 def test_a_fault_in_a_batch_is_named(factory, message):
     with pytest.raises(EntityError, match=message):
         make_vec(factory, 4).reset()
+
+
+@pytest.mark.parametrize(
+    ("space", "flags", "to_action", "expected"),
+    [
+        (spaces.Discrete(3, start=-1), [1, 1, 0], lambda action: action - 1, [1, 1, 0]),
+        (spaces.MultiDiscrete([2, 2]), [1, 1, 0, 1], lambda action: divmod(action, 2), [0, 1, 0]),
+    ],
+)
+def test_a_batchs_masks_follow_to_action_from_the_game_or_from_its_observations(space, flags, to_action, expected):
+    masks, spec = [np.array([flags] * 2)] * 3, EntitySpec(["time"], actions=[Invariant("go", 3)])
+    asked, told = Targets(2), Targets(2)
+    asked.action_masks, asked.reset = lambda: masks, lambda seed: [np.zeros((2, 1))] * 3
+    told.reset = lambda seed: [{"observation": np.zeros((2, 1)), "action_mask": mask} for mask in masks]
+    for game in (asked, told):
+        game.action_space = lambda agent: space
+        obs = wrap(game, spec, ONE_BLOCK, to_action=to_action).reset([0, 0], [None] * 2)
+        assert obs["action_mask"][1, 2].tolist() == expected
+
+
+def test_only_a_factory_of_batches_is_told_the_number_of_worlds():
+    told = []
+    make_vec(lambda n_worlds=3: told.append(n_worlds) or wrap(Solo(), toy_spec(), LAYOUT), 2)
+    assert (told, make_vec(lambda n_worlds=3: targets(n_worlds), 2).n_worlds) == ([3, 3], 2)
 
 
 def vmas_tag(n_worlds):

@@ -2,19 +2,24 @@
 
 import pytest
 import torch as th
+from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
 from entity_envs import EntitySpec, Geometry, Group, Invariant, Pooled, Targeted
 from policies import make_network
+from policies.actions import actions_of
 from policies.kernels import (
     add_hyper_sum,
     gru_sequence,
     linear,
+    masked_softmax,
     nearest_members,
     norm_relu,
     plain_torch,
+    row_dots,
     row_scores,
+    row_sums,
     softmax_pool,
 )
 from policies.layers.base import as_encoding
@@ -288,3 +293,36 @@ def test_a_layer_without_outputs_takes_a_large_batch():
     x = th.randn(512, 3, requires_grad=True)
     linear(x, th.empty(0, 3), th.empty(0)).sum().backward()
     assert not x.grad.any()
+
+
+@pytest.mark.parametrize(("k", "slots", "n"), [(1, 1, 32), (4, 3, 32), (2, 70, 96)])
+def test_small_products_match_torchs(k, slots, n):
+    queries, rows = th.randn(2, 500, k, n, requires_grad=True), th.randn(2, 500, slots, n, requires_grad=True)
+    weights = th.randn(slots, 2, 500, k, requires_grad=True)
+    assert_same_with_plain_torch(lambda: row_dots(queries, rows), [queries, rows])
+    assert_same_with_plain_torch(lambda: row_sums(weights.movedim(0, -1), rows), [weights, rows])
+
+
+@pytest.mark.parametrize(("n_out", "with_bias"), [(1, True), (5, True), (4, False), (64, False)])
+def test_a_layer_with_few_outputs_or_no_bias_matches_torchs(n_out, with_bias):
+    x, weight, bias = (th.randn(shape, requires_grad=True) for shape in ((2, 300, 64), (n_out, 64), n_out))
+    inputs = [x, weight, bias][: 2 + with_bias]
+    assert_same_with_plain_torch(lambda: linear(x, weight, bias if with_bias else None), inputs)
+
+
+def test_the_softmax_over_a_few_rows_matches_torchs_even_where_all_are_hidden():
+    logits, mask = th.randn(300, 4, 3, requires_grad=True), th.rand(300, 1, 3) < 0.5
+    assert not mask.any(-1).all()
+    assert_same_with_plain_torch(lambda: masked_softmax(logits, mask), [logits])
+
+
+def test_the_distribution_over_actions_is_torchs_and_samples_no_illegal_one():
+    spec, scores = EntitySpec(actions=[Invariant("move", 4)]), th.randn(3, 4, requires_grad=True)
+    mask, taken = th.tensor([[1, 1, 1, 1], [0, 1, 0, 1], [0, 0, 1, 0]]), th.tensor([0, 3, 2])
+    ours = actions_of(spaces.Discrete(4), spec).distribution(scores, {"action_mask": mask}, None).distribution
+    theirs = th.distributions.Categorical(logits=scores.masked_fill(mask == 0, -th.inf))
+    figures = [each.log_prob(taken) + each.entropy() / 2 for each in (ours, theirs)]
+    th.testing.assert_close(*[(each, th.autograd.grad(each.sum(), scores)) for each in figures])
+    shares = th.nn.functional.one_hot(ours.sample([20_000]), 4).float().mean(0)
+    th.testing.assert_close(shares, theirs.probs.detach(), atol=0.015, rtol=0)
+    assert not shares[mask == 0].any()

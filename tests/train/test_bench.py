@@ -1,6 +1,7 @@
 """The benchmarks' instruments and bookkeeping. No test here depends on how long anything takes."""
 
 import json
+from dataclasses import replace
 
 import pytest
 import torch as th
@@ -48,3 +49,12 @@ def test_training_is_compared_with_the_usual_route(monkeypatch):
     for row in ours:
         assert row["times the usual"] == pytest.approx(row["world steps a second"] / usual["world steps a second"])
         assert row["environment %"] + row["acting %"] + row["learning %"] == pytest.approx(100)
+
+
+def test_scaling_relates_time_and_memory_to_the_rows_that_are_seen(monkeypatch):
+    small = replace(training.SETUPS["MAPPO, hpn"], n_worlds=1, settings={"n_steps": 2, "n_epochs": 1})
+    monkeypatch.setattr(training, "SETUPS", {"MAPPO, hpn": small})
+    rows = list(training.measure_scaling(CPU, repeats=1))
+    assert [row["times the work"] for row in rows] == [1, 10, 30 * 59 / (3 * 5)]
+    assert [row["times the time"] for row in rows] == pytest.approx([row["ms"] / rows[0]["ms"] for row in rows])
+    assert [row["run"] for row in training.time_runs(CPU, repeats=1)] == ["MAPPO, hpn"]

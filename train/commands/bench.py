@@ -8,13 +8,14 @@ from tyro.conf import Positional
 from train.tables import markdown_table
 
 Part = Literal["agent", "growth", "update", "training", "runs", "scaling"]
+_ALL_PARTS = get_args(Part)
 
 
 @dataclass(frozen=True)
 class Bench:
     """Measure the time and memory of HPN beside its literal form, and the speed of whole training runs."""
 
-    parts: Positional[tuple[Part, ...]] = get_args(Part)
+    parts: Positional[tuple[Part, ...]] = _ALL_PARTS
     """What to measure."""
     device: str = "auto"
     """A torch device; auto takes a GPU if there is one."""
