@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -134,9 +135,11 @@ def _figure(value: float) -> str:
 
 
 def _write_gif(frames: Frames, path: Path) -> None:
-    first, *rest = (frame.quantize(method=Image.Quantize.FASTOCTREE) for frame in frames)  # The default is slower.
+    held = [list(same) for _, same in groupby(frames, id)]
+    first, *rest = (same[0].quantize(method=Image.Quantize.FASTOCTREE) for same in held)  # The default is slower.
+    durations = [1000 * len(same) / _FRAMES_PER_SECOND for same in held]
     with writing_whole(path) as file:
-        first.save(file, "GIF", save_all=True, append_images=rest, duration=1000 / _FRAMES_PER_SECOND, loop=0)
+        first.save(file, "GIF", save_all=True, append_images=rest, duration=durations, loop=0, optimize=False)
 
 
 def _write_mp4(frames: Frames, path: Path) -> None:

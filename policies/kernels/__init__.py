@@ -111,12 +111,6 @@ def linear(x: th.Tensor, weight: th.Tensor, bias: th.Tensor | None, relu: bool =
 
 
 @_fusable
-def norm_relu(x: th.Tensor, norm: nn.LayerNorm | None) -> th.Tensor:
-    """A ReLU, after the normalisation if there is one."""
-    return (norm(x) if norm else x).relu()
-
-
-@_fusable
 def gru_sequence(
     x: th.Tensor, cell: nn.GRUCell, batch_sizes: list[int], hidden: th.Tensor | None, starts: th.Tensor | None
 ) -> th.Tensor:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import torch as th
 
 from entity_envs.spec import EntitySpec
-from policies.kernels import softmax_pool
+from policies.kernels import row_sums, softmax_pool
 from policies.layers.base import Affine, ByName, InputLayer, Rows, masked_softmax, widths_of
 
 
@@ -29,8 +29,8 @@ class DeepSetInput(InputLayer):
     def forward(self, own: th.Tensor, groups: Mapping[str, Rows]) -> th.Tensor:
         z = self.own(own)
         for name, (x, mask) in groups.items():
-            embedded = x if self.hidden is None else self.hidden[name].with_relu(x) * mask.unsqueeze(-1)
-            z = z + self.outputs[name](embedded.sum(-2))
+            embedded = x if self.hidden is None else self.hidden[name].with_relu(x)
+            z = z + self.outputs[name](row_sums(mask.unsqueeze(-2).to(embedded.dtype), embedded).squeeze(-2))
         return z
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch as th
 from torch import nn
 
-from policies.kernels import gru_sequence, norm_relu
+from policies.kernels import gru_sequence
 from policies.layers.base import Affine, Encoding, Rows
 
 WithHidden = tuple[Encoding, th.Tensor | None]
@@ -59,7 +59,7 @@ class FeedForward(Backbone):
         self.layers: Any = nn.ModuleList(Affine(size, size) for _ in range(n_layers))
 
     def transform(self, z: Encoding) -> Encoding:
-        agent = norm_relu(z.agent, self.norm)
+        agent = _norm_relu(z.agent, self.norm)
         for layer in self.layers:
             agent = layer.with_relu(agent)
         return Encoding(agent, z.rows)
@@ -75,17 +75,21 @@ class Gru(Backbone):
         self.cell = nn.GRUCell(size, size)
 
     def forward(self, z: Encoding, hidden: th.Tensor | None, episode_start: th.Tensor | None) -> WithHidden:
-        x = norm_relu(z.agent, self.norm)
+        x = _norm_relu(z.agent, self.norm)
         starts = None if episode_start is None else episode_start.bool().expand(x.shape[:2]).flatten()
         agent = gru_sequence(x.flatten(0, 1), self.cell, [x.shape[1]] * x.shape[0], hidden, starts).view(x.shape)
         return Encoding(agent, z.rows), agent[-1]
 
     def packed(self, z: Encoding, batch_sizes: list[int]) -> Encoding:
-        return Encoding(gru_sequence(norm_relu(z.agent, self.norm), self.cell, batch_sizes, None, None), z.rows)
+        return Encoding(gru_sequence(_norm_relu(z.agent, self.norm), self.cell, batch_sizes, None, None), z.rows)
 
     def step(self, z: Encoding, hidden: th.Tensor) -> tuple[Encoding, th.Tensor]:
-        hidden = self.cell(norm_relu(z.agent, self.norm), hidden)
+        hidden = self.cell(_norm_relu(z.agent, self.norm), hidden)
         return Encoding(hidden, z.rows), hidden
+
+
+def _norm_relu(x: th.Tensor, norm: nn.LayerNorm | None) -> th.Tensor:
+    return (norm(x) if norm else x).relu()
 
 
 def _parted(z: Encoding, part: Callable[[th.Tensor], Sequence[th.Tensor]]) -> list[Encoding]:

@@ -15,7 +15,6 @@ from policies.kernels import (
     linear,
     masked_softmax,
     nearest_members,
-    norm_relu,
     plain_torch,
     row_dots,
     row_scores,
@@ -125,14 +124,6 @@ def test_a_linear_layer_matches_torchs(n_in, n_out, relu):
         plain = linear(*inputs, relu)
     assert compiled.grad_fn.name() == "DenseBackward"
     th.testing.assert_close(*((y, th.autograd.grad(y, inputs, upstream)) for y in (compiled, plain)), atol=0, rtol=0)
-
-
-@pytest.mark.parametrize("size", [64, 192])
-def test_layer_normalisation_matches_torchs(size):
-    norm, x = th.nn.LayerNorm(size), (3 + 5 * th.randn(2, 300, size)).requires_grad_()
-    for parameter in norm.parameters():
-        th.nn.init.normal_(parameter)
-    assert_same_with_plain_torch(lambda: norm_relu(x, norm), [x, *norm.parameters()])
 
 
 @pytest.mark.parametrize("back_end", ["cpu", TRITON])

@@ -13,7 +13,6 @@ from policies.kernels.cpu.gru import GruSequence
 from policies.kernels.cpu.hyper import HyperSum, RowScores, SoftmaxPool
 from policies.kernels.cpu.hyper_loops import hidden_rows_are_zero
 from policies.kernels.cpu.lanes import HALF, LANES
-from policies.kernels.cpu.norm import NormRelu
 from policies.kernels.cpu.small import Narrow, RowDots, RowSums
 
 _LEAST_SAMPLES = 512  # With fewer, calling the loops of a plain layer costs more than they save.
@@ -64,12 +63,6 @@ def masked_softmax(logits: th.Tensor, mask: th.Tensor) -> Fused:
     visible = mask.movedim(-1, 0).expand(-1, *logits.shape[:-1]).contiguous()
     first = th.where(visible, logits.movedim(-1, 0).contiguous(), th.finfo(logits.dtype).min)
     return (first.softmax(0) * visible).movedim(0, -1)
-
-
-def norm_relu(x: th.Tensor, norm: nn.LayerNorm | None) -> Fused:
-    if norm and norm.weight.dtype == x.dtype and norm.weight.shape == x.shape[-1:] and x.shape[-1] % LANES == 0:
-        return NormRelu.apply(x, norm.weight, norm.bias, norm.eps) if _is_long(x) else None
-    return None
 
 
 def gru_sequence(x: th.Tensor, cell: nn.GRUCell, batch_sizes: list[int], hidden: Fused, starts: Fused) -> Fused:

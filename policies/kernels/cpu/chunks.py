@@ -7,6 +7,10 @@ from typing import Any
 import numpy as np
 import torch as th
 
+from policies.kernels.cpu.lanes import loop
+
+_STRIP = 16
+
 Gradients = tuple[np.ndarray, ...]
 
 
@@ -24,10 +28,23 @@ def samples_of(tensor: th.Tensor) -> np.ndarray:
     return array_of(tensor).reshape(-1, tensor.shape[-1])
 
 
-def transposed(weight: th.Tensor) -> np.ndarray:
-    result = room(*weight.shape[::-1])
-    result[:] = weight.numpy(force=True).T
+def transposed(*parts: th.Tensor) -> np.ndarray:
+    """The columns of each [n, columns] or [n], as rows: [all columns, n]."""
+    arrays = [array_of(part).reshape(part.shape[0], -1) for part in parts]
+    result, start = room(sum(array.shape[1] for array in arrays), len(arrays[0])), 0
+    for array in arrays:
+        _transpose(array, result[start:])
+        start += array.shape[1]
     return result
+
+
+@loop
+def _transpose(source: np.ndarray, target: np.ndarray) -> None:
+    """In strips of a cache line. NumPy's own takes as long as a small batch's product with the result."""
+    for first in range(0, source.shape[0], _STRIP):
+        for column in range(source.shape[1]):
+            for row in range(first, min(first + _STRIP, source.shape[0])):
+                target[column, np.uintp(row)] = source[np.uintp(row), column]
 
 
 def room(*shape: int) -> np.ndarray:

@@ -7,7 +7,7 @@ import torch as th
 from torch.autograd.function import once_differentiable
 
 from policies.kernels.cpu import hyper_loops as loops
-from policies.kernels.cpu.chunks import Gradients, array_of, blank, in_chunks, room, rows_of, samples_of
+from policies.kernels.cpu.chunks import Gradients, array_of, blank, in_chunks, room, rows_of, samples_of, transposed
 
 _ROWS_PER_CHUNK = 32_768
 _ROWS_LIKE_A_PRODUCT = 16
@@ -23,8 +23,8 @@ class HyperSum(th.autograd.Function):
         """The parameters are the hidden layer's weight and bias, then the generator's."""
         ctx.save_for_backward(x, mask, *parameters)
         weight, bias, outer_weight, sum_weight = parameters
-        rows, layer, result = rows_of(x), _layer(weight, bias), z.new_empty(z.shape)
-        given = (rows, samples_of(mask), layer, _layer(outer_weight, sum_weight), samples_of(z), samples_of(result))
+        rows, layer, result = rows_of(x), transposed(weight, bias), z.new_empty(z.shape)
+        given = (rows, samples_of(mask), layer, transposed(outer_weight, sum_weight), samples_of(z), samples_of(result))
 
         def run_chunk(start: int, stop: int) -> None:
             loops.hyper_sum(start, stop, *_room_for(rows, layer), _tile(layer), *given)
@@ -36,7 +36,7 @@ class HyperSum(th.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, d_z: th.Tensor) -> Any:
         x, mask, weight, bias, outer_weight, sum_weight = ctx.saved_tensors
-        rows, layer, (size, n_outer) = rows_of(x), _layer(weight, bias), outer_weight.shape
+        rows, layer, (size, n_outer) = rows_of(x), transposed(weight, bias), outer_weight.shape
         d_x = (d_z @ sum_weight).unsqueeze(-2).expand_as(x).contiguous() if ctx.needs_input_grad[1] else None
         given = (rows, samples_of(mask), layer, array_of(outer_weight), samples_of(d_z), _rows_or_none(d_x))
 
@@ -46,7 +46,8 @@ class HyperSum(th.autograd.Function):
             return gradients
 
         d_layer, d_generator = in_chunks(len(rows), _chunk_size(rows), run_chunk)
-        return d_z, d_x, None, d_layer[:-1].T, d_layer[-1], d_generator[:n_outer].T, d_generator[n_outer:].T
+        d_outer = th.from_numpy(transposed(d_generator[:n_outer]))
+        return d_z, d_x, None, d_layer[:-1].T, d_layer[-1], d_outer, d_generator[n_outer:].T
 
 
 class RowScores(th.autograd.Function):
@@ -58,7 +59,7 @@ class RowScores(th.autograd.Function):
     ) -> th.Tensor:
         ctx.save_for_backward(x, queries, weight, bias)
         rows, scores = rows_of(x), x.new_zeros(*x.shape[:-1], queries.shape[-2])
-        given = (rows, samples_of(mask), _layer(weight, bias), rows_of(queries), rows_of(scores))
+        given = (rows, samples_of(mask), transposed(weight, bias), rows_of(queries), rows_of(scores))
         in_chunks(len(rows), _chunk_size(rows), lambda start, stop: loops.score(start, stop, *given))
         return scores
 
@@ -66,7 +67,7 @@ class RowScores(th.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, d_scores: th.Tensor) -> Any:
         x, queries, weight, bias = ctx.saved_tensors
-        rows, layer, d_queries = rows_of(x), _layer(weight, bias), queries.new_empty(queries.shape)
+        rows, layer, d_queries = rows_of(x), transposed(weight, bias), queries.new_empty(queries.shape)
         d_x = x.new_zeros(x.shape) if ctx.needs_input_grad[0] else None
         given = (rows, layer, rows_of(queries), rows_of(d_scores), rows_of(d_queries), _rows_or_none(d_x))
 
@@ -88,7 +89,14 @@ class SoftmaxPool(th.autograd.Function):
     ) -> th.Tensor:
         rows, shares, pooled = rows_of(x), x.new_empty(mask.shape), x.new_empty(*x.shape[:-2], len(query))
         ctx.save_for_backward(x, shares, weight, bias, query)
-        given = (rows, samples_of(mask), _layer(weight, bias), array_of(query), samples_of(shares), samples_of(pooled))
+        given = (
+            rows,
+            samples_of(mask),
+            transposed(weight, bias),
+            array_of(query),
+            samples_of(shares),
+            samples_of(pooled),
+        )
         in_chunks(len(rows), _chunk_size(rows), lambda start, stop: loops.softmax_pool(start, stop, *given))
         return pooled
 
@@ -96,7 +104,11 @@ class SoftmaxPool(th.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, d_pooled: th.Tensor) -> Any:
         x, shares, weight, bias, query = ctx.saved_tensors
-        rows, layer, d_x = rows_of(x), _layer(weight, bias), x.new_zeros(x.shape) if ctx.needs_input_grad[0] else None
+        rows, layer, d_x = (
+            rows_of(x),
+            transposed(weight, bias),
+            x.new_zeros(x.shape) if ctx.needs_input_grad[0] else None,
+        )
         given = (rows, samples_of(shares), layer, array_of(query), samples_of(d_pooled), _rows_or_none(d_x))
 
         def run_chunk(start: int, stop: int) -> Gradients:
@@ -110,12 +122,6 @@ class SoftmaxPool(th.autograd.Function):
 
 def _rows_or_none(d_x: th.Tensor | None) -> np.ndarray:
     return np.empty((0, 0, 0), np.float32) if d_x is None else rows_of(d_x)
-
-
-def _layer(weight: th.Tensor, more: th.Tensor) -> np.ndarray:
-    """The columns of `weight` [n, width] as rows, and then those of `more`, [n] or [n, columns]."""
-    columns = [part.detach().numpy().reshape(len(weight), -1).T for part in (weight, more)]
-    return np.concatenate(columns, out=room(sum(map(len, columns)), len(weight)))
 
 
 def _room_for(rows: np.ndarray, layer: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
