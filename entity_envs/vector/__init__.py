@@ -39,7 +39,7 @@ def make_vec(
     last_action: bool = False,
     curriculum: bool | Callable[[float], Sequence[float]] = False,
 ) -> "EntityVecEnv":
-    """Make an SB3 `VecEnv` with one slot for each agent of each world.
+    """Make an SB3 `VecEnv` with one seat for each agent of each world.
 
     :param env: an environment id, or a function that makes a new wrapped environment or, given `n_worlds`, a batch.
         A list makes a mixture, whose worlds take its entries in turn.
@@ -47,10 +47,10 @@ def make_vec(
     :param env_kwargs: options of the environment, or arguments of the function. A list makes a mixture too.
     :param n_workers: processes that share the worlds; with 0 they run in this one
     :param worker_timeout: seconds after which a silent worker counts as hung
-    :param teams: names that the game knows, or the starts of agents' names. The first team fills the slots.
+    :param teams: names that the game knows, or the starts of agents' names. The first team fills the seats.
     :param opponents: who plays the other teams: "random" (the default), a model, a list of these, which the worlds
         take in turn, or a dict by team
-    :param all_sides: a mixture in which each of the `teams` fills the slots in turn, as for self-play
+    :param all_sides: a mixture in which each of the `teams` fills the seats in turn, as for self-play
     :param roles: the starts of agents' names. Each role gets an actor of its own.
     :param frames: observations that an agent is shown, counting the present one
     :param last_action: also show an agent its last action

@@ -1,4 +1,4 @@
-"""The Stable-Baselines3 view of a batch of worlds, with one slot per agent."""
+"""The Stable-Baselines3 view of a batch of worlds, with one seat per agent."""
 
 import sys
 import traceback
@@ -39,7 +39,7 @@ class Episode(_Outcome):
 
 
 class EntityVecEnv(VecEnv):
-    """Slot `world * n_agents + agent` holds one agent. All slots of a world end together.
+    """Seat `world * n_agents + agent` holds one agent. All seats of a world end together.
 
     After each step, `finished` lists the episodes that ended, `last_step` holds the batch's own arrays (with the
     state if `with_state`), and `obs` the present observations [worlds, agents, ...]. `moves` counts steps and resets.
@@ -111,7 +111,7 @@ class EntityVecEnv(VecEnv):
         return self._to_slots(step.obs), rewards, step.ended.repeat(self.n_agents), infos
 
     def advance(self, actions: Any) -> WorldsStep:
-        """Take actions [worlds, agents, ...] and keep count of the episodes, but make nothing for each slot."""
+        """Take actions [worlds, agents, ...] and keep count of the episodes, but make nothing for each seat."""
         step = self.last_step = self.worlds.step(actions, self.with_state)
         self.obs, self.moves = step.obs, self.moves + 1
         self._returns += on_host(step.rewards).mean(1)
@@ -175,11 +175,11 @@ class EntityVecEnv(VecEnv):
         self._sums[:] = snapshot.get("sums", self._returns * self.n_agents)
 
     def present_obs(self) -> Arrays:
-        """[slots, ...]"""
+        """[seats, ...]"""
         return self._to_slots(self.obs)
 
     def action_masks(self) -> np.ndarray:
-        """The legal actions: [slots, actions]."""
+        """The legal actions: [seats, actions]."""
         return self.present_obs()["action_mask"].astype(bool)
 
     def get_images(self) -> list[Any]:

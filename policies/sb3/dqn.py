@@ -85,7 +85,7 @@ class EntityDQNPolicy(BaseEntityPolicy):
 class MaskedDQN(KeepsWorldsSeed, DQN):
     """SB3's DQN, with only legal actions in warm-up, in exploration and in the target's maximum.
 
-    Use it as `MaskedDQN("EntityPolicy", env)`, with DQN's other arguments. Each slot explores on its own.
+    Use it as `MaskedDQN("EntityPolicy", env)`, with DQN's other arguments. Each seat explores on its own.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {"EntityPolicy": EntityDQNPolicy}

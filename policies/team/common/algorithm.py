@@ -45,7 +45,7 @@ _STEPS_BETWEEN_PAUSES = 500
 
 
 class TeamAlgorithm(KeepsWorldsSeed):
-    """Trains a whole team with its `learner_class`. `learn(total_timesteps)` counts slots, as SB3 does.
+    """Trains a whole team with its `learner_class`. `learn(total_timesteps)` counts seats, as SB3 does.
 
     Its keywords are the fields of the learner's settings, and SB3's `policy_kwargs`, `seed`, `device`, `verbose`,
     `tensorboard_log` and `stats_window_size`. Each setting is also an attribute, which a callback may change.

@@ -106,7 +106,7 @@ class Learner(ABC):
         self.memory = self.on_device(state["episodes"]["memory"])
 
     def scores(self, obs: Mapping[str, th.Tensor], starts: th.Tensor) -> th.Tensor:
-        """The actor's scores [slots, actions] for observations [worlds, agents, ...] that have been read.
+        """The actor's scores [seats, actions] for observations [worlds, agents, ...] that have been read.
 
         It moves a recurrent actor's `memory` on, so call it once in each `act`.
         """
@@ -132,11 +132,11 @@ class Learner(ABC):
         return setting(self.progress_remaining) if callable(setting) else setting
 
     def by_slot(self, by_world: Any) -> th.Tensor:
-        """[worlds] -> [slots], on the policy's device."""
+        """[worlds] -> [seats], on the policy's device."""
         return self.on_device(th.as_tensor(by_world).repeat_interleave(self.policy.n_agents))
 
     def by_world(self, by_slot: th.Tensor) -> th.Tensor:
-        """[slots, ...] -> [worlds, agents, ...]"""
+        """[seats, ...] -> [worlds, agents, ...]"""
         return by_slot.unflatten(0, (-1, self.policy.n_agents))
 
     def on_device(self, values: Any) -> Any:

@@ -48,7 +48,7 @@ class PPOSettings(Settings):
     """Train the critic on returns scaled by their moving mean and deviation."""
     _: KW_ONLY
     batch_size: Count | None = None
-    """Slots in a minibatch, as in SB3. It takes the place of `n_minibatches`, and a team is never split."""
+    """Seats in a minibatch, as in SB3. It takes the place of `n_minibatches`, and a team is never split."""
     vf_coef: Weight = 1.0
     """Weight of the critic's loss."""
     clip_range_vf: Scheduled | None = None
