@@ -18,6 +18,7 @@ from policies.team.dcg import CASEC, DCG
 from policies.team.maddpg import MADDPG
 from policies.team.ppo import IPPO, MAPPO
 from policies.team.q_learning import IQL, PAPER_SETTINGS, QMIX, QPLEX, VDN, SetQMIX
+from policies.team.q_learning.pqn import PQN
 
 __all__ = [
     "CASEC",
@@ -28,6 +29,7 @@ __all__ = [
     "MADDPG",
     "MAPPO",
     "PAPER_SETTINGS",
+    "PQN",
     "QMIX",
     "QPLEX",
     "VDN",

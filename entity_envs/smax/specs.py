@@ -30,8 +30,8 @@ UNIT_FEATURES = ("health", "x", "y", "cooldown", *_TYPE_FLAGS)
 """An agent's own features, and a row of the state."""
 SEEN_FEATURES = ("health", "dx", "dy", "last_move_x", "last_move_y", "attacking", "cooldown", *_TYPE_FLAGS)
 """Another unit, as an agent sees it."""
-_MOVES = {"north": (0, 1), "east": (1, 0), "south": (0, -1), "west": (-1, 0)}
-FIRST_ATTACK = len(_MOVES) + 1
+MOVES = {"north": (0, 1), "east": (1, 0), "south": (0, -1), "west": (-1, 0)}
+FIRST_ATTACK = len(MOVES) + 1
 
 
 def observation_spec(n_allies: int, n_enemies: int, square: bool = True) -> EntitySpec:
@@ -39,7 +39,7 @@ def observation_spec(n_allies: int, n_enemies: int, square: bool = True) -> Enti
         own=UNIT_FEATURES,
         groups={"allies": Group(n_allies - 1, SEEN_FEATURES), "enemies": Group(n_enemies, SEEN_FEATURES)},
         actions=[
-            Invariant("move", 4, list(_MOVES)),
+            Invariant("move", 4, list(MOVES)),
             Invariant("stop"),
             Targeted("attack", "enemies"),
         ],
@@ -48,7 +48,7 @@ def observation_spec(n_allies: int, n_enemies: int, square: bool = True) -> Enti
             _map_geometry(square),
             offset=("dx", "dy"),
             vectors=[("last_move_x", "last_move_y")],
-            directions={"move": list(_MOVES.values())},
+            directions={"move": list(MOVES.values())},
         ),
     )
 

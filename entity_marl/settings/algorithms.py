@@ -166,6 +166,9 @@ _Q_PRESETS = {
     "paper": {"net_arg": {"agent_id": True, "initial_gain": 1.0}} | _config(10_050_000, 8, **policies.PAPER_SETTINGS)
 }
 
+_PQN = _MAPPO | _config(200_000, 32)
+_PQN_TUNED = {"smax": {"net_arg": _WIDE_ROWS} | _config(300_000, 64)}
+
 _MADDPG = _OFF_POLICY | _config(200_000, 16)
 _MADDPG_TUNED = {"particles": {"net_arg": _OFFSET_ROWS, "algo_arg": {"learning_rate": 6e-3}}}
 
@@ -198,6 +201,7 @@ ALGORITHMS = {
     "qmix": _q_learner(policies.QMIX, "Q-values mixed monotonically, given the state"),
     "set-qmix": _q_learner(policies.SetQMIX, "QMIX for any order and number of agents"),
     "qplex": _q_learner(policies.QPLEX, "duplex duelling, for values that aren't monotonic"),
+    "pqn": Algorithm(policies.PQN, "VDN from parallel worlds, with no replay", _PQN, _PQN_TUNED, recurrent=True),
     "dcg": _q_variant(policies.DCG, "pairwise payoffs; the team chooses together"),
     "casec": _q_variant(policies.CASEC, "DCG that chooses on a sparse graph"),
     "cds": _q_variant(policies.CDS, "QMIX with a head for each agent, and a reward for diversity"),

@@ -15,7 +15,9 @@ from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 import entity_envs
 from entity_envs import EntityError, MissingDependencyError, smax, spec_of
-from entity_envs.spaces import random_legal_actions, take
+from entity_envs.smax.baselines import FocusFire
+from entity_envs.smax.specs import observation_spec
+from entity_envs.spaces import EntitySpace, random_legal_actions, take
 from entity_envs.vector.vec_env import EntityVecEnv
 
 ONE_WORLD = "3s_vs_5z"
@@ -448,3 +450,12 @@ def test_importing_jaxmarl_is_quiet_and_spares_the_gpu(monkeypatch):
 def test_listing_the_maps_imports_no_jax():
     code = "import sys; from entity_envs import smax; smax.names(); assert 'jax' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_scripted_team_shoots_the_weakest_in_range_or_else_closes_in():
+    obs = EntitySpace(observation_spec(2, 3), discrete=True).zeros(4)
+    obs["action_mask"][:, :5], obs["own"][:, 1:3] = 1, [0.9, 0.5]
+    obs["enemies"][:2, :, :3], obs["enemies_mask"][:2] = [[0.9, 0, 0.2], [0.5, 0.4, 0], [0.1, 0.9, 0]], 1
+    obs["action_mask"][0, 5:7], obs["action_mask"][3, :4] = 1, 0
+    attack_the_second, north, west, stop = 6, 0, 3, 4
+    assert FocusFire().predict(obs)[0].tolist() == [attack_the_second, north, west, stop]

@@ -46,7 +46,7 @@ def figures_of_an_update(model, device):
     if isinstance(model, tuple(OFF_POLICY)):
         learner.replay.device = th.device(device)
         return {name: value for name, value in learner.learn_from(learner.replay).items() if "/" not in name}
-    return list(learner.update())[1]
+    return {name: value for name, value in list(learner.update())[1].items() if "/" not in name}
 
 
 @every_learner

@@ -10,7 +10,7 @@ import policies
 from entity_envs import EntityError, EntityNormalize, make_vec
 from policies import IPPO, MADDPG, MAPPO, QMIX, VDN, SetQMIX
 from policies.team.common.experience import View
-from policies.team.ppo.rollout import Chunks
+from policies.team.common.rollout import Chunks
 from tests.policies.learners import every_learner, first_rollout, quick_model, spread
 from tests.policies.tasks import pick_weakest, sacrifice
 

@@ -6,7 +6,7 @@ import torch as th
 
 import policies
 from entity_envs import make_vec, spec_of
-from policies import IPPO, IQL, MADDPG, MAPPO, QMIX, QPLEX, VDN, SetQMIX
+from policies import IPPO, IQL, MADDPG, MAPPO, PQN, QMIX, QPLEX, VDN, SetQMIX
 from policies.team.q_learning.mixers import Choices, DuplexMixer, MonotonicMixer
 from tests.policies.games import Lottery, NonMonotonic, Recall, TwoStep
 from tests.policies.tasks import pick_weakest, sacrifice, salary
@@ -33,7 +33,9 @@ DDPG = {
 
 
 def settings_of(learner):
-    return {MAPPO: PPO, IPPO: PPO, MADDPG: DDPG}.get(learner, Q | {"exploration_steps": 1500})
+    return {MAPPO: PPO, IPPO: PPO, MADDPG: DDPG, PQN: PPO | {"exploration_fraction": 0.5}}.get(
+        learner, Q | {"exploration_steps": 1500}
+    )
 
 
 def trained(learner, game, world_steps, settings=None, network=None, **env_kwargs):
@@ -79,7 +81,7 @@ def test_monotonic_mixers_settle_for_the_safe_action(learner):
     assert score(trained(learner, NonMonotonic, 2500, ALWAYS_EXPLORING)) == 0
 
 
-@pytest.mark.parametrize("learner", [IPPO, MAPPO, IQL, QMIX])
+@pytest.mark.parametrize("learner", [IPPO, MAPPO, IQL, QMIX, PQN])
 def test_recurrent_agents_remember(learner):
     assert score(trained(learner, Recall, 3000, network={"recurrent": True})) == 1
 
@@ -95,7 +97,9 @@ def test_only_the_central_critic_sees_through_the_lottery():
     assert central.predict(central.env.reset(), deterministic=False)[0].mean() > 0.9
 
 
-@pytest.mark.parametrize(("learner", "continuous"), [(MAPPO, False), (MAPPO, True), (IQL, False), (VDN, False)])
+@pytest.mark.parametrize(
+    ("learner", "continuous"), [(MAPPO, False), (MAPPO, True), (IQL, False), (VDN, False), (PQN, False)]
+)
 def test_the_teams_later_reward_credits_an_agent_that_died(learner, continuous):
     assert score(trained(learner, sacrifice, 2000, continuous=continuous)) == 1
 
@@ -105,12 +109,12 @@ def test_maddpg_credits_an_agent_that_died_through_what_the_survivor_saw(continu
     assert score(trained(MADDPG, sacrifice, 3000, continuous=continuous, witnessed=True)) == 1
 
 
-@pytest.mark.parametrize("learner", [MAPPO, QMIX, MADDPG])
+@pytest.mark.parametrize("learner", [MAPPO, QMIX, MADDPG, PQN])
 def test_targeted_actions_are_learned_and_never_illegal(learner):
     assert score(trained(learner, pick_weakest, 3000, targets=3), 100) > 0.9
 
 
-@pytest.mark.parametrize("learner", [MAPPO, VDN, MADDPG])
+@pytest.mark.parametrize("learner", [MAPPO, VDN, MADDPG, PQN])
 @pytest.mark.parametrize(("time_limit", "value"), [(True, 2.0), (False, 1.0)])
 def test_values_bootstrap_at_a_time_limit_only(learner, time_limit, value):
     settings = settings_of(learner) | {"gamma": 0.5}
@@ -118,7 +122,7 @@ def test_values_bootstrap_at_a_time_limit_only(learner, time_limit, value):
     obs = {key: tensor[None] for key, tensor in model.collector.view.obs.items()}
     if learner is MAPPO:
         learned = model.learner._values(model.learner.read(model.collector.view), None)[0]
-    elif learner is VDN:
+    elif learner in (VDN, PQN):
         learned = model.policy.actor({key: tensor[0] for key, tensor in obs.items()})[0][0]
     else:
         learned = model.policy.critic({key: tensor[0] for key, tensor in obs.items()}, th.eye(2)[[0] * 8, None])

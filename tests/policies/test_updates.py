@@ -12,9 +12,9 @@ from stable_baselines3.common.callbacks import BaseCallback
 import policies
 from entity_envs import EntityError, make_vec
 from policies import IPPO, IQL, MADDPG, MAPPO, VDN
+from policies.team.common.rollout import Chunks
 from policies.team.ppo.critic import ValueNormalizer
-from policies.team.ppo.rollout import Chunks
-from tests.policies.learners import OFF_POLICY, ON_POLICY, every_learner, first_rollout, quick_model, spread
+from tests.policies.learners import OFF_POLICY, every_learner, first_rollout, quick_model, spread
 from tests.policies.skirmish import skirmish
 from tests.policies.tasks import dial, salary, scripted
 
@@ -36,14 +36,14 @@ def returns_of(learner, game, value, **settings):
     return seen[0][:, 0, 0].tolist()
 
 
-@pytest.mark.parametrize("learner", ON_POLICY)
+@pytest.mark.parametrize("learner", [IPPO, MAPPO])
 def test_returns_stop_at_an_ending_and_bootstrap_at_the_rollouts_end(learner):
     # With gamma = lambda = 1/2 and V = 8, G = r + 2 + G'/4. It is r at the ending, and r + 4 at the last step.
     returns = returns_of(learner, scripted([1, 2, 4]), 8, n_steps=5, gamma=0.5, gae_lambda=0.5)
     assert returns == [4.25, 5, 4, 4.5, 6]
 
 
-@pytest.mark.parametrize("learner", ON_POLICY)
+@pytest.mark.parametrize("learner", [IPPO, MAPPO])
 @pytest.mark.parametrize("value", [0, 3])
 def test_a_reward_that_comes_after_the_whole_team_is_out_reaches_it_whole(learner, value):
     assert returns_of(learner, scripted([0, 0, 0, 0, 1], lifetime=1), value, n_steps=5, gamma=1, gae_lambda=0.8)[0] == 1

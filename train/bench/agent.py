@@ -52,6 +52,7 @@ def compare_agents(device: th.device, repeats: int) -> Iterator[Row]:
                 "form": name,
                 "ms": 1e3 * seconds[name],
                 "times literal": seconds["literal"] / seconds[name],
+                "times flat's cost": seconds[name] / seconds["flat"],
                 "peak MB": peak_bytes(contender.both_passes, device) / MEGABYTE,
                 "kept MB": kept_bytes(contender.forward, [*obs.values(), *contender.module.parameters()]) / MEGABYTE,
             }

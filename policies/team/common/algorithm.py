@@ -209,7 +209,7 @@ class TeamAlgorithm(KeepsWorldsSeed):
         def progress() -> float:
             return (self.num_timesteps + in_world_steps * self._absent_slots) / total if total else 1
 
-        self._tell_learners(world_steps=self.world_steps)
+        self._tell_learners(world_steps=self.world_steps, progress_remaining=max(1 - progress(), 0))
         if restarting:
             self.collector.begin(self._last_obs)
         callback.on_training_start(locals(), globals())

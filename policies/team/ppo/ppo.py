@@ -16,9 +16,9 @@ from policies.team.common.algorithm import TeamAlgorithm
 from policies.team.common.experience import Step, View, merge_axes
 from policies.team.common.learner import Figures, Learner
 from policies.team.common.returns import lambda_returns
+from policies.team.common.rollout import Chunks, Minibatch, RolloutStep
 from policies.team.common.settings import Count, Fraction, Positive, Scheduled, Settings, Weight
 from policies.team.ppo.policy import TeamPPOPolicy
-from policies.team.ppo.rollout import Chunks, Minibatch, RolloutStep
 
 _HUBER_DELTA = 10.0
 _SLOTS_AT_ONCE = 2000  # Their activations stay in the cache.
