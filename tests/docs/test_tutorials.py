@@ -6,7 +6,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import shlex
+from contextlib import chdir
+from unittest.mock import patch
+
 import pytest
+
+from policies.networks.registry import NETWORKS
+from train.cli import main
 
 ROOT = Path(__file__).parents[2]
 TUTORIALS = sorted((ROOT / "docs" / "tutorials").glob("*.md"))
@@ -20,6 +27,15 @@ def shortened(page):
     return page.replace("seed = [0, 1, 2]", "seed = [0]")
 
 
+def run_here(commands, folder):
+    """In this process, since importing torch for each command would take longer than the commands do."""
+    with chdir(folder), patch.object(sys, "path", [*sys.path]), patch.dict(NETWORKS):
+        for line in commands.splitlines():
+            assert main(shlex.split(line, comments=True)[1:]) == 0
+    for name in [path.stem for path in folder.glob("*.py")]:
+        sys.modules.pop(name, None)
+
+
 def follow(page, folder):
     """Save the blocks that start with a file's name, run the commands, and then the Python as one script."""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
@@ -29,6 +45,8 @@ def follow(page, folder):
             (folder / name[1]).write_text(code)
         elif language == "python":
             script += code
+        elif all(line.startswith("entity-marl ") for line in code.splitlines()):
+            run_here(code, folder)
         else:
             subprocess.run(["bash", "-ec", code], cwd=folder, env=os.environ | {"PATH": path}, check=True)
     subprocess.run([sys.executable, "-c", script], cwd=folder, check=True)

@@ -133,3 +133,9 @@ def test_bad_settings_are_refused():
     for name, value in [("edge_share", 1.5), ("payoff_rank", 0), ("max_sum_rounds", 0)]:
         with pytest.raises(EntityError, match=name):
             briefly_trained(CASEC, policy_kwargs={name: value})
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("learner", [DCG, CASEC])
+def test_a_coordination_graph_asks_for_no_state(learner):
+    assert learner("EntityPolicy", make_vec(squad)).state_spec is None

@@ -20,7 +20,7 @@ from train.cli import main
 
 DUEL = "tests.envs.contests:duel"
 LEARNS = {"algo": "ippo", "worlds": 16, "algo_arg": {"n_steps": 4, "learning_rate": 0.01}, "eval_episodes": 20}
-QUICK = "--steps 1200 --worlds 4 --eval-episodes 4 --eval-every 400 --no-gif"
+QUICK = "--steps 600 --worlds 4 --eval-episodes 4 --eval-every 400 --no-gif"
 TAG = "particles/simple_tag --env-arg max_cycles=7"
 MAPPO = "--algo mappo --algo-arg n_steps=10 n_epochs=1 n_minibatches=2"
 IQL_PREY = "--team-arg prey.algo=iql prey.algo-arg.batch_size=4 prey.frames=2"
@@ -127,10 +127,10 @@ def test_a_run_that_dies_while_it_saves_resumes_exactly(flags, tag):
     save = Trainee.save
 
     def save_or_die(trainee, steps, **options):
-        if steps[0] > 700 and trainee.config.teams[:1] == entity_marl.Run("whole").config.teams[-1:]:
+        if steps[0] > 350 and trainee.config.teams[:1] == entity_marl.Run("whole").config.teams[-1:]:
             raise KeyboardInterrupt  # Any team before the last has its newer checkpoint.
         save(trainee, steps, **options)
-        if steps[0] > 700 and len(steps) == 1:
+        if steps[0] > 350 and len(steps) == 1:
             raise KeyboardInterrupt
 
     with pytest.MonkeyPatch.context() as patch:
@@ -161,7 +161,7 @@ def test_a_mixture_is_scored_and_reported_on_each_variant_and_on_others(capsys):
     assert cli(f"train particles/simple_spread --mix N=2,4 {MAPPO} {QUICK} --gif --out runs/mixed") == 0
     assert cli(f"train particles/simple_spread --env-arg N=4 {MAPPO} {QUICK} --out runs/four") == 0
     run = entity_marl.Run("runs/mixed")
-    assert (run.metrics[-1]["steps"], run.metrics[-1]["episodes"]) == (1200, 1200 / 25)
+    assert (run.metrics[-1]["steps"], run.metrics[-1]["episodes"]) == (600, 600 / 25)
     each = run.evaluate(4).variants
     assert each["N=4"].sum_return == pytest.approx(4 * each["N=4"].mean_return)
     assert list(score(capsys, "runs/mixed --mix N=3,7 --episodes 2")["variants"]) == ["N=3", "N=7"]

@@ -96,3 +96,4 @@ class DCG(TeamQLearning):
     """Q-learning of utilities and pairwise payoffs. The team chooses together, by max-sum on the full graph."""
 
     learner_class: ClassVar[type[DCGLearner]] = DCGLearner
+    reads_state = False
