@@ -13,7 +13,9 @@ from train.cli import main
 _, *SECTIONS = re.split(r"^## ", (ROOT / "docs" / "gallery.md").read_text("utf-8"), flags=re.MULTILINE)
 
 
-@pytest.mark.parametrize("section", [each for each in SECTIONS if "```" in each], ids=lambda section: section.partition("\n")[0])
+@pytest.mark.parametrize(
+    "section", [each for each in SECTIONS if "```" in each], ids=lambda section: section.partition("\n")[0]
+)
 def test_a_game_of_the_gallery_ends_with_a_scored_run(section, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])

@@ -2,12 +2,11 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
-from pathlib import Path
-
-import shlex
 from contextlib import chdir
+from pathlib import Path
 from unittest.mock import patch
 
 import pytest

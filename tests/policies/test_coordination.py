@@ -12,6 +12,7 @@ from entity_envs.spaces import take
 from policies import VDN
 from policies.team.dcg import DCG, coordination
 from policies.team.dcg.casec import CASEC
+from tests.envs.toys import squad
 from tests.policies.games import NonMonotonic
 from tests.policies.skirmish import briefly_trained, skirmish, stored_batch
 from tests.policies.tasks import pick_weakest
