@@ -37,6 +37,8 @@ class PQNSettings(Settings):
     """That chance in the end."""
     max_grad_norm: Positive = 1.0
     """Gradients are clipped to this length."""
+    reward_scale: Positive = 1.0
+    """It multiplies rewards. Small values drown in a new network's outputs, and in the optimiser's noise."""
     chunk_length: Count = 10
     """Steps that a recurrent network is unrolled for. It must divide `n_steps`."""
 
@@ -94,6 +96,7 @@ class PQNLearner(Learner):
             th.stack([getattr(step, name) for step in steps])
             for name in ("values", "final_values", "reward", "terminated", "ended", "alive")
         )
+        reward = settings.reward_scale * reward
         following = th.where(ended.unsqueeze(-1), final, th.cat([values[1:], final[-1:]]))
         # A team that is out of play has no value to bootstrap from, so its later reward is passed back whole.
         traces = th.where(alive.any(-1).roll(-1, 0), settings.td_lambda, 1) * ~ended
