@@ -167,7 +167,10 @@ _Q_PRESETS = {
 }
 
 _PQN = _MAPPO | _config(200_000, 32)
-_PQN_TUNED = {"smax": {"net_arg": _WIDE_ROWS} | _config(300_000, 64)}
+_PQN_TUNED = {
+    "smax": {"net_arg": _WIDE_ROWS}
+    | _config(300_000, 64, learning_rate=2e-3, n_steps=16, chunk_length=8, td_lambda=0.7, reward_scale=10.0)
+}
 
 _MADDPG = _OFF_POLICY | _config(200_000, 16)
 _MADDPG_TUNED = {"particles": {"net_arg": _OFFSET_ROWS, "algo_arg": {"learning_rate": 6e-3}}}
