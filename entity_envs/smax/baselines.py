@@ -19,7 +19,7 @@ class FocusFire:
     def predict(
         self, obs: Arrays, state: Any = None, episode_start: Any = None, deterministic: bool = True
     ) -> tuple[np.ndarray, None]:
-        """Actions [slots]."""
+        """Actions [seats]."""
         if "enemies" not in obs or obs["enemies"].shape[2:] != (len(SEEN_FEATURES),):
             raise EntityError("FocusFire takes a batch of SMAX's observations, as make_vec gives.")
         enemies, seen, legal = obs["enemies"], obs["enemies_mask"] != 0, obs["action_mask"] != 0

@@ -14,6 +14,7 @@ from pettingzoo.test import parallel_api_test
 
 import entity_envs
 from entity_envs import EntityError, MissingDependencyError, Pooled, grf, spec_of
+from entity_envs.grf.baselines import RunAndShoot
 from entity_envs.grf.observer import Observer
 
 THREE, COUNTER = "academy_3_vs_1_with_keeper", "academy_counterattack_hard"
@@ -354,6 +355,22 @@ def test_engine_loads_late_and_exits_silently_when_left_open(engine):
 def test_wrong_options_are_refused(name, options, message):
     with pytest.raises(EntityError, match=message):
         entity_envs.make(f"grf/{name}", **options)
+
+
+def test_the_script_runs_at_the_goal_or_the_ball_and_shoots_from_near():
+    spec = Observer(1, 2, 1).observation_space.spec
+    players = {
+        "right": {"x": 0.5, "has_ball": 1, "ball_ours": 1},
+        "shot": {"x": 0.8, "has_ball": 1, "ball_ours": 1},
+        "top": {"x": 1.0, "y": 0.2, "ball_ours": 1},
+        "left": {"x": 0.8, "ball_dx": -0.3},
+        "idle": {"x": 0.8},
+    }
+    own = np.array([[features.get(name, 0) for name in spec.own] for features in players.values()])
+    actions, _ = RunAndShoot().predict({"own": own, "alive": np.array([[1], [1], [1], [1], [0]])})
+    assert [spec.action_names()[index].removeprefix("move: ") for index in actions] == list(players)
+    with pytest.raises(EntityError, match="football's observations"):
+        RunAndShoot().predict({"own": own[:, :4]})
 
 
 def test_a_missing_engine_names_the_install_command(monkeypatch):

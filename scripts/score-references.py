@@ -1,0 +1,39 @@
+"""Scores the scripted and the random team that stand beside the results of SMAX and football.
+
+python scripts/score-references.py 500 smax/5m_vs_6m grf/academy_3_vs_1_with_keeper
+"""
+
+import sys
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+import entity_envs
+import policies
+from entity_envs.grf.baselines import RunAndShoot
+from entity_envs.smax.baselines import FocusFire
+from entity_envs.spaces import Arrays, random_legal_actions
+
+SCRIPTS = {"smax": FocusFire, "grf": RunAndShoot}
+WORLDS = {"smax": 64, "grf": 4}
+
+
+class Random:
+    def __init__(self) -> None:
+        self.rng = np.random.default_rng(0)
+
+    def predict(self, obs: Arrays, *_: Any, **__: Any) -> tuple[np.ndarray, None]:
+        return random_legal_actions(obs["action_mask"], self.rng), None
+
+
+if __name__ == "__main__":
+    episodes, *games = sys.argv[1:]
+    for game in games:
+        family = game.partition("/")[0]
+        for team in (SCRIPTS[family](), Random()):
+            with closing(entity_envs.make_vec(game, WORLDS[family], seed=0)) as worlds:
+                score = policies.evaluate(team, worlds, int(episodes))
+            print(
+                f"{game}, {type(team).__name__}: {score.win_rate:.1%} won, return {score.mean_return:.2f}", flush=True
+            )
