@@ -1,4 +1,4 @@
-"""The README's example and each tutorial run as they are written, but for fewer steps. Where those suffice, the team learns."""
+"""The README's example and each tutorial run as written, for fewer steps. Where those suffice, the team learns."""
 
 import json
 import os
