@@ -21,7 +21,8 @@ from entity_marl.settings.code import listed, named
 from entity_marl.settings.config import TrainConfig
 from entity_marl.settings.resolving import resolve
 from entity_marl.settings.teams import NOT_A_RUN, RIVALS, led_by, split, usual_opponent
-from entity_marl.settings.values import Count, Seed, as_in_a_file, validated
+from entity_marl.settings.toml import as_in_a_file
+from entity_marl.settings.values import Count, Seed, validated
 from entity_marl.store.folder import RunFolder
 from entity_marl.store.metrics import Row, read_metrics
 from entity_marl.trained import Trained

@@ -1,4 +1,4 @@
-"""The learners that `--algo` names, and the settings tuned for them."""
+"""The learners that `--algo` names, and the settings that each takes."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -14,8 +14,10 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 import policies
 from entity_envs import EntityError
+from entity_marl.settings import tuning
 from entity_marl.settings.code import load
-from entity_marl.settings.values import is_plain, parameters_of
+from entity_marl.settings.toml import is_plain
+from entity_marl.settings.values import parameters_of
 from policies.networks.registry import options_of
 from policies.sb3.dqn import EntityDQNPolicy
 
@@ -114,89 +116,28 @@ def _arguments_of(learner: Any) -> dict[str, inspect.Parameter]:
     return {name: parameter for name, parameter in parameters.items() if is_plain(parameter.default)}
 
 
-def _config(steps: int, worlds: int, **algo_arg: Any) -> dict[str, Any]:
-    return {"steps": steps, "worlds": worlds, "algo_arg": algo_arg}
-
-
-_STOCK_ON_POLICY = {
-    "normalize_obs": True,
-    "normalize_reward": True,
-    "anneal": True,
-    "net_arg": {"layer_norm": True},
-}
-_OFF_POLICY = {"normalize_obs": False, "normalize_reward": False, "anneal": False}
-
-_PPO = _STOCK_ON_POLICY | _config(
-    100_000, 16, learning_rate=1e-3, n_steps=64, batch_size=256, n_epochs=4, ent_coef=0.01
+_team_ppo = partial(
+    Algorithm, defaults=tuning.MAPPO, tuned=tuning.MAPPO_TUNED, geometric=tuning.MAPPO_GEOMETRIC, recurrent=True
 )
-# Where a row is little more than an offset, the paper's HPN and DPN attend to the farthest entities.
-_OFFSET_ROWS = {"squash_rows": True, "row_bias": True}
-# Where rows are wide, their sum starts out far larger than the own features' term.
-_WIDE_ROWS = {"initial_gain": 0.1}
-_ON_PARTICLES = {"learning_rate": 3e-3, "gamma": 0.9, "gae_lambda": 0.8}
-_PPO_ON_PARTICLES = {"net_arg": _OFFSET_ROWS | {"n_layers": 2}} | _config(
-    128_000, 64, **_ON_PARTICLES, n_steps=25, batch_size=1600, n_epochs=8, clip_range=0.3
-)
-_PPO_TUNED = {
-    "mpe": _PPO_ON_PARTICLES | {"workers": 2},
-    "particles": _PPO_ON_PARTICLES,
-    "exchangeable": {"net_arg": _OFFSET_ROWS | {"n_layers": 2}}
-    | _config(500_000, 128, learning_rate=3e-3, n_steps=32, batch_size=512, gamma=0.95, gae_lambda=0.9, ent_coef=0.0),
-    "smax": _config(600_000, 64, learning_rate=2e-3, n_steps=32, batch_size=1280, n_epochs=3, gae_lambda=0.9),
-}
-_ON_PARTICLE_GEOMETRY = _ON_PARTICLES | {"learning_rate": 4e-3, "n_steps": 25, "n_epochs": 2}
-_PPO_GEOMETRIC = dict.fromkeys(["mpe", "particles"], _config(64_000, 32, **_ON_PARTICLE_GEOMETRY, batch_size=300))
-
-_MAPPO = _STOCK_ON_POLICY | {"normalize_reward": False} | _config(200_000, 16)
-_MAPPO_TUNED = {
-    "mpe": {"net_arg": _OFFSET_ROWS} | _config(200_000, 16, **_ON_PARTICLES | {"learning_rate": 2e-3}),
-    "particles": {"net_arg": _OFFSET_ROWS}
-    | _config(1_280_000, 256, **_ON_PARTICLES | {"learning_rate": 4e-3}, n_steps=25, n_minibatches=8, n_epochs=2),
-    "smax": {"net_arg": _WIDE_ROWS, "policy_arg": {"critic_network": "deepset"}}
-    | _config(300_000, 64, learning_rate=2e-3, n_steps=30, n_minibatches=8, n_epochs=3, gae_lambda=0.9),
-}
-_MAPPO_GEOMETRIC = dict.fromkeys(
-    ["mpe", "particles"],
-    _config(128_000, 32, **_ON_PARTICLE_GEOMETRY | {"learning_rate": 8e-3, "gae_lambda": 0.6}, n_minibatches=8),
-)
-
-_Q = _OFF_POLICY | _config(200_000, 8)
-_Q_TUNED = {"smax": {"net_arg": _WIDE_ROWS} | _config(800_000, 64, gradient_steps=2)}
-_Q_PRESETS = {
-    "paper": {"net_arg": {"agent_id": True, "initial_gain": 1.0}} | _config(10_050_000, 8, **policies.PAPER_SETTINGS)
-}
-
-_PQN = _MAPPO | _config(200_000, 32)
-_PQN_TUNED = {
-    "smax": {"net_arg": _WIDE_ROWS}
-    | _config(300_000, 64, learning_rate=2e-3, n_steps=16, chunk_length=8, td_lambda=0.7, reward_scale=10.0)
-}
-
-_MADDPG = _OFF_POLICY | _config(200_000, 16)
-_MADDPG_TUNED = {"particles": {"net_arg": _OFFSET_ROWS, "algo_arg": {"learning_rate": 6e-3}}}
-
-_DQN = _OFF_POLICY | _config(
-    100_000, 8, learning_rate=5e-4, buffer_size=200_000, batch_size=256, train_freq=1, exploration_fraction=0.3
-)
-
-_team_ppo = partial(Algorithm, defaults=_MAPPO, tuned=_MAPPO_TUNED, geometric=_MAPPO_GEOMETRIC, recurrent=True)
-_q_learner = partial(Algorithm, defaults=_Q, tuned=_Q_TUNED, presets=_Q_PRESETS, recurrent=True)
-_q_variant = partial(Algorithm, defaults=_Q, recurrent=True)
+_q_learner = partial(Algorithm, defaults=tuning.Q, tuned=tuning.Q_TUNED, presets=tuning.Q_PRESETS, recurrent=True)
+_q_variant = partial(Algorithm, defaults=tuning.Q, recurrent=True)
 _stock = partial(Algorithm, policy=policies.EntityPolicy, stock_actions=(*_CHOICES, spaces.Box))
 
 ALGORITHMS = {
-    "ppo": _stock(PPO, "SB3's PPO, one policy shared by the team", _PPO, _PPO_TUNED, geometric=_PPO_GEOMETRIC),
+    "ppo": _stock(
+        PPO, "SB3's PPO, one policy shared by the team", tuning.PPO, tuning.PPO_TUNED, geometric=tuning.PPO_GEOMETRIC
+    ),
     "maskable-ppo": Algorithm(
         MaskablePPO,
         "sb3-contrib's MaskablePPO",
-        _PPO,
-        _PPO_TUNED,
-        geometric=_PPO_GEOMETRIC,
+        tuning.PPO,
+        tuning.PPO_TUNED,
+        geometric=tuning.PPO_GEOMETRIC,
         policy=policies.MaskableEntityPolicy,
         stock_actions=_CHOICES,
     ),
-    "a2c": _stock(A2C, "SB3's A2C", _STOCK_ON_POLICY | _config(100_000, 16)),
-    "dqn": Algorithm(policies.MaskedDQN, "SB3's DQN, with action masks", _DQN),
+    "a2c": _stock(A2C, "SB3's A2C", tuning.A2C),
+    "dqn": Algorithm(policies.MaskedDQN, "SB3's DQN, with action masks", tuning.DQN),
     "ippo": _team_ppo(policies.IPPO, "PPO for teams, feed-forward or recurrent"),
     "mappo": _team_ppo(policies.MAPPO, "IPPO with a central critic on the state"),
     "iql": _q_learner(policies.IQL, "independent Q-learning"),
@@ -204,11 +145,15 @@ ALGORITHMS = {
     "qmix": _q_learner(policies.QMIX, "Q-values mixed monotonically, given the state"),
     "set-qmix": _q_learner(policies.SetQMIX, "QMIX for any order and number of agents"),
     "qplex": _q_learner(policies.QPLEX, "duplex duelling, for values that aren't monotonic"),
-    "pqn": Algorithm(policies.PQN, "VDN from parallel worlds, with no replay", _PQN, _PQN_TUNED, recurrent=True),
+    "pqn": Algorithm(
+        policies.PQN, "VDN from parallel worlds, with no replay", tuning.PQN, tuning.PQN_TUNED, recurrent=True
+    ),
     "dcg": _q_variant(policies.DCG, "pairwise payoffs; the team chooses together"),
     "casec": _q_variant(policies.CASEC, "DCG that chooses on a sparse graph"),
     "cds": _q_variant(policies.CDS, "QMIX with a head for each agent, and a reward for diversity"),
-    "maddpg": Algorithm(policies.MADDPG, "a critic on the set of observation-action pairs", _MADDPG, _MADDPG_TUNED),
+    "maddpg": Algorithm(
+        policies.MADDPG, "a critic on the set of observation-action pairs", tuning.MADDPG, tuning.MADDPG_TUNED
+    ),
 }
 
 
@@ -232,7 +177,7 @@ def _users(found: Any) -> Algorithm:
     extended: dict[type, Algorithm] = {DQN: replace(ALGORITHMS["dqn"], policy=EntityDQNPolicy)}
     for each in ALGORITHMS.values():
         extended |= {each.learner: each, getattr(each.learner, "learner_class", each.learner): each}
-    bare = Algorithm(learner, "", _OFF_POLICY | _config(200_000, 16), recurrent=True, ours=False)
+    bare = Algorithm(learner, "", tuning.UNTUNED, recurrent=True, ours=False)
     parent = next((extended[base] for base in found.__mro__ if base in extended), bare)
     own = replace(parent, learner=learner)
     theirs = {name: option.default for name, option in parent.settings().items()}

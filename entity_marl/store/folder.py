@@ -22,7 +22,8 @@ from entity_marl.settings.code import listed
 from entity_marl.settings.config import TABLES, TrainConfig
 from entity_marl.settings.spelling import plain
 from entity_marl.settings.teams import RIVALS
-from entity_marl.settings.values import checked, read_toml, to_toml, with_underscores
+from entity_marl.settings.toml import read_toml, to_toml
+from entity_marl.settings.values import checked, with_underscores
 from entity_marl.store.files import PARTIAL, write_whole
 
 FORMAT = 2

@@ -22,7 +22,8 @@ from entity_marl.restoring import code_in, resolve_teams, start_from, unnamed_co
 from entity_marl.settings.code import Given
 from entity_marl.settings.config import TrainConfig
 from entity_marl.settings.teams import RIVALS, joined
-from entity_marl.settings.values import Count, to_toml, validated
+from entity_marl.settings.toml import to_toml
+from entity_marl.settings.values import Count, validated
 from entity_marl.store.checkpoints import Checkpoint, Checkpoints, weights_of
 from entity_marl.store.files import write_whole
 from entity_marl.store.folder import RunFolder, versions_of

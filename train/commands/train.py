@@ -6,7 +6,7 @@ from tyro.conf import Positional
 from entity_envs import EntityError
 from entity_marl.settings.config import TrainConfig
 from entity_marl.settings.names import refuse_mistyped
-from entity_marl.settings.values import read_toml
+from entity_marl.settings.toml import read_toml
 from entity_marl.store.folder import RunFolder
 from train.console import Terminal
 

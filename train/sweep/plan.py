@@ -21,7 +21,8 @@ from entity_marl.settings.code import load
 from entity_marl.settings.config import LISTS, MACHINE_SETTINGS, TABLES, TrainConfig, merged
 from entity_marl.settings.resolving import resolve
 from entity_marl.settings.teams import NOT_A_RUN
-from entity_marl.settings.values import checked, read_toml, with_underscores
+from entity_marl.settings.toml import read_toml
+from entity_marl.settings.values import checked, with_underscores
 from entity_marl.store.folder import RunFolder, safe_name
 from train.flat import flattened
 
