@@ -10,12 +10,7 @@ import numpy as np
 import tomli_w
 
 from entity_envs.errors import EntityError
-from entity_marl.settings.spelling import (
-    from_float,
-    from_text,
-    literal,
-    plain,
-)
+from entity_marl.settings.spelling import from_float, from_text, literal, plain
 
 _NULL = "none"
 _PYTHON = "$python"

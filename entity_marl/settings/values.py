@@ -11,13 +11,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 from entity_envs.errors import EntityError, keywords_of, refuse_unknown
 from entity_envs.registry import is_factory_id
 from entity_marl.settings.code import Given, listed, load
-from entity_marl.settings.spelling import (
-    Spelled,
-    from_text,
-    is_spelled,
-    parse_value,
-    settled,
-)
+from entity_marl.settings.spelling import Spelled, from_text, is_spelled, parse_value, settled
 from entity_marl.settings.toml import as_in_a_file
 
 Settings = TypeVar("Settings")
