@@ -10,6 +10,9 @@ DEBIAN_PACKAGES=(
 )
 # Not the wheel's own list: that omits six, and asks for pygame, which would overwrite mpe2's pygame-ce.
 PYTHON_PACKAGES=(six psutil absl-py opencv-python-headless)
+# The engine spreads its vector arithmetic over many files, which only the linker can inline. None of these flags
+# changes a result. -gtoggle undoes the -g in the engine's own flags.
+ENGINE_FLAGS="-flto=auto -fvisibility=hidden -fno-math-errno -DNDEBUG -gtoggle"
 CACHE="${XDG_CACHE_HOME:-$HOME/.cache}/entity-marl"
 CONSTRAINTS="$(dirname "$0")/../constraints.txt"
 
@@ -56,7 +59,8 @@ build_wheel() (
     # Activated, because the engine's build script runs whichever python3 is first on PATH.
     source "$work/venv/bin/activate"
     python -m pip install setuptools wheel psutil
-    python -m pip wheel --no-build-isolation --no-deps "gfootball==$VERSION" -w "$work"
+    # Without the cache of pip, which would hand back a wheel built with other flags.
+    CXXFLAGS="$ENGINE_FLAGS ${CXXFLAGS:-}" python -m pip wheel --no-cache-dir --no-build-isolation --no-deps "gfootball==$VERSION" -w "$work"
     mv "$work/${wheel##*/}" "$wheel"
 )
 

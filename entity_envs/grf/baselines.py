@@ -3,30 +3,64 @@
 from typing import Any
 
 import numpy as np
+from numpy.linalg import norm
 
 from entity_envs.errors import EntityError
 from entity_envs.grf.actions import DIRECTIONS, IDLE
 from entity_envs.grf.observer import Observer
-from entity_envs.spaces import Arrays
+from entity_envs.spaces import Arrays, take
+from entity_envs.spec import mask_key
 
-_SPEC = Observer(1, 2, 1).observation_space.spec  # Its own features and its actions are those of every scenario.
+_SPEC = Observer(1, 2, 1).observation_space.spec  # Its features and its actions are those of every scenario.
+_ROW = _SPEC.groups["allies"].features
+_OFFSET, _IS_KEEPER = [_ROW.index("dx"), _ROW.index("dy")], _ROW.index("is_keeper")
+_STICKY = [_SPEC.own.index(f"sticky_{name}") for name in DIRECTIONS]
+_FIRST_MOVE, _SHOT, _HIGH_PASS, _STOP = (
+    _SPEC.action_slices[group].start + index for group, index in (("move", 0), ("shot", 0), ("pass", 1), ("release", 0))
+)
 _GOAL = np.array([1.0, 0.0])
-_SHOOTING_RANGE = 0.25
+_TRUE_LENGTHS = np.array([1.0, 1.54])
+_SHOOTING_RANGE, _WAITING_RANGE, _BLOCKING_RANGE, _REACH = 0.3, 0.2, 0.16, 0.03
 
 
-class RunAndShoot:
-    """The player with the ball runs at the goal, and shoots when near it. The others run to a ball that isn't ours."""
+class PassAndShoot:
+    """All run at the goal. The player with the ball shoots when near it, and lobs to a free teammate when blocked."""
 
     def predict(
         self, obs: Arrays, state: Any = None, episode_start: Any = None, deterministic: bool = True
     ) -> tuple[np.ndarray, None]:
         """Actions [seats]."""
         if obs["own"].shape[1:] != (len(_SPEC.own),):
-            raise EntityError("RunAndShoot takes a batch of football's observations, as make_vec gives.")
-        own = dict(zip(_SPEC.own, obs["own"].T, strict=True))
-        to_goal = _GOAL - np.column_stack([own["x"], own["y"]])
-        heading = np.where(own["ball_ours"][:, None] != 0, to_goal, np.column_stack([own["ball_dx"], own["ball_dy"]]))
-        run = _SPEC.action_slices["move"].start + (heading @ np.array(list(DIRECTIONS.values())).T).argmax(1)
-        shoots = (own["has_ball"] != 0) & (np.linalg.norm(to_goal, axis=1) < _SHOOTING_RANGE)
-        actions = np.where(shoots, _SPEC.action_slices["shot"].start, run)
-        return np.where(obs["alive"][:, 0] != 0, actions, IDLE), None
+            raise EntityError("PassAndShoot takes a batch of football's observations, as make_vec gives.")
+        return np.array([_choose(take(obs, seat)) for seat in range(len(obs["own"]))]), None
+
+
+def _choose(obs: Arrays) -> int:
+    if not obs["alive"][0]:
+        return IDLE
+    own = dict(zip(_SPEC.own, obs["own"], strict=True))
+    goal, ball = _GOAL - (own["x"], own["y"]), np.array([own["ball_dx"], own["ball_dy"]])
+    teammates, opponents = _outfield(obs, "allies"), _outfield(obs, "enemies")
+    if (norm(teammates - ball, axis=1) < norm(ball)).any():
+        return _FIRST_MOVE + _heading(goal) if norm(goal) > _WAITING_RANGE else _STOP
+    if norm(goal) < _SHOOTING_RANGE and norm(ball) < _REACH:
+        return _SHOT
+    blocked = ((opponents @ goal > 0) & (norm(opponents, axis=1) < _BLOCKING_RANGE)).any()
+    if own["has_ball"] and blocked and len(teammates):
+        room = norm(teammates[:, None] - opponents, axis=-1).min(1)
+        heading = _heading(teammates[room.argmax()])
+        # The engine picks the receiver by the direction that is held.
+        return _HIGH_PASS if obs["own"][_STICKY[heading]] else _FIRST_MOVE + heading
+    # The engine itself steers the player who is nearest to a loose ball.
+    return _FIRST_MOVE + _heading(ball if own["ball_theirs"] else goal)
+
+
+def _outfield(obs: Arrays, group: str) -> np.ndarray:
+    """Offsets [players, 2]."""
+    rows = obs[group]
+    return rows[(obs[mask_key(group)] != 0) & (rows[:, _IS_KEEPER] == 0)][:, _OFFSET]
+
+
+def _heading(offset: np.ndarray) -> int:
+    """Which of the moves comes nearest to it."""
+    return int((np.array(list(DIRECTIONS.values())) @ (offset * _TRUE_LENGTHS)).argmax())

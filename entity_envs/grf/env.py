@@ -29,8 +29,10 @@ class Football(TeamEnv, EzPickle):
     :param setting: "paper", the default where there is one, ties each agent to an outfield player and has
         the paper's rewards and endings. In "stock", an agent has whichever player the engine gives it.
     :param n_agents: in the stock setting; by default, as many as there are outfield players
-    :param max_steps: ends an episode sooner than the scenario does; 150 in the paper's setting
+    :param max_steps: of the engine, which end an episode sooner than the scenario does; 150 in the paper's setting
     :param checkpoint_reward: paid once for each of ten zones into which the ball is carried toward goal
+    :param frame_skip: the engine's steps in one of ours. The action is sent in the first and the agents idle in the
+        rest, so a move holds and a kick is pressed once. The rewards are summed.
     """
 
     def __init__(
@@ -42,6 +44,7 @@ class Football(TeamEnv, EzPickle):
         n_agents: int | None = None,
         max_steps: int | None = None,
         checkpoint_reward: float = 0.0,
+        frame_skip: int = 1,
         render_mode: str | None = None,
     ) -> None:
         EzPickle.__init__(
@@ -51,6 +54,7 @@ class Football(TeamEnv, EzPickle):
             n_agents=n_agents,
             max_steps=max_steps,
             checkpoint_reward=checkpoint_reward,
+            frame_skip=frame_skip,
             render_mode=render_mode,
         )
         self._paper = _is_paper(name, setting)
@@ -58,6 +62,7 @@ class Football(TeamEnv, EzPickle):
         default_steps = rules.PAPER_MAX_STEPS if self._paper else math.inf
         self._max_steps = default_steps if max_steps is None else checked_count("max_steps", max_steps, 1)
         self._checkpoint_reward = _checked_reward(checkpoint_reward)
+        self._frame_skip = checked_count("frame_skip", frame_skip, 1)
         check_render_mode(render_mode)
 
         self._engine = Engine(name, paper=self._paper, n_agents=n_agents)
@@ -79,30 +84,40 @@ class Football(TeamEnv, EzPickle):
 
     def _reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[Arrays, list[dict[str, Any]]]:
         self._raw = self._engine.reset(self.np_random)
-        self.episode_limit = min(self._max_steps, self._raw["steps_left"])
+        self._duration = min(self._max_steps, self._raw["steps_left"])
+        self.episode_limit = math.ceil(self._duration / self._frame_skip)
         self._steps = self._zones_paid = 0
         return self._observer.observations(self._raw, self._time_left), [{} for _ in self.possible_agents]
 
     def _step(self, actions: list[Any]) -> TeamStep:
         chosen = zip(self.agents, actions, self._alive, strict=True)
         sent = [self.game_action(agent, action) if alive else IDLE for agent, action, alive in chosen]
-        self._raw, goals, ended = self._engine.step(sent)
-        self._steps += 1
-        ended = ended or self._time_left == 0 or (self._paper and rules.retreated(self._raw))
-        reward = rules.paper_reward(goals, ended=ended) if self._paper else float(goals)
+        reward, ended = self._advance(sent)
+        for _ in range(self._frame_skip - 1):
+            if not ended:
+                paid, ended = self._advance([IDLE] * len(sent))
+                reward += paid
         info = {"won": self._raw["score"][LEFT] > self._raw["score"][RIGHT]} if ended else {}
         return TeamStep(
             self._observer.observations(self._raw, self._time_left),
-            np.full(len(sent), reward + self._pay_checkpoints(goals)),
+            np.full(len(sent), reward),
             terminated=ended,
             truncated=False,
             infos=[dict(info) for _ in sent],
         )
 
+    def _advance(self, sent: list[int]) -> tuple[float, bool]:
+        """One step of the engine. Returns its reward, and whether it ends the episode."""
+        self._raw, goals, ended = self._engine.step(sent)
+        self._steps += 1
+        ended = ended or self._time_left == 0 or (self._paper and rules.retreated(self._raw))
+        reward = rules.paper_reward(goals, ended=ended) if self._paper else float(goals)
+        return reward + self._pay_checkpoints(goals), ended
+
     @property
     def _time_left(self) -> float:
         """The share of the episode that remains, by the engine's clock or by `max_steps`."""
-        return max(min(self._raw["steps_left"], self._max_steps - self._steps), 0) / self.episode_limit
+        return max(min(self._raw["steps_left"], self._max_steps - self._steps), 0) / self._duration
 
     def _pay_checkpoints(self, goals: int) -> float:
         new_zones = max(rules.zones_reached(self._raw, goals) - self._zones_paid, 0)

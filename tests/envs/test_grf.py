@@ -14,7 +14,7 @@ from pettingzoo.test import parallel_api_test
 
 import entity_envs
 from entity_envs import EntityError, MissingDependencyError, Pooled, grf, spec_of
-from entity_envs.grf.baselines import RunAndShoot
+from entity_envs.grf.baselines import PassAndShoot
 from entity_envs.grf.observer import Observer
 
 THREE, COUNTER = "academy_3_vs_1_with_keeper", "academy_counterattack_hard"
@@ -254,6 +254,26 @@ def test_checkpoints_pay_each_zone_once(make):
         assert sum(rewards) == pytest.approx(1 + 10 * 0.1)
 
 
+@pytest.mark.parametrize(("name", "max_steps"), [(THREE, None), (THREE, 10), ("academy_empty_goal", None)])
+def test_a_skipped_frame_is_a_step_in_which_everyone_idles(make, name, max_steps):
+    options = {"checkpoint_reward": 0.5, "max_steps": max_steps}
+    plain, skipping = make(name, **options), make(name, frame_skip=3, **options)
+    plain.reset(seed=0)
+    skipping.reset(seed=0)
+    rng, choices = np.random.default_rng(0), [action(plain, name) for name in ("move: right", "sprint", "shot")]
+    steps = 0
+    while plain.agents:
+        chosen, rewards = {agent: int(rng.choice(choices)) for agent in plain.agents}, []
+        for actions in chosen, *[dict.fromkeys(chosen, action(plain, "idle"))] * 2:
+            if plain.agents:
+                obs, reward, *ending = plain.step(actions)
+                rewards.append(reward["player_0"])
+        np.testing.assert_equal(skipping.step(chosen), (obs, dict.fromkeys(chosen, sum(rewards)), *ending))
+        steps += 1
+    if max_steps:
+        assert steps == skipping.episode_limit == 4
+
+
 def test_sent_off_players_are_hidden(make):
     env = make(THREE)
     env.reset(seed=0)
@@ -346,6 +366,7 @@ def test_engine_loads_late_and_exits_silently_when_left_open(engine):
         (THREE, {"n_agents": 2}, "setting='stock'"),
         (THREE, {"setting": "stok"}, "Did you mean 'stock'"),
         (THREE, {"max_steps": 0}, "max_steps must be"),
+        (THREE, {"frame_skip": 0}, "frame_skip must be"),
         (THREE, {"checkpoint_reward": True}, "checkpoint_reward must be"),
         (THREE, {"render_mode": "human"}, "render_mode must be"),
         ("5_vs_5", {"n_agents": 0}, "n_agents must be"),
@@ -357,20 +378,36 @@ def test_wrong_options_are_refused(name, options, message):
         entity_envs.make(f"grf/{name}", **options)
 
 
-def test_the_script_runs_at_the_goal_or_the_ball_and_shoots_from_near():
-    spec = Observer(1, 2, 1).observation_space.spec
-    players = {
-        "right": {"x": 0.5, "has_ball": 1, "ball_ours": 1},
-        "shot": {"x": 0.8, "has_ball": 1, "ball_ours": 1},
-        "top": {"x": 1.0, "y": 0.2, "ball_ours": 1},
-        "left": {"x": 0.8, "ball_dx": -0.3},
-        "idle": {"x": 0.8},
-    }
-    own = np.array([[features.get(name, 0) for name in spec.own] for features in players.values()])
-    actions, _ = RunAndShoot().predict({"own": own, "alive": np.array([[1], [1], [1], [1], [0]])})
-    assert [spec.action_names()[index].removeprefix("move: ") for index in actions] == list(players)
+GOAL_SIDE = {"x": 0.6, "has_ball": 1, "ball_ours": 1}
+BLOCKER = {"enemies": [(0.1, -0.02)], "allies": [(0, -0.2), (0, 0.2)]}
+
+
+@pytest.mark.parametrize(
+    ("own", "others", "expected"),
+    [
+        (GOAL_SIDE, {"enemies": [(-0.1, 0)], "allies": [(0, 0.2)]}, "move: right"),
+        (GOAL_SIDE, {"enemies": [(0.1, 0)]}, "move: right"),
+        (GOAL_SIDE, BLOCKER, "move: bottom"),
+        (GOAL_SIDE | {"sticky_bottom": 1}, BLOCKER, "pass: high"),
+        (GOAL_SIDE | {"x": 0.8}, BLOCKER, "shot"),
+        ({"x": 1, "y": 0.3, "ball_dx": -0.3}, {"allies": [(-0.3, 0)]}, "move: top"),
+        ({"x": 0.9, "ball_dx": -0.3}, {"allies": [(-0.3, 0)]}, "release: direction"),
+        ({"x": 0.8, "ball_dx": -0.3, "ball_theirs": 1}, {}, "move: left"),
+    ],
+)
+def test_the_script_passes_when_blocked_and_shoots_from_near(own, others, expected):
+    space = Observer(1, 3, 2).observation_space
+    obs = {key: np.zeros((2, *part.shape)) for key, part in space.items()}
+    obs["own"][:], obs["alive"][0] = [own.get(name, 0) for name in space.spec.own], 1
+    for group, offsets in others.items():
+        obs[group][:, : len(offsets), :2], obs[f"{group}_mask"][:, : len(offsets)] = offsets, 1
+    actions, _ = PassAndShoot().predict(obs)
+    assert [space.spec.action_names()[index].partition(" (")[0] for index in actions] == [expected, "idle"]
+
+
+def test_the_script_refuses_another_game():
     with pytest.raises(EntityError, match="football's observations"):
-        RunAndShoot().predict({"own": own[:, :4]})
+        PassAndShoot().predict({"own": np.zeros((2, 4))})
 
 
 def test_a_missing_engine_names_the_install_command(monkeypatch):
