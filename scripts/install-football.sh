@@ -50,7 +50,7 @@ require_system_version() {
 }
 
 build_wheel() (
-    echo "Building gfootball $VERSION into $CACHE. This takes about 11 CPU-minutes, once."
+    echo "Building gfootball $VERSION into $CACHE. This takes about 10 CPU-minutes, once."
     mkdir -p "$CACHE"
     # On the cache's file system, so that the wheel arrives whole, by a rename.
     work=$(mktemp -d "$CACHE/build.XXXXXX")
