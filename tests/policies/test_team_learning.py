@@ -8,6 +8,7 @@ import policies
 from entity_envs import make_vec, spec_of
 from policies import IPPO, IQL, MADDPG, MAPPO, PQN, QMIX, QPLEX, VDN, SetQMIX
 from policies.team.q_learning.mixers import Choices, DuplexMixer, MonotonicMixer
+from scripts.kickstart import Kickstart
 from tests.policies.games import Lottery, NonMonotonic, Recall, TwoStep
 from tests.policies.tasks import pick_weakest, sacrifice, salary
 
@@ -79,6 +80,16 @@ def test_only_qplexs_mixer_fits_a_game_that_is_not_monotonic(mixer_class, seed):
 @pytest.mark.parametrize("learner", [VDN, QMIX])
 def test_monotonic_mixers_settle_for_the_safe_action(learner):
     assert score(trained(learner, NonMonotonic, 2500, ALWAYS_EXPLORING)) == 0
+
+
+class Daring:
+    def predict(self, obs):
+        return np.zeros(len(obs["own"]), int), None
+
+
+def test_a_teacher_leads_mappo_to_an_optimum_that_it_misses_alone():
+    assert score(trained(MAPPO, NonMonotonic, 2000)) == 0
+    assert score(trained(Kickstart, NonMonotonic, 2000, PPO | {"teacher": f"{__name__}:Daring"})) == 8
 
 
 @pytest.mark.parametrize("learner", [IPPO, MAPPO, IQL, QMIX, PQN])
