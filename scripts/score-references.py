@@ -5,6 +5,7 @@ python scripts/score-references.py 500 smax/5m_vs_6m grf/academy_3_vs_1_with_kee
 
 import sys
 from contextlib import closing
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from entity_envs.spaces import Arrays, random_legal_actions
 
 SCRIPTS = {"smax": FocusFire, "grf": PassAndShoot}
 WORLDS = {"smax": 64, "grf": 4}
+OPTIONS = {"smax": [{}], "grf": [{}, {"frame_skip": 3}]}
 
 
 class Random:
@@ -31,9 +33,8 @@ if __name__ == "__main__":
     episodes, *games = sys.argv[1:]
     for game in games:
         family = game.partition("/")[0]
-        for team in (SCRIPTS[family](), Random()):
-            with closing(entity_envs.make_vec(game, WORLDS[family], seed=0)) as worlds:
-                score = policies.evaluate(team, worlds, int(episodes))
-            print(
-                f"{game}, {type(team).__name__}: {score.win_rate:.1%} won, return {score.mean_return:.2f}", flush=True
-            )
+        for options, team in product(OPTIONS[family], (SCRIPTS[family], Random)):
+            with closing(entity_envs.make_vec(game, WORLDS[family], seed=0, env_kwargs=options)) as worlds:
+                score = policies.evaluate(team(), worlds, int(episodes))
+            name = f"{game} {options or ''}".strip()
+            print(f"{name}, {team.__name__}: {score.win_rate:.1%} won, return {score.mean_return:.2f}", flush=True)
