@@ -12,6 +12,7 @@ import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
 from entity_envs.errors import EntityError
+from entity_marl.settings.config import merged
 from entity_marl.settings.spelling import SWITCHES, parse_value
 from entity_marl.settings.values import Pairs, checked, environment_options
 
@@ -67,8 +68,10 @@ def read_flags(command: Any, arguments: list[str], prog: str) -> Any:
     found, rest = early.parse_known_args(arguments)
     default = command.from_file(found.config) if getattr(found, "config", None) else tyro.MISSING_NONPROP
     rest = list(_with_bare_switches(rest, {name for name, kind in types.items() if kind is bool}))
+    rest = list(_with_values_for(rest, {name for name, kind in types.items() if kind == bool | None}))
     settings = dict(vars(tyro.cli(command, args=rest, default=default, prog=prog, registry=_REGISTRY)))
-    settings |= {table: settings[table] | _parse_pairs(getattr(found, table)) for table in tables}
+    pairs = {table: _parse_pairs(getattr(found, table)) for table in tables}
+    settings |= merged({table: settings[table] for table in tables}, pairs)
     if getattr(found, "callback", None):
         settings["callback"] = list(filter(None, map(_text_or_none, found.callback)))
     if "env_arg" in settings:  # A run's factory has to be named again, so without a name it is a built-in one.
@@ -99,3 +102,17 @@ def _with_bare_switches(arguments: list[str], switches: set[str]) -> Iterator[st
             if word.lower() in _SWITCHES:
                 argument = flag if _SWITCHES[word.lower()] else f"--no-{flag[2:]}"
         yield argument
+
+
+def _with_values_for(arguments: list[str], switches: set[str]) -> Iterator[str]:
+    """For switches that may be left unset: `--anneal` becomes `--anneal=true`, and `--no-anneal` `--anneal=false`."""
+    for argument, following in zip(arguments, [*arguments[1:], "--"], strict=False):
+        name = argument.removeprefix("--").replace("-", "_")
+        is_flag = argument.startswith("--")
+        is_bare = following.startswith("--") or (following.lower() not in _SWITCHES and Path(following).exists())
+        if is_flag and name in switches and is_bare:
+            yield f"{argument}=true"
+        elif is_flag and name.startswith("no_") and name[3:] in switches:
+            yield f"--{argument[5:]}=false"
+        else:
+            yield argument

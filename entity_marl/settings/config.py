@@ -146,12 +146,23 @@ def _as_lists(data: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Settings in rising order of priority. None sets nothing, and tables merge key by key."""
+    """Settings in rising order of priority. None sets nothing, and tables of settings merge at every depth."""
     result: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():
-            if isinstance(value, dict):
+            if key in ("env_arg", "mix") and isinstance(value, dict):
+                # A dict in these is one option's value, and only the game knows what its parts mean.
                 result[key] = {**result.get(key, {}), **value}
             elif value is not None:
-                result[key] = value
+                result[key] = _laid_over(result.get(key), value)
     return result
+
+
+def _laid_over(lower: Any, upper: Any) -> Any:
+    """Inside a table, None is a value like any other."""
+    if not isinstance(upper, dict):
+        return upper
+    table = dict(lower) if isinstance(lower, dict) else {}
+    for key, value in upper.items():
+        table[key] = _laid_over(table.get(key), value)
+    return table

@@ -12,7 +12,7 @@ import pytest
 
 import entity_envs
 from entity_envs import EntityError, EntitySpec
-from entity_marl.settings.config import TrainConfig
+from entity_marl.settings.config import TrainConfig, merged
 from entity_marl.settings.resolving import resolve
 from entity_marl.store.folder import RunFolder
 from tests.train.faults import faulty
@@ -265,3 +265,30 @@ def test_a_released_run_keeps_none_as_text_in_a_list_and_its_factory_is_not_impo
         run.config_file.write_text(run.config_file.read_text().replace('a = "no"', 'a = "no"\nb = ["none"]'))
     assert resolve(run.config()).env_arg == {"a": "no", "b": ["none"]}
     assert parse("train", [ANY, "--config", "run/config.toml"]).env_arg == {"a": "no", "b": ["none"]}
+
+
+def test_tables_of_settings_merge_at_every_depth_but_an_options_own_dict_is_replaced():
+    lower = {
+        "team_arg": {"prey": {"algo_arg": {"gamma": 0.5, "target_kl": 1}}},
+        "policy_arg": {"critic_kwargs": {"heads": 2}},
+        "env_arg": {"N": 2, "prices": {"tea": 1}},
+    }
+    upper = {
+        "team_arg": {"prey": {"net": "geo", "algo_arg": {"target_kl": None}}},
+        "policy_arg": {"critic_kwargs": {"n_layers": 1}},
+        "env_arg": {"prices": {"rice": 2}},
+    }
+    assert merged(lower, upper) == {
+        "team_arg": {"prey": {"net": "geo", "algo_arg": {"gamma": 0.5, "target_kl": None}}},
+        "policy_arg": {"critic_kwargs": {"heads": 2, "n_layers": 1}},
+        "env_arg": {"N": 2, "prices": {"rice": 2}},
+    }
+    assert lower["policy_arg"] == {"critic_kwargs": {"heads": 2}}
+
+
+@pytest.mark.parametrize(
+    ("flags", "value"),
+    [("", None), ("--anneal", True), ("--anneal --seed 1", True), ("--no-anneal", False), ("--anneal no", False)],
+)
+def test_a_switch_that_may_be_unset_is_given_like_any_other(flags, value):
+    assert parse("train", flags.split()).anneal is value
