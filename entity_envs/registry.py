@@ -30,6 +30,7 @@ FAMILIES = {
 - `teams(name)`, if a game has several: by team, how its agents' names start. The first is the one that `make` shows.
   Then also `make_side(name, n_worlds, team, **options)`, worlds of one team that leave the others to the caller, and
   `SCRIPTED`, the names of the games in which `make` has a script play against the first team.
+- `SIDES_ALIKE = True`, if every team has the same goal, as its agents see it
 """
 
 _appended: set[str] = set()

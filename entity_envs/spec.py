@@ -15,7 +15,7 @@ RESERVED_KEYS = ("own", "action_mask", "alive", "agent_id")
 ROLE_KEY = "role_id"
 MAX_SLOTS = 100_000
 NO_HISTORY = (1, False)
-_UNSET = {"geometry": None, "parts": (), "roles": (), "history": NO_HISTORY}
+_UNSET = {"geometry": None, "parts": (), "roles": (), "history": NO_HISTORY, "sides": ()}
 
 
 def mask_key(group: str) -> str:
@@ -123,6 +123,7 @@ class EntitySpec:
     :param parts: each part's name and number of action groups. A dict of `actions` fills it in.
     :param roles: the kinds of agent in the team, which `make_vec` fills in. The observation's `role_id` is an index.
     :param history: the `frames` and `last_action` that `make_vec` has added to the features
+    :param sides: the teams that one policy plays, which `make_vec` fills in. Each has a feature at the end of `own`.
     """
 
     own: Sequence[str] = ()
@@ -135,6 +136,7 @@ class EntitySpec:
     parts: Sequence[tuple[str, int]] = field(default=(), repr=False)
     roles: Sequence[str] = field(default=(), repr=False)
     history: tuple[int, bool] = field(default=NO_HISTORY, repr=False)
+    sides: Sequence[str] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.groups, Mapping):
@@ -151,6 +153,7 @@ class EntitySpec:
         object.__setattr__(self, "parts", tuple(map(tuple, self.parts)))
         object.__setattr__(self, "roles", checked_names("The roles", self.roles))
         object.__setattr__(self, "history", tuple(self.history))
+        object.__setattr__(self, "sides", checked_names("The sides", self.sides))
         if self.parts and sum(count for _, count in self.parts) != len(list(self.actions)):
             raise EntityError("This spec's actions are in parts: give the new ones as a dict by part, too.")
         taken = {
@@ -243,6 +246,8 @@ class EntitySpec:
         """How `other` differs, apart from counts of slots and agents. Empty if one network fits both."""
         if self.history != other.history:
             return [f"frames and last_action are {other.history}, not {self.history}"]
+        if self.sides != other.sides:
+            return [f"sides are {list(other.sides)}, not {list(self.sides)}"]
         found = [f"roles are {list(other.roles)}, not {list(self.roles)}"] * (self.roles != other.roles)
         if self.own != other.own:
             found.append(f"own features are {list(other.own)}, not {list(self.own)}")
@@ -268,7 +273,7 @@ class EntitySpec:
         groups = {name: Group(**group) for name, group in data["groups"].items()}
         actions = [_ACTION_KINDS[action.pop("kind")](**action) for action in map(dict, data["actions"])]
         geometry = Geometry(**data["geometry"]) if data.get("geometry") else None
-        optional = {key: data[key] for key in ("parts", "roles", "history") if key in data}
+        optional = {key: data[key] for key in ("parts", "roles", "history", "sides") if key in data}
         return cls(data["own"], groups, actions, data["team"], data["n_agents"], geometry, **optional)
 
 

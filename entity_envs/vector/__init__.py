@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from entity_envs.errors import EntityError
-from entity_envs.registry import canonical_team, find_adapter, is_factory_id, make_game
+from entity_envs.registry import canonical_team, find_adapter, is_factory_id, make_game, teams_of
 from entity_envs.spec import NO_HISTORY, checked_count, checked_names
 from entity_envs.vector.additions import WithAdditions
 from entity_envs.vector.opponents import Against
@@ -34,6 +35,7 @@ def make_vec(
     teams: str | Sequence[str] = (),
     opponents: Any = None,
     all_sides: bool = False,
+    sides: Sequence[str] | None = None,
     roles: Sequence[str] = (),
     frames: int = 1,
     last_action: bool = False,
@@ -51,6 +53,8 @@ def make_vec(
     :param opponents: who plays the other teams: "random" (the default), a model, a list of these, which the worlds
         take in turn, or a dict by team
     :param all_sides: a mixture in which each of the `teams` fills the seats in turn, as for self-play
+    :param sides: the teams that one policy plays. Each agent is shown which of them is its own. With `all_sides` they
+        are the `teams` by default, unless the game says that its sides are alike.
     :param roles: the starts of agents' names. Each role gets an actor of its own.
     :param frames: observations that an agent is shown, counting the present one
     :param last_action: also show an agent its last action
@@ -72,15 +76,24 @@ def make_vec(
     if curriculum and len(variants) == 1:
         raise EntityError("A curriculum shifts a mixture, and this is a single environment.")
     checked_count("n_workers", n_workers, 0)
-    additions = checked_names("The roles", roles), (checked_count("frames", frames, 1), bool(last_action))
+    roles = checked_names("The roles", roles)
+    history = checked_count("frames", frames, 1), bool(last_action)
     with ExitStack() as unless_all_goes_well:
-        parts = {}
+        batches = {}
         for index, (name, variant) in enumerate(variants.items()):
             make_batch = partial(make_worlds, variant.env, variant.options, teams=variant.teams)
             count = len(range(index, n_worlds, len(variants)))
             worlds = WorkerWorlds(make_batch, count, n_workers, worker_timeout) if n_workers else make_batch(count)
             unless_all_goes_well.callback(worlds.close)
-            worlds = worlds if additions == ((), NO_HISTORY) else WithAdditions(worlds, *additions)
+            batches[name] = worlds
+        if sides is None:
+            alike = all(worlds.info.sides_alike for worlds in batches.values())
+            sides = teams if all_sides and not alike else ()
+        parts = {}
+        for name, worlds in batches.items():
+            own_sides = _canonical_sides(variants[name].env, checked_names("The sides", sides))
+            if roles or own_sides or history != NO_HISTORY:
+                worlds = WithAdditions(worlds, roles, history, own_sides)
             parts[name] = EntityVecEnv(Against(worlds) if teams else worlds)
         schedule = partial(first_to_last, len(parts)) if curriculum is True else curriculum or None
         venv = MixedVecEnv(parts, schedule) if len(parts) > 1 else parts[name]
@@ -97,9 +110,9 @@ def make_worlds(env: Environment, options: Mapping[str, Any], n_worlds: int, tea
         adapter, name = find_adapter(env)
         if teams:
             team, *_ = (canonical_team(env, team) for team in teams)
-            return adapter.make_side(name, n_worlds, team, **options)
+            return _named(adapter.make_side(name, n_worlds, team, **options), env, team)
         if hasattr(adapter, "make_worlds"):
-            return adapter.make_worlds(name, n_worlds, **options)
+            return _named(adapter.make_worlds(name, n_worlds, **options), env, options.get("team"))
     first = make_game(env, options, n_worlds)
     if not isinstance(first, Worlds):
         return WrappedWorlds([first, *(make_game(env, options) for _ in range(n_worlds - 1))], teams)
@@ -110,3 +123,19 @@ def make_worlds(env: Environment, options: Mapping[str, Any], n_worlds: int, tea
     if teams:
         first.take_side(teams)
     return first
+
+
+def _named(worlds: Worlds, env_id: str, team: str | None) -> Worlds:
+    """Note in the info of a built-in game what its adapter says of its teams."""
+    if teams := list(teams_of(env_id)):
+        alike = getattr(find_adapter(env_id)[0], "SIDES_ALIKE", False)
+        others = {name: replace(info, team=name, sides_alike=alike) for name, info in worlds.info.others.items()}
+        team = canonical_team(env_id, team) if team else teams[0]
+        worlds.info = replace(worlds.info, team=team, sides_alike=alike, others=others)
+    return worlds
+
+
+def _canonical_sides(env: Environment, sides: Sequence[str]) -> Sequence[str]:
+    if isinstance(env, str):
+        return [canonical_team(env, side) for side in sides]
+    return sides

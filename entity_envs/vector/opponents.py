@@ -8,7 +8,7 @@ import numpy as np
 from entity_envs.arrays import on_host
 from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays, random_actions, take
-from entity_envs.spec import NO_HISTORY
+from entity_envs.spec import EntitySpec
 from entity_envs.vector.additions import Additions
 from entity_envs.vector.worlds import Worlds, WorldsInfo, WorldsStep, WorldsWrapper
 
@@ -16,7 +16,7 @@ RANDOM = "random"
 
 
 class Opponent:
-    """Plays one team in some of the worlds, with the roles and the history that its player was trained with.
+    """Plays one team in some of the worlds, with the roles, history and sides that its player was trained with.
 
     :param player: "random", or anything with SB3's `predict`. An entity policy is fitted to the team's size.
     """
@@ -26,8 +26,7 @@ class Opponent:
             raise EntityError(f'An opponent is "random", or has a predict method, as a model does. Got {player!r}.')
         policy = getattr(player, "policy", player)
         space = getattr(policy, "observation_space", None)
-        spec = getattr(space, "spec", None)
-        self._additions = Additions(info, getattr(spec, "roles", ()), getattr(spec, "history", NO_HISTORY))
+        self._additions = Additions.like(getattr(space, "spec", None) or EntitySpec(), info)
         self._info, self._worlds, self._player, self._memory = self._additions.info, worlds, player, None
         if hasattr(policy, "playing"):
             self._player = policy.playing(self._info.observation_space, info.action_space)

@@ -97,12 +97,13 @@ class World:
         if isinstance(self.wrapped, EntityParallelEnv):
             self.wrapped.take_side(agents if others else self.wrapped.possible_agents, name)
         self._with_state = layer_with(env, "state_space")
+        declared = getattr(self.wrapped, "teams", {}), getattr(self.wrapped, "sides_alike", False)
         self.info = replace(
-            self._team.info,
+            self._team.info.as_team(name, *declared),
             state_space=getattr(self._with_state, "state_space", None),
             render_mode=getattr(layer_with(env, "render_mode"), "render_mode", None),
             endless_after=max(stated_limit(env) or 0, MAX_EPISODE_STEPS),
-            others={name: team.info for name, team in self._others.items()},
+            others={name: team.info.as_team(name, *declared) for name, team in self._others.items()},
         )
         self._masks = {a: GameMasks(env, None if self._single else a, len(above)) for a in self._spaces if above}
         self.others_actions: Arrays = {}

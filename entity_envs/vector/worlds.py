@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from entity_envs.arrays import on_host
 from entity_envs.errors import EntityError
+from entity_envs.lineup import Lineup
 from entity_envs.spaces import Arrays, EntitySpace
 
 
@@ -20,6 +21,9 @@ class WorldsInfo:
 
     :param endless_after: steps after which an episode is taken to be endless
     :param others: the other teams, if these worlds leave their actions to the caller
+    :param team: the name of the team in the seats. Empty if it has none.
+    :param rivals: the teams that the game declares, if agents of several of them share these seats
+    :param sides_alike: whether the game says that an agent needn't be told which team it plays
     """
 
     agents: list[Any]
@@ -29,6 +33,16 @@ class WorldsInfo:
     render_mode: str | None
     endless_after: float = field(default=math.inf, compare=False)
     others: Mapping[str, "WorldsInfo"] = field(default_factory=dict)
+    team: str = ""
+    rivals: list[str] = field(default_factory=list)
+    sides_alike: bool = False
+
+    def as_team(self, name: str, declared: Lineup, sides_alike: bool) -> "WorldsInfo":
+        """With what the game says of its teams. Seats that have no `name` take that of the one team in them."""
+        seated = [team for team, members in declared.items() if not set(members).isdisjoint(self.agents)]
+        if not name and len(seated) == 1 and set(self.agents) <= set(declared[seated[0]]):
+            name = seated[0]
+        return replace(self, team=name, rivals=seated if len(seated) > 1 else [], sides_alike=sides_alike)
 
 
 def common_info(infos: Sequence[WorldsInfo]) -> WorldsInfo:

@@ -32,6 +32,7 @@ def wrap(
     team: str | Sequence[Any] | None = None,
     others: OthersPolicy | str | None = None,
     teams: Mapping[str, str | Sequence[Any]] | None = None,
+    sides_alike: bool = False,
     time_limit: int | None = None,
     n_worlds: int | None = None,
 ) -> Any:
@@ -53,6 +54,7 @@ def wrap(
     :param others: "random", or a function (agent, observation) -> action for agents outside the team,
         both in the game's own form
     :param teams: names for teams, each with its agents or the prefix of their names
+    :param sides_alike: every team has the same goal, as its agents see it. In self-play they aren't told their side.
     :param time_limit: in a game with Tuple spaces or of JaxMARL, an ending from this step on is a truncation.
         By default it is the limit that the game states. With 0, every ending is taken as the game gives it.
     :param n_worlds: for JaxMARL, whose environments have no number of their own
@@ -66,7 +68,7 @@ def wrap(
             raise EntityError("A batched game takes no team= or others=. Name the teams when you train: --teams.")
         lineup = {name: members(each, env.agents) for name, each in (teams or {}).items()}
         functions = {"to_entities": to_entities, "to_action": to_action, "to_state": to_state}
-        return BatchedWorlds(env, lineup, spec=spec, state_spec=state_spec, **functions)
+        return BatchedWorlds(env, lineup, sides_alike, spec=spec, state_spec=state_spec, **functions)
     read_state = _state_reader(state_spec, to_state) if state_spec else None
     if isinstance(env, gym.Env):
         if team or others or teams or any(isinstance(x, Mapping) for x in (spec, to_entities, to_action, read_state)):
@@ -77,7 +79,7 @@ def wrap(
         env = OneTeam(env, lineup.get(team, team) if isinstance(team, str) else team, others)
     elif others is not None:
         raise EntityError("others is the policy of the agents outside the team, so team must be given too.")
-    return EntityParallelEnv(env, spec, to_entities, to_action, read_state, lineup)
+    return EntityParallelEnv(env, spec, to_entities, to_action, read_state, lineup, sides_alike)
 
 
 def _is_one_agent(env: Any, spec: Any, to_action: Any) -> bool:

@@ -136,7 +136,8 @@ class Side:
 class BatchedWorlds(Worlds):
     """What `wrap` makes of a batched game. It shows all agents as one team, until `take_side` names some."""
 
-    def __init__(self, game: BatchedGame, teams: Lineup, **translation: Any) -> None:
+    def __init__(self, game: BatchedGame, teams: Lineup, sides_alike: bool, **translation: Any) -> None:
+        self.sides_alike = sides_alike
         self.game, self.n_worlds, self.teams, self._translation = game, game.n_worlds, teams, translation
         spec, agents = translation["spec"], list(game.agents)
         self.role_of = (
@@ -147,16 +148,16 @@ class BatchedWorlds(Worlds):
     def take_side(self, teams: Sequence[str]) -> None:
         """Show the first of these, and leave the others to the caller."""
         lineup = sides_in(teams, list(self.game.agents), self.teams, self.role_of)
-        (_, self._side), *others = ((name, self._side_of(agents)) for name, agents in lineup.items())
+        (first, self._side), *others = ((name, self._side_of(agents)) for name, agents in lineup.items())
         self._others, self._moves = dict(others), dict[int, Any]()
         state_spec, to_state = (self._for(self._side.info.agents[0], name) for name in ("state_spec", "to_state"))
         self._read_state = state_spec and Reader(EntitySpace(replace(state_spec, n_agents=None)), to_state, 1, "state")
         self.info = replace(
-            self._side.info,
+            self._side.info.as_team(first, self.teams, self.sides_alike),
             state_space=self._read_state.space if self._read_state else None,
             render_mode=self.game.render_mode,
             endless_after=max(stated_limit(self.game) or 0, MAX_EPISODE_STEPS),
-            others={name: side.info for name, side in others},
+            others={name: side.info.as_team(name, self.teams, self.sides_alike) for name, side in others},
         )
 
     def reset(self, seeds: Sequence[int | None], options: Sequence[dict[str, Any] | None]) -> Arrays:

@@ -36,7 +36,9 @@ class EntityParallelEnv(TeamEnv):
         to_action: ToAction | Mapping[Any, ToAction] | None = None,
         read_state: StateReader | Mapping[Any, StateReader] | None = None,
         teams: Lineup | None = None,
+        sides_alike: bool = False,
     ) -> None:
+        self.sides_alike = sides_alike
         self._game = env.env if isinstance(env, OneTeam) else env
         self.roster, self.teams = Roster(self._game), teams or {}
         agents = list(env.possible_agents)

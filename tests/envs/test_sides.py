@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from mpe2 import simple_tag_v4
 
-from entity_envs import EntityError, EntitySpec, Invariant, check, make_vec, wrap
+from entity_envs import EntityError, EntitySpec, Invariant, check, make_vec, spec_of, wrap
 from tests.envs.contests import SADDLE, Always, duel, errand
-from tests.envs.toys import LAYOUT, Squad, toy_spec
+from tests.envs.toys import LAYOUT, Squad, squad, toy_spec
 
 
 def test_each_side_is_paid_its_own_reward_and_an_opponent_acts_once_for_all_worlds():
@@ -86,3 +86,61 @@ def test_roles_of_different_specs_share_one_space_and_only_their_own_actions_are
 def test_wrong_teams_roles_and_opponents_are_named(options, message):
     with pytest.raises(EntityError, match=message):
         make_vec(duel, 2, **options)
+
+
+def own_features(venv):
+    return venv.reset()["own"].tolist()
+
+
+def test_in_self_play_an_agent_is_shown_its_side_in_the_order_of_sides():
+    # The game's own feature is 0 for red and 1 for blue.
+    assert own_features(make_vec(duel, 2, teams=["red", "blue"], all_sides=True)) == [[0, 1, 0], [1, 0, 1]]
+    assert own_features(make_vec(duel, 1, teams=["blue", "red"], sides=["red", "blue"])) == [[1, 0, 1]]
+    assert own_features(make_vec(duel, 2, teams=["red", "blue"], all_sides=True, sides=())) == [[0], [1]]
+    assert own_features(make_vec(duel, 1, teams=["red", "blue"])) == [[0]]
+
+
+def test_sides_that_are_alike_are_not_shown():
+    def game():
+        return wrap(Squad(["red_0", "blue_0"]), toy_spec(), LAYOUT, sides_alike=True)
+
+    assert spec_of(make_vec(game, 2, teams=["red", "blue"], all_sides=True)) == toy_spec()
+
+
+def test_the_state_shows_the_side_too_and_the_spec_records_it():
+    venv = make_vec(squad, 1, env_kwargs={"agents": ["red_0", "blue_0"]}, teams="blue", sides=["red", "blue"], frames=2)
+    venv.with_state = True
+    venv.reset()
+    venv.step(np.zeros(1, int))
+    assert venv.state()["own"].tolist() == venv.last_step.final_state["own"].tolist() == [[1, 0, 1]]
+    spec = spec_of(venv)
+    assert (spec.sides, spec.own[-2:]) == (("red", "blue"), ("side[red]", "side[blue]"))
+    assert EntitySpec.from_dict(spec.to_dict()).sides == ("red", "blue")
+
+
+def test_an_opponent_that_was_trained_with_sides_is_shown_its_own():
+    class PlaysItsSide:
+        observation_space = make_vec(duel, 2, teams=["red", "blue"], all_sides=True).observation_space
+
+        def predict(self, obs, state, episode_start, deterministic):
+            return obs["own"][:, 1:] @ [1, 2], None
+
+    for team, paid in (("red", SADDLE[0][2]), ("blue", -SADDLE[1][0])):
+        venv = make_vec(duel, 1, teams=team, opponents=PlaysItsSide())
+        venv.reset()
+        assert venv.step(np.zeros(1, int))[1].tolist() == [paid]
+
+
+def test_declared_teams_that_share_the_seats_are_rivals():
+    def game(**options):
+        return wrap(
+            Squad(["ann", "bob", "cy"]), toy_spec(), LAYOUT, teams={"a": ["ann"], "b": ["bob", "cy"]}, **options
+        )
+
+    info = make_vec(game).info
+    assert (info.team, info.rivals) == ("", ["a", "b"])
+    info = make_vec(game, teams="b").info
+    assert (info.team, info.rivals, info.others["a"].team) == ("b", [], "a")
+    info = make_vec(game, env_kwargs={"team": "a", "others": "random"}).info
+    assert (info.team, info.rivals) == ("a", [])
+    assert make_vec("mpe/simple_tag", env_kwargs={"team": "prey"}).info.team == "prey"
