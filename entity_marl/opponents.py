@@ -12,8 +12,8 @@ from entity_envs.vector.opponents import RANDOM
 from entity_marl.restoring import require_named
 from entity_marl.settings.config import TrainConfig
 from entity_marl.settings.teams import RIVALS, SCRIPT
-from entity_marl.store.checkpoints import read_checkpoint, write_checkpoint
-from entity_marl.store.folder import RunFolder
+from entity_marl.store.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
+from entity_marl.store.folder import RunFolder, stored_config
 from entity_marl.trained import OpponentOf, Trained
 
 
@@ -59,8 +59,9 @@ def keep_copies(run: RunFolder, opponent_of: OpponentOf, teams: Iterable[str]) -
             settings = {
                 key: str(value) if isinstance(value, str) else value for key, value in vars(opponent.config).items()
             }
-            copy = {"metrics": {"steps": opponent.checkpoint["metrics"]["steps"]}, "training": None}
+            copy: Checkpoint = {"metrics": {"steps": opponent.checkpoint["metrics"]["steps"]}, "training": None}
             copy |= {"config": settings | {"env_arg": {}, "mix": {}}, "spec": opponent.spec.to_dict()}
+            copy["first_format"] = opponent.first_format
             run.opponents_folder.mkdir(exist_ok=True)
             write_checkpoint(_copy_of(run, team), opponent.checkpoint | copy)
 
@@ -68,7 +69,9 @@ def keep_copies(run: RunFolder, opponent_of: OpponentOf, teams: Iterable[str]) -
 def _read_copy(run: RunFolder, team: str) -> Trained:
     if not _copy_of(run, team).exists() or (copy := read_checkpoint(_copy_of(run, team))) is None:
         raise EntityError(f"{_copy_of(run, team)}, the run's copy of its opponent, is missing or damaged.")
-    return Trained(TrainConfig(**copy["config"]), copy, EntitySpec.from_dict(copy["spec"]))
+    record = {"first_format": copy["first_format"], "spec": copy["spec"]}
+    config = stored_config(_copy_of(run, team), copy["config"], record)
+    return Trained(config, copy, EntitySpec.from_dict(copy["spec"]), first_format=copy["first_format"])
 
 
 def _copy_of(run: RunFolder, team: str) -> Path:

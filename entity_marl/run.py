@@ -125,7 +125,7 @@ class Run:
         team: str | None = None,
         opponent: "str | Path | Run | None" = None,
         seed: int | None = None,
-        stochastic: bool = False,
+        stochastic: bool | None = None,
         checkpoint: Which = "latest",
         video: str | Path | None = None,
         attention: bool = False,
@@ -139,9 +139,10 @@ class Run:
         :param team: the team that is scored. A run that has one policy plays as that team.
         :param opponent: a run, "random" or "script" (default: what the team was scored against at the run's end)
         :param seed: chooses the episodes, none of which any run trains on (default: the run's seed)
-        :param stochastic: `mean_return` is that of sampled actions, in place of the best ones
+        :param stochastic: whether `mean_return` is of sampled actions or of greedy ones (default: the way that did
+            better in the run's own tests)
         :param checkpoint: "best" takes the weights that scored highest during training
-        :param video: also record a few greedy episodes in this .gif or .mp4 file
+        :param video: also record a few episodes in this .gif or .mp4 file
         :param attention: in that video, also draw the weight that an agent gives each row
         """
         if attention and not video:
@@ -149,13 +150,19 @@ class Run:
         episodes, seed = validated("episodes", episodes, Count), validated("seed", seed, Seed)
         trained = self._trained(checkpoint, team, opponent, env, env_arg, mix)
         with using_threads(trained.config.threads):
+            if stochastic is None:
+                trained = trained.with_play_chosen(episodes)
+            else:
+                trained = trained.played("sampled" if stochastic else "greedy")
             if video:
                 trained.record(Path(video), seed, attention)
                 _log.info(f"Video: {video}")
-            return trained.score(episodes, seed, stochastic)
+            return trained.score(episodes, seed)
 
     def model(self, env: VecEnv | None = None, *, team: str | None = None, checkpoint: Which = "latest") -> Any:
         """The trained SB3 model. Its `predict` takes raw observations.
+
+        Its `play` is the way that tested better, so pass `deterministic=model.play == "greedy"` to `predict`.
 
         :param env: worlds from `make_vec`, at any size that the network fits (default: one of the run's own)
         """
@@ -178,6 +185,7 @@ class Run:
         model = self.model(team=team, checkpoint=checkpoint)
         with closing(model.get_env()):
             export_onnx(model, path)
+        _log.info(f"The exported actor plays with {model.play} actions.")
         return path
 
     def resume(self, steps: float | None = None, *, callback: Any = None) -> "Run":

@@ -3,9 +3,18 @@
 import json
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from policies.evaluation import Evaluation
+
+Play = Literal["greedy", "sampled"]
+
+
+def better_play(greedy_return: float, sampled_return: float | None) -> Play:
+    """A tie goes to greedy play."""
+    if sampled_return is not None and sampled_return > greedy_return:
+        return "sampled"
+    return "greedy"
 
 
 @dataclass(frozen=True)
@@ -13,6 +22,8 @@ class Score(Evaluation):
     """
     :param checkpoint_steps: how long the weights were trained for
     :param finished: whether the run's training has ended
+    :param play: "greedy" or "sampled": the way of playing that `mean_return` and the other main figures are of
+    :param greedy_return: the mean return with greedy actions
     :param sampled_return: the mean return with sampled actions, or None if the policy isn't stochastic
     :param team: whose score it is, in a game of several teams
     :param opponent: who played the other teams
@@ -22,6 +33,10 @@ class Score(Evaluation):
     env_arg: dict[str, Any]
     checkpoint_steps: int
     finished: bool
+    play: Play
+    greedy_return: float
+    greedy_win_rate: float | None
+    greedy_sum_return: float | None
     sampled_return: float | None = None
     sampled_win_rate: float | None = None
     sampled_sum_return: float | None = None
@@ -35,15 +50,22 @@ class Score(Evaluation):
         lines = [
             f"On {self.env}{options}{side}, the checkpoint at {self.checkpoint_steps:,} steps{state}:",
             super().__str__(),
+            f"These figures are of {self.play} actions.",
         ]
-        if self.sampled_return is not None:
-            wins = "" if self.sampled_win_rate is None else f", win rate {self.sampled_win_rate:.1%}"
-            lines.append(f"With sampled actions: mean return {self.sampled_return:.2f}{wins}")
+        if self.play == "sampled":
+            lines.append(_other_play("greedy", self.greedy_return, self.greedy_win_rate))
+        elif self.sampled_return is not None:
+            lines.append(_other_play("sampled", self.sampled_return, self.sampled_win_rate))
         return "\n".join(lines)
 
     def to_json(self, *, without: tuple[str, ...] = (), indent: int | None = None) -> str:
         """What is unknown is null."""
         return json.dumps(_figures(self, without), indent=indent)
+
+
+def _other_play(play: Play, mean_return: float, win_rate: float | None) -> str:
+    wins = "" if win_rate is None else f", win rate {win_rate:.1%}"
+    return f"With {play} actions: mean return {mean_return:.2f}{wins}"
 
 
 def _figures(score: Any, without: tuple[str, ...]) -> dict[str, Any]:

@@ -15,11 +15,12 @@ from entity_envs.vector.vec_env import EntityVecEnv, entity_vec_env
 from entity_envs.vector.worlds import Worlds, WorldsInfo
 from entity_marl.isolation import own_randomness
 from entity_marl.models import make_player, make_worlds
-from entity_marl.score import Score
+from entity_marl.score import Play, Score, better_play
 from entity_marl.settings.config import TrainConfig
 from entity_marl.settings.values import validated
 from entity_marl.store.checkpoints import Checkpoint, Checkpoints, read_checkpoint
 from entity_marl.store.folder import RunFolder
+from entity_marl.store.migrations import FORMAT, chooses_play
 from entity_marl.video import record_team, video_writer
 from policies import evaluate
 from policies.evaluation import Evaluation
@@ -27,6 +28,8 @@ from policies.transfer import Carried, put_weights
 
 EVALUATION_SEED = 2**32
 """Added to a seed, it gives worlds that no run trains on."""
+TEST_SEED = 2**96
+"""Added to a run's seed, it gives the worlds of its own tests, on which it is neither trained nor finally scored."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Trained:
     :param config: names the learner, and the environment to play on
     :param spec: of the environment that the weights were trained on
     :param opponent_of: who plays each other team
+    :param first_format: the run format in which their training began
     """
 
     config: TrainConfig
@@ -42,6 +46,7 @@ class Trained:
     spec: EntitySpec
     finished: bool = False
     opponent_of: "OpponentOf" = lambda team: None
+    first_format: int = FORMAT
 
     @classmethod
     def read(cls, run: RunFolder, config: TrainConfig, which: str = "latest") -> "Trained":
@@ -53,23 +58,51 @@ class Trained:
             raise EntityError(f"{run.path} has no best checkpoint: it wasn't scored during training (--eval-every).")
         elif (checkpoint := read_checkpoint(run.best_file)) is None:
             raise EntityError(f"{run.best_file} is damaged.")
-        return cls(config, checkpoint, spec, run.finished or checkpoint["metrics"]["steps"] >= (config.steps or 0))
+        finished = run.finished or checkpoint["metrics"]["steps"] >= (config.steps or 0)
+        return cls(config, checkpoint, spec, finished, first_format=run.record()["first_format"])
+
+    @property
+    def play(self) -> Play:
+        return self.checkpoint.get("play") or "greedy"
+
+    def played(self, play: Play) -> "Trained":
+        return replace(self, checkpoint=self.checkpoint | {"play": play})
+
+    def with_play_chosen(self, episodes: int) -> "Trained":
+        """Weights that were never tested play the run's test episodes both ways, at most `episodes` of them.
+
+        A score is of other episodes, or it would be the luckier of two.
+        """
+        if self.checkpoint.get("play") or not chooses_play(self.first_format):
+            return self
+        episodes = min(episodes, self.config.curve_episodes or episodes)
+        seed = TEST_SEED + self.config.seed
+        with closing(self.worlds(episodes)) as worlds:
+            with own_randomness(seed):
+                if not _is_stochastic(self.model(worlds)):
+                    return self.played("greedy")
+            test = self.score_on(worlds, episodes, seed)
+        return self.played(better_play(test.greedy_return, test.sampled_return))
 
     def put_into(self, model: Any) -> Carried:
         return put_weights(model, self.checkpoint["policy"], self.spec, self.checkpoint["normalizer"])
 
     def model(self, worlds: VecEnv) -> Any:
-        """Its `predict` takes raw observations."""
+        """Its `predict` takes raw observations, and its `play` names the way of playing."""
         model = make_player(self.config, worlds, self.checkpoint["normalizer"])
         self.put_into(model).require_whole_actor()
+        model.play = self.play if _is_stochastic(model) else "greedy"
         return model
 
     def playing(self, team: WorldsInfo) -> Any:
-        """A model for one of the other teams in a batch."""
+        """A model for one of the other teams in a batch. A stochastic one samples, unless greedy play tested better."""
         config = self.config
         with own_randomness(config.seed):
             unplayed = WithAdditions(_Unplayed(team), config.roles, (config.frames, config.last_action))
-            return self.model(EntityVecEnv(unplayed))
+            model = self.model(EntityVecEnv(unplayed))
+        if self.checkpoint.get("play") == "greedy":
+            model.policy.stochastic = False
+        return model
 
     def seat(self, worlds: VecEnv) -> VecEnv:
         """Give the other teams in these worlds their players."""
@@ -87,11 +120,11 @@ class Trained:
         worlds.action_space = deepcopy(worlds.action_space)  # It holds a generator, and a game's worlds may share it.
         return worlds
 
-    def score(self, episodes: int, seed: int | None = None, stochastic: bool = False) -> Score:
+    def score(self, episodes: int, seed: int | None = None) -> Score:
         with closing(self.worlds(episodes)) as worlds:
-            return self.score_on(worlds, episodes, self._fresh(seed), stochastic)
+            return self.score_on(worlds, episodes, self._fresh(seed))
 
-    def score_on(self, worlds: VecEnv, episodes: int, seed: int, stochastic: bool = False) -> Score:
+    def score_on(self, worlds: VecEnv, episodes: int, seed: int) -> Score:
         """A stochastic policy plays the same episodes twice: greedily, and sampling. Each variant gets `episodes`."""
 
         def play(deterministic: bool) -> Evaluation:
@@ -102,21 +135,26 @@ class Trained:
         with own_randomness(seed):
             model = self.model(self.seat(worlds))
         model.env = None  # Or `evaluate` would take these for worlds that it trains on.
-        first, sampled = play(not stochastic), None
-        if getattr(model.policy, "stochastic", True):
-            sampled = first if stochastic else play(False)
-        score, variants = self._scored(first, sampled, self.config.env, self.config.env_arg), {}
-        for (name, each), variant in zip(first.variants.items(), self.config.variants(), strict=False):
-            variants[name] = self._scored(each, sampled and sampled.variants[name], *variant)
-        return replace(score, variants=dict(variants))
+        greedy = play(deterministic=True)
+        sampled = play(deterministic=False) if _is_stochastic(model) else None
+        variants: dict[str, Evaluation] = {}
+        for name, (env, options) in zip(greedy.variants, self.config.variants(), strict=False):
+            variants[name] = self._scored(greedy.variants[name], sampled and sampled.variants[name], env, options)
+        return replace(self._scored(greedy, sampled, self.config.env, self.config.env_arg), variants=variants)
 
-    def _scored(self, first: Evaluation, sampled: Evaluation | None, env: str, options: dict[str, Any]) -> Score:
+    def _scored(self, greedy: Evaluation, sampled: Evaluation | None, env: str, options: dict[str, Any]) -> Score:
+        play = self.play if sampled else "greedy"
+        headline = sampled if sampled and play == "sampled" else greedy
         return Score(
-            **vars(first),
+            **vars(headline),
             env=str(env),
             env_arg=options,
             checkpoint_steps=self.checkpoint["metrics"]["steps"],
             finished=self.finished,
+            play=play,
+            greedy_return=greedy.mean_return,
+            greedy_win_rate=greedy.win_rate,
+            greedy_sum_return=greedy.sum_return,
             sampled_return=sampled.mean_return if sampled else None,
             sampled_win_rate=sampled.win_rate if sampled else None,
             sampled_sum_return=sampled.sum_return if sampled else None,
@@ -140,6 +178,10 @@ class Trained:
 
 OpponentOf = Callable[[str], Trained | None]
 """From a team's name to who plays it, or None if it acts at random."""
+
+
+def _is_stochastic(model: Any) -> bool:
+    return getattr(model.policy, "stochastic", True)
 
 
 @contextmanager

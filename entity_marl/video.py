@@ -42,7 +42,7 @@ class NoPictures(EntityError):
 def record_team(
     model: Any, config: TrainConfig, seed: int, path: Path, with_attention: bool = False, seat: Any = lambda env: env
 ) -> None:
-    """Record a few greedy episodes as a GIF or an MP4. The model's `predict` takes raw observations.
+    """Record a few episodes as a GIF or an MP4. The model's `predict` takes raw observations, in the way of its `play`.
 
     :param with_attention: beside the game, show what the first agent in play attends to
     :param seat: gives the other teams in the world their players
@@ -79,6 +79,7 @@ def video_writer(path: Path) -> Callable[[Frames, Path], None]:
 def _frames(model: Any, env: VecEnv, with_attention: bool) -> Frames:
     obs, hidden, starts = env.reset(), None, np.ones(env.num_envs, bool)
     frames: Frames = []
+    play = getattr(model, "play", "greedy")
     size, episodes, step, team_return = None, 0, 0, 0.0
     for _ in range(_MAX_STEPS):
         picture = _picture(env, size)
@@ -86,8 +87,8 @@ def _frames(model: Any, env: VecEnv, with_attention: bool) -> Frames:
         if with_attention:
             seen = take(obs, np.argmax(obs.get("alive", 1)))  # type: ignore[union-attr, arg-type]
             picture = _side_by_side(picture, draw_attention(spec_of(env), seen, attention(model, seen)))
-        frames.append(_captioned(picture, f"Step {step}", f"Return {_figure(team_return)}"))
-        actions, hidden = model.predict(obs, hidden, starts, deterministic=True)
+        frames.append(_captioned(picture, f"Step {step}, {play}", f"Return {_figure(team_return)}"))
+        actions, hidden = model.predict(obs, hidden, starts, deterministic=play == "greedy")
         obs, rewards, starts, _ = env.step(actions)
         step, team_return = step + 1, team_return + float(rewards.mean())
         for episode in entity_vec_env(env).finished:

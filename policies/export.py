@@ -4,6 +4,7 @@ import logging
 import warnings
 from copy import deepcopy
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -21,19 +22,24 @@ from policies.sb3.base import BaseEntityPolicy
 from policies.transfer import normalization_of
 
 HIDDEN = "hidden_state"
-OUTPUTS = ("best_action", "action_scores", "next_hidden_state")
+BEST, SCORES, NEXT_HIDDEN, SAMPLED = "best_action", "action_scores", "next_hidden_state", "sampled_action"
 
 _EXAMPLE_BATCH = 2
 _OPSET = 18
+_TINY = 1e-7
 
 
 class Actor(nn.Module):
-    """One greedy step on raw observations [batch, ...]."""
+    """One step on raw observations [batch, ...].
 
-    def __init__(self, policy: BaseEntityPolicy, normalizer: Normalizer | None) -> None:
+    :param samples: also give an action that is drawn from the policy's distribution
+    """
+
+    def __init__(self, policy: BaseEntityPolicy, normalizer: Normalizer | None, samples: bool = False) -> None:
         super().__init__()
         self.network, self.normalizer = deepcopy((policy.acting_network, normalizer))
         self.actions = policy.actions
+        self.distribution: Any = deepcopy(policy.distribution) if samples else None
         for module in self.requires_grad_(False).cpu().modules():
             if isinstance(module, EntityNetwork):
                 module.in_bfloat16 = False  # onnxruntime lacks most operators in it.
@@ -41,20 +47,38 @@ class Actor(nn.Module):
     def forward(self, obs: Tensors, hidden: th.Tensor | None = None) -> tuple[th.Tensor, ...]:
         normalized = self.normalizer(obs) if self.normalizer else obs
         scores, hidden = self.network({key: value[None] for key, value in normalized.items()}, hidden)
-        results = (self.actions.for_env(self.actions.greedy(scores[0], obs)), scores[0])
-        return results if hidden is None else (*results, hidden)
+        results = [self._best(scores[0], obs), scores[0]]
+        if hidden is not None:
+            results.append(hidden)
+        if self.distribution is not None:
+            results.append(self._best(scores[0] + self._noise_like(scores[0]), obs))
+        return tuple(results)
+
+    def _best(self, scores: th.Tensor, obs: Tensors) -> th.Tensor:
+        return self.actions.for_env(self.actions.greedy(scores, obs))
+
+    def _noise_like(self, scores: th.Tensor) -> th.Tensor:
+        """With it added, the best action is a sample: it is Gaussian in a Box, and Gumbel among choices."""
+        if self.distribution.log_std is not None:
+            return th.randn_like(scores) * self.distribution.log_std.exp()
+        uniform = th.rand_like(scores).clamp(_TINY, 1 - _TINY)
+        return -(-uniform.log()).log()
 
 
 def export_onnx(model: Any, path: str | Path, normalizer: EntityNormalize | None = None) -> None:
-    """Write the model's greedy actor as an ONNX file.
+    """Write the model's actor as an ONNX file.
 
     Its inputs are the observation's keys [batch, ...] and, if it is recurrent, "hidden_state", which is zero when an
     episode starts. Its outputs are "best_action", the unmasked "action_scores", and "next_hidden_state".
+    If the model's `play` is "sampled", as that of a run's may be, "sampled_action" follows, and is the one to take.
     The batch is free, and so are the groups' slots if the network is size-free.
 
     :param normalizer: built into the file, which then takes raw observations. By default, the model's own.
     """
     require("onnxscript", "pip install onnx onnxscript")
+    path = Path(path)
+    if not path.parent.is_dir():
+        raise EntityError(f"There is no folder {path.parent} for the exported actor.")
     policy = model.policy
     if not isinstance(policy, BaseEntityPolicy):
         raise EntityError(
@@ -63,15 +87,24 @@ def export_onnx(model: Any, path: str | Path, normalizer: EntityNormalize | None
         )
     if not getattr(policy, "decentralised", True):
         raise EntityError(f"{type(model).__name__}'s agents choose together, so there is no actor to export.")
-    if clashes := {HIDDEN, *OUTPUTS} & policy.spec.groups.keys():
+    play = getattr(model, "play", "greedy")
+    samples = play == "sampled"
+    if clashes := {HIDDEN, BEST, SCORES, NEXT_HIDDEN, SAMPLED} & policy.spec.groups.keys():
         raise EntityError(f"The group {clashes.pop()!r} has the name of one of the exported file's own tensors.")
-    actor = Actor(policy, _normalizer_for(model, normalizer or model.get_vec_normalize_env())).eval()
+    actor = Actor(policy, _normalizer_for(model, normalizer or model.get_vec_normalize_env()), samples).eval()
     size_free = all(getattr(module, "size_free", True) for module in actor.modules())
     obs, free_axes = _example(policy.observation_space, policy.spec, size_free)
     inputs: dict[str, Any] = {"obs": obs}
     axes: dict[str, Any] = {"obs": free_axes}
-    if recurrent := actor.network.recurrent:
-        inputs["hidden"], axes["hidden"] = th.zeros(_EXAMPLE_BATCH, actor.network.state_size), {0: "batch"}
+    input_names = list(obs)
+    output_names = [BEST, SCORES]
+    if actor.network.recurrent:
+        inputs["hidden"] = th.zeros(_EXAMPLE_BATCH, actor.network.state_size)
+        axes["hidden"] = {0: "batch"}
+        input_names.append(HIDDEN)
+        output_names.append(NEXT_HIDDEN)
+    if samples:
+        output_names.append(SAMPLED)
     exporter_log = logging.getLogger("torch.onnx")
     level = exporter_log.level
     try:
@@ -80,8 +113,8 @@ def export_onnx(model: Any, path: str | Path, normalizer: EntityNormalize | None
             program = th.onnx.export(
                 actor,
                 kwargs=inputs,
-                input_names=[*obs, *[HIDDEN] * recurrent],
-                output_names=OUTPUTS[: 2 + recurrent],
+                input_names=input_names,
+                output_names=output_names,
                 dynamic_shapes=axes,
                 opset_version=_OPSET,
                 dynamo=True,
@@ -92,7 +125,12 @@ def export_onnx(model: Any, path: str | Path, normalizer: EntityNormalize | None
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # Stack traces, with the paths of this machine.
-    program.save(path)
+    program.model.metadata_props.update(play=play, action=SAMPLED if samples else BEST)
+    # Beside its place, under its own name, so that a file that is already there stays until this one is whole.
+    with TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
+        program.save(Path(folder, path.name))
+        for file in Path(folder).iterdir():  # Weights of over 2 GB get a second file.
+            file.replace(path.with_name(file.name))
 
 
 def _example(

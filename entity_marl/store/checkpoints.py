@@ -11,9 +11,11 @@ import torch as th
 
 from entity_envs import EntityError
 from entity_marl.store.files import PARTIAL, writing_whole
+from entity_marl.store.migrations import FORMAT, refuse_if_newer, upgraded_checkpoint
 from policies.transfer import statistics_of
 
 Checkpoint = dict[str, Any]
+"""Its "play" is the way in which its weights tested better, or None if that wasn't tested."""
 
 _ARRAY = "__array__"
 _NAME = "[0-9]" * 12 + ".pt"
@@ -82,7 +84,7 @@ def bytes_in(tree: Any) -> int:
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     with writing_whole(path) as file:
         try:
-            th.save(_without_arrays(checkpoint), file)
+            th.save(_without_arrays(checkpoint | {"format": FORMAT}), file)
         except RuntimeError as error:  # Closing its archive, torch raises this over a failed write's own error.
             if isinstance(error.__context__, OSError):
                 raise error.__context__ from None
@@ -97,16 +99,14 @@ def read_checkpoint(path: Path) -> Checkpoint | None:
             if zipfile.ZipFile(file).testzip() is not None:
                 return None
             tree = th.load(path, map_location="cpu", weights_only=True, mmap=True)
-            return _upgraded(_with_arrays(tree)) if isinstance(tree, dict) and tree.keys() >= _PARTS else None
         except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, ValueError, EOFError, OSError):
             return None
-
-
-def _upgraded(checkpoint: Checkpoint) -> Checkpoint:
-    """Add what format 1 lacks. `restore_snapshot` knows its learners, and its finished runs have no "training"."""
-    checkpoint["metrics"] = {"latest": {}, "best": None} | checkpoint["metrics"]
-    checkpoint["training"] = checkpoint["training"] and {"without_replay": False, "pool": []} | checkpoint["training"]
-    return checkpoint
+    if not isinstance(tree, dict):
+        return None
+    refuse_if_newer(path, tree.get("format"))
+    if not tree.keys() >= _PARTS:
+        return None
+    return upgraded_checkpoint(_with_arrays(tree))
 
 
 def _without_arrays(tree: Any) -> Any:

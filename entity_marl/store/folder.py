@@ -24,21 +24,13 @@ from entity_marl.settings.spelling import plain
 from entity_marl.settings.teams import RIVALS
 from entity_marl.settings.toml import read_toml, to_toml
 from entity_marl.settings.values import checked, with_underscores
+from entity_marl.store import migrations
 from entity_marl.store.files import PARTIAL, write_whole
+from entity_marl.store.migrations import FORMAT
 
-FORMAT = 2
 _LONGEST_NAME = 150
 _TEAM = "team-"
 _RECORD = {"format": int, "finished": bool, "versions": dict, "spec": dict}
-_FIRST_POLICY_OPTIONS = {
-    ("ippo", "mappo"): ["critic_network", "critic_kwargs", "log_std_init"],
-    ("iql", "vdn", "qmix", "set-qmix", "qplex"): ["mixer_kwargs"],
-    ("dcg",): ["payoff_rank", "max_sum_rounds"],
-    ("casec",): ["payoff_rank", "max_sum_rounds", "edge_share"],
-    ("cds",): ["mixer_kwargs", "predictor_size"],
-    ("maddpg",): ["critic_network", "critic_kwargs", "noise"],
-}
-"""How config.toml ends in the runs of the first release. It never needs another entry."""
 _PACKAGES = {
     *("entity-marl", "torch", "numpy", "gymnasium", "pettingzoo", "stable-baselines3", "sb3-contrib"),
     *("mpe2", "numba", "jax", "jaxmarl", "smac", "smacv2", "gfootball"),
@@ -125,15 +117,13 @@ class RunFolder:
     def record(self) -> dict[str, Any]:
         record = _read_json(self.record_file)
         found: Any = record.get("format")
-        if type(found) is int and found > FORMAT and ("spec" in record or self.config_file.exists()):
-            raise EntityError(
-                f"{self.path} has run format {found}, but this release reads {FORMAT}. Upgrade entity-marl."
-            )
+        if "spec" in record or self.config_file.exists():  # Or it is another program's file, with formats of its own.
+            migrations.refuse_if_newer(self.path, found)
         if found not in range(1, FORMAT + 1) or not all(
             isinstance(record.get(key), kind) for key, kind in _RECORD.items()
         ):
             raise EntityError(f"{self.path} is not a run folder: entity-marl didn't write its {self.record_file.name}.")
-        return record
+        return migrations.upgraded_record(record)
 
     def evaluation(self) -> dict[str, Any] | None:
         """The trained team's score, once there is one."""
@@ -144,24 +134,20 @@ class RunFolder:
             isinstance(figure, int | float) for figure in (score.get("mean_return"), score.get("win_rate") or 0)
         ):
             raise EntityError(f"{self.evaluation_file} is damaged: it holds no score.")
-        return score
+        return migrations.upgraded_evaluation(score)
 
     def config(self) -> TrainConfig:
         """The very settings that the run began with. A file that was cut is refused, since defaults would differ."""
         data = with_underscores(read_toml(self.config_file, nulls_in_lists=False))
         text = self.config_file.read_text(encoding="utf-8-sig")
         found = set(_names_in(tomllib.loads(text)))
-        expected = self.record().get("settings") or _names_at_least(data.get("algo"))
+        record = self.record()
+        expected = migrations.recorded_settings(record, data.get("algo"))
         if missing := [name for name in expected if name not in found]:
             raise EntityError(f"{self.config_file} is damaged: it has lost {missing[0]}.")
         if not text.endswith("\n"):
             raise EntityError(f"{self.config_file} is damaged: its last line is cut. If it is whole, add a line break.")
-        try:
-            return checked(
-                TrainConfig, data | {table: plain(data.get(table, {})) for table in {*TABLES, "mix", "team_arg"}}
-            )
-        except EntityError as error:
-            raise EntityError(f"{self.config_file}: {error}") from error
+        return stored_config(self.config_file, data, record)
 
     def spec(self) -> EntitySpec:
         try:
@@ -250,6 +236,15 @@ class RunFolder:
         write_whole(self.record_file, json.dumps(record, indent=2).encode())
 
 
+def stored_config(file: Path, settings: Mapping[str, Any], record: Mapping[str, Any]) -> TrainConfig:
+    """The settings that a run's file holds, checked and brought up to date."""
+    tables = {table: plain(settings.get(table, {})) for table in {*TABLES, "mix", "team_arg"}}
+    try:
+        return checked(TrainConfig, migrations.upgraded_settings({**settings, **tables}, record))
+    except EntityError as error:
+        raise EntityError(f"{file}: {error}") from error
+
+
 def safe_name(text: str) -> str:
     """A name for a file or folder. A long one keeps its end."""
     return re.sub(r"[^\w.+-]+", "-", text, flags=re.ASCII)[-_LONGEST_NAME:].strip("-.")
@@ -271,12 +266,6 @@ def _names_in(table: Mapping[str, Any]) -> Iterator[str]:
         for entry in value if isinstance(value, list) else [value]:
             if isinstance(entry, dict):
                 yield from (f"{key}.{name}" for name in _names_in(entry))
-
-
-def _names_at_least(algo: Any) -> list[str]:
-    """Where the record doesn't list the settings: the tables, and the options of the last."""
-    options = next((names for algos, names in _FIRST_POLICY_OPTIONS.items() if algo in algos), ())
-    return [*sorted(TABLES), *(f"policy_arg.{option}" for option in options)]
 
 
 def _numbered_folder(first: Path) -> Path:

@@ -7,16 +7,24 @@ from typing import Any
 
 from stable_baselines3.common.vec_env import VecEnv
 
+from entity_marl.score import Play, better_play
 from entity_marl.settings.config import TrainConfig
 from entity_marl.settings.resolving import is_fast
 from entity_marl.store.checkpoints import Checkpoint, weights_of, write_checkpoint
 from entity_marl.store.folder import RunFolder
 from entity_marl.store.metrics import Row, variant_prefix
-from entity_marl.trained import OpponentOf, Trained
+from entity_marl.store.migrations import chooses_play
+from entity_marl.trained import TEST_SEED, OpponentOf, Trained
 
-_FIGURES = ("mean_return", "win_rate", "sampled_return", "sampled_win_rate", "sum_return", "sampled_sum_return")
-_CURVE_SEED = 2**96
-"""Added to a run's seed, it gives worlds on which it is neither trained nor given its final score."""
+_COLUMNS = {
+    "eval/mean_return": "greedy_return",
+    "eval/win_rate": "greedy_win_rate",
+    "eval/sampled_return": "sampled_return",
+    "eval/sampled_win_rate": "sampled_win_rate",
+    "eval/sum_return": "greedy_sum_return",
+    "eval/sampled_sum_return": "sampled_sum_return",
+}
+"""Each is always of the same way of playing, whichever is ahead."""
 
 
 class Evaluator:
@@ -28,6 +36,7 @@ class Evaluator:
         # Starting workers would take longer than a fast game's evaluations.
         self._run, self._config = run, replace(config, workers=0) if is_fast(config.env) else config
         self._worlds: VecEnv | None = None
+        self._chooses_play = chooses_play(run.record()["first_format"])
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -43,17 +52,25 @@ class Evaluator:
         checkpoint, episodes = weights_of(model, steps), self._config.curve_episodes or 1
         trained = Trained(self._config, checkpoint, self._run.spec(), opponent_of=self._opponent_of)
         self._worlds = self._worlds or trained.worlds(episodes)
-        score = trained.score_on(self._worlds, episodes, _CURVE_SEED + self._config.seed)
-        if self.best is None or score.mean_return >= self.best["metrics"]["mean_return"]:
-            self.best = checkpoint | {"metrics": {"steps": steps, "mean_return": score.mean_return}}
-            self._write_best()
+        score = trained.score_on(self._worlds, episodes, TEST_SEED + self._config.seed)
         scores = {"": score} | {variant_prefix(name): each for name, each in score.variants.items()}
-        return {
-            f"{prefix}eval/{name}": value
-            for prefix, each in scores.items()
-            for name in _FIGURES
-            if (value := getattr(each, name, None)) is not None
-        }
+        row = {}
+        for prefix, each in scores.items():
+            for column, figure in _COLUMNS.items():
+                if (value := getattr(each, figure)) is not None:
+                    row[prefix + column] = value
+        play = self.play_in(row)
+        mean_return = row["eval/sampled_return" if play == "sampled" else "eval/mean_return"]
+        if self.best is None or mean_return >= self.best["metrics"]["mean_return"]:
+            self.best = checkpoint | {"play": play, "metrics": {"steps": steps, "mean_return": mean_return}}
+            self._write_best()
+        return row
+
+    def play_in(self, row: Row) -> Play | None:
+        """The way of playing that did better in this row's evaluation, if it has one."""
+        if "eval/mean_return" not in row or not self._chooses_play:
+            return None
+        return better_play(row["eval/mean_return"], row.get("eval/sampled_return"))
 
     def _write_best(self) -> None:
         if self.best:

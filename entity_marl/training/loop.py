@@ -223,9 +223,18 @@ def _naming_what_is_kept(run: RunFolder) -> Iterator[None]:
 
 def _finish(run: RunFolder, teams: list[TrainConfig]) -> None:
     folders = _folders_in(run)
-    for folder, config in zip(folders, teams, strict=True):
+
+    def trained_in(folder: RunFolder, config: TrainConfig) -> Trained:
         opponent_of = opponents_of(config, code_in(teams), folder)
-        _score_and_draw(folder, replace(Trained.read(folder, config), finished=True, opponent_of=opponent_of))
+        return replace(Trained.read(folder, config), finished=True, opponent_of=opponent_of)
+
+    if teams[0].eval_episodes and not teams[0].eval_every:
+        # All teams are tested before any way is recorded, so that each meets its rivals as it did in training.
+        tested = [each.with_play_chosen(teams[0].eval_episodes) for each in map(trained_in, folders, teams)]
+        for folder, each in zip(folders, tested, strict=True):
+            Checkpoints(folder.checkpoint_folder).save(each.checkpoint["metrics"]["steps"], each.checkpoint)
+    for folder, config in zip(folders, teams, strict=True):
+        _score_and_draw(folder, trained_in(folder, config))
     for folder in (*run.teams().values(), run):
         folder.mark_finished()
     for folder in folders:

@@ -13,6 +13,7 @@ from stable_baselines3.common.logger import Logger
 from torch.utils.tensorboard import SummaryWriter
 
 from entity_envs.vector.vec_env import Episode, entity_vec_env
+from entity_marl.score import Play
 from entity_marl.settings.config import TrainConfig
 from entity_marl.store.files import write_csv
 from entity_marl.store.folder import RunFolder
@@ -53,6 +54,11 @@ class Recorder(BaseCallback):
                 self._plot(row)
             self._started = time.perf_counter() - self._earlier_seconds
             yield
+
+    @property
+    def play(self) -> Play | None:
+        """The way of playing that did better in the latest evaluation."""
+        return self._evaluator.play_in(self._latest)
 
     def snapshot(self) -> dict[str, Any]:
         return {

@@ -71,7 +71,12 @@ class Trainee(BaseCallback):
             "normalizer": self._normalizer and self._normalizer.episodes_snapshot(),
             "pool": self.sparring.pool,
         }
-        parts = {"metrics": self.recorder.snapshot(), "training": training, "steps_of_teams": steps_of_teams}
+        parts = {
+            "play": self.recorder.play,
+            "metrics": self.recorder.snapshot(),
+            "training": training,
+            "steps_of_teams": steps_of_teams,
+        }
         Checkpoints(self.run.checkpoint_folder).save(steps, weights_of(self.model, steps) | parts)
 
     def restore(self, checkpoint: Checkpoint) -> None:

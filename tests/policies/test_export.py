@@ -74,3 +74,30 @@ def test_a_network_that_computes_in_bfloat16_is_exported_in_float32(tmp_path):
     model.policy.actor.in_bfloat16 = False
     assert_plays_alike(tmp_path / "actor.onnx", model, skirmish())
     assert [opset.version for opset in onnx.load(tmp_path / "actor.onnx").opset_import] == [18]
+
+
+@pytest.mark.parametrize(("learner", "continuous"), [(PPO, False), (PPO, True), (policies.IPPO, False)])
+def test_a_sampled_export_draws_actions_as_often_as_the_model_does(learner, continuous, tmp_path):
+    env = make_vec("particles/simple_spread", 1, 0, {"continuous_actions": continuous})
+    options = {"network_kwargs": {"recurrent": learner is policies.IPPO}, "log_std_init": -1}
+    model = learner(policies.EntityPolicy, env, device="cpu", seed=0, policy_kwargs=options)
+    with th.no_grad():
+        for parameter in model.policy.acting_network.parameters():
+            parameter.add_(th.randn_like(parameter), alpha=0.1)
+    model.play = "sampled"
+    policies.export_onnx(model, tmp_path / "actor.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "actor.onnx")
+    assert (
+        session.get_modelmeta().custom_metadata_map.items() >= {"play": "sampled", "action": "sampled_action"}.items()
+    )
+    obs = {key: array[:1].repeat(12_000, 0) for key, array in env.reset().items()}
+    if not continuous:
+        obs["action_mask"][:, 2] = 0
+    memory = {i.name: np.zeros((12_000, i.shape[1]), np.float32) for i in session.get_inputs() if i.name not in obs}
+    best, sampled = session.run(["best_action", "sampled_action"], obs | memory)
+    np.testing.assert_allclose(best, model.predict(obs, deterministic=True)[0], atol=1e-5)
+    expected = model.predict(obs, deterministic=False)[0]
+    if not continuous:
+        assert 2 not in sampled
+        sampled, expected = np.eye(5)[sampled], np.eye(5)[expected]
+    np.testing.assert_allclose([sampled.mean(0), sampled.std(0)], [expected.mean(0), expected.std(0)], atol=0.035)

@@ -196,7 +196,7 @@ def test_an_exported_run_scores_as_eval_does_at_another_size(run, tmp_path, caps
     session = onnxruntime.InferenceSession(tmp_path / "é.onnx")
     exported = SimpleNamespace(predict=lambda obs, *_, deterministic: (session.run(None, obs)[0], None))
     worlds = make_vec("mpe/simple_spread", 2, EVALUATION_SEED, {"N": 5, "max_cycles": 5})
-    expected = evaluate(capsys, run, "--episodes", 4, "--env-arg", "N=5")["mean_return"]
+    expected = evaluate(capsys, run, "--episodes", 4, "--env-arg", "N=5")["greedy_return"]
     assert policies.evaluate(exported, worlds, 4).mean_return == pytest.approx(expected)
 
 

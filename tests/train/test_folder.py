@@ -71,7 +71,7 @@ def test_a_cut_or_foreign_file_gets_one_line(command, file, content, message, ru
 
 
 def test_a_strangers_format_is_not_a_newer_one_of_ours(tmp_path):
-    (tmp_path / "run.json").write_text('{"format": 3, "status": "done"}')
+    (tmp_path / "run.json").write_text('{"format": 9, "status": "done"}')
     with pytest.raises(EntityError, match="not a run folder"):
         RunFolder.open(tmp_path)
 
@@ -125,7 +125,7 @@ def test_a_folder_without_training_is_free_once_its_process_has_gone(tmp_path):
         run.metrics_file.write_text("\n")
         with pytest.raises(EntityError, match="Another process"), RunFolder.create(tmp_path, CONFIG, EntitySpec()):
             pass
-        assert json.loads(run.record_file.read_text())["format"] == 2
+        assert json.loads(run.record_file.read_text())["format"] == 3
     run.lock_file.touch()
     with RunFolder.create(tmp_path, TrainConfig(env="mpe/simple_tag"), EntitySpec()):
         assert run.config().env == "mpe/simple_tag"

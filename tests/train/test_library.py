@@ -118,7 +118,7 @@ def test_a_score_is_the_same_on_every_call_and_is_the_recorded_one(run):
     th.rand(1)
     assert score == Run(str(run.path)).evaluate(episodes=3) != run.evaluate(3, seed=1)
     assert json.loads(score.to_json()) == json.loads((run.path / "evaluation.json").read_text())
-    assert run.evaluate(3, stochastic=True).mean_return == score.sampled_return != score.mean_return
+    assert run.evaluate(3, stochastic=True).mean_return == score.sampled_return != score.greedy_return
 
 
 @pytest.mark.parametrize("algo", ARGUMENTS)
@@ -133,10 +133,11 @@ def test_a_model_takes_raw_observations_at_any_size(algo, tmp_path):
 
     run = train(tmp_path, algo, normalize_obs=True, callback=(plays := Plays()))
     score = run.evaluate(3)
-    assert score.mean_return == pytest.approx(plays.score)
+    assert score.greedy_return == pytest.approx(plays.score)
     assert (score.sampled_return is None) == (algo in ("qmix", "maddpg", "dqn"))
     larger = make_vec(SPREAD, 2, EVALUATION_SEED, {"max_cycles": 7, "N": 5})
-    assert policies.evaluate(run.model(larger), larger, 3).mean_return == run.evaluate(3, env_arg={"N": 5}).mean_return
+    expected = run.evaluate(3, env_arg={"N": 5}).greedy_return
+    assert policies.evaluate(run.model(larger), larger, 3).mean_return == expected
     with pytest.raises(EntityError, match="without EntityNormalize"):
         run.model(EntityNormalize(larger))
 
@@ -169,13 +170,13 @@ def test_seconds_leave_evaluation_out(tmp_path, monkeypatch):
 
 
 def test_the_best_checkpoint_is_the_one_that_scored_highest(run, tmp_path, capsys):
-    scores = curve(run)
-    best = max(reversed(scores), key=scores.get)
+    tests = [row for row in reversed(run.metrics) if "eval/mean_return" in row]
+    best = max(tests, key=lambda row: max(row["eval/mean_return"], row["eval/sampled_return"]))["steps"]
     assert best < 120
     assert main(["eval", str(run.path), "--checkpoint", "best", "--episodes", "2", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["checkpoint_steps"] == best
     worlds = make_vec(SPREAD, 2, 2**96, {"max_cycles": 7})
-    assert policies.evaluate(run.model(checkpoint="best"), worlds, 3).mean_return == scores[best]
+    assert policies.evaluate(run.model(checkpoint="best"), worlds, 3).mean_return == curve(run)[best]
     with pytest.raises(EntityError, match="'latest' or 'best'"):
         run.model(checkpoint="bset")
 
@@ -256,7 +257,7 @@ def test_a_finished_run_of_format_1_is_extended_from_its_weights(algo, tmp_path,
     assert main(["resume", str(run.path), "--steps", "300"]) == 0
     assert "start afresh" in capsys.readouterr().err
     assert run.metrics[: len(before)] == before and 300 <= run.metrics[-1]["steps"] < 340
-    assert RunFolder.open(run.path).record()["format"] == 2 and not curve(run)
+    assert RunFolder.open(run.path).record()["format"] == 3 and not curve(run)
 
 
 def test_objects_that_no_name_can_import_work_and_are_asked_for_again(tmp_path):

@@ -61,7 +61,7 @@ def test_a_video_shows_the_step_and_the_games_own_return(tmp_path, monkeypatch):
     monkeypatch.setattr(ImageDraw.ImageDraw, "text", lambda *a, **k: written.append(a[2]) or write(*a, **k))
     record(tmp_path / "team.gif", "tiny")
     assert written == 4 * [
-        *("Step 0", "Return 0.00", "Step 1", "Return 1,000.00", "Step 2", "Return 3,000.00"),
+        *("Step 0, greedy", "Return 0.00", "Step 1, greedy", "Return 1,000.00", "Step 2, greedy", "Return 3,000.00"),
         *("Won at step 3", "Final return 6,000.00"),
     ]
     with Image.open(tmp_path / "team.gif") as gif:

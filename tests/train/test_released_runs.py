@@ -13,9 +13,9 @@ from train.cli import main
 RELEASED = Path(__file__).with_name("released")
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
+@pytest.fixture(params=sorted(path.name for path in RELEASED.glob("format-*")))
 def runs(request, tmp_path):
-    return shutil.copytree(RELEASED / f"format-{request.param}", tmp_path / "runs")
+    return shutil.copytree(RELEASED / request.param, tmp_path / "runs")
 
 
 def test_a_finished_run_scores_as_it_did(runs, capsys):

@@ -24,12 +24,12 @@ class Eval(OnRun):
     """Who plays the other teams: a run, random or script (default: as at the run's end)."""
     seed: Annotated[int | None, Field(ge=0)] = None
     """Chooses the episodes, none of which any run trains on (default: the run's seed)."""
-    stochastic: bool = False
-    """Sample actions in place of taking the best."""
+    stochastic: bool | None = None
+    """Sample actions, or with --no-stochastic take the best (default: the way that did better in the run's tests)."""
     checkpoint: Literal["latest", "best"] = "latest"
     """best takes the weights that scored highest during training."""
     video: Path | None = None
-    """Also record a few greedy episodes in this .gif or .mp4 file."""
+    """Also record a few episodes in this .gif or .mp4 file."""
     attention: bool = False
     """In that video, also draw the weight that an agent gives each row. For the networks geo and attention."""
     json: bool = False
@@ -48,9 +48,5 @@ class Eval(OnRun):
                 video=self.video,
                 attention=self.attention,
             )
-        absent = [
-            name
-            for name in ("win_rate", "sampled_return", "sampled_win_rate", "sampled_sum_return")
-            if getattr(score, name) is None
-        ]
+        absent = [name for name, figure in vars(score).items() if figure is None]
         print(score.to_json(without=tuple(absent)) if self.json else score)
