@@ -19,9 +19,9 @@ class Bench:
     """What to measure."""
     device: str = "auto"
     """A torch device; auto takes a GPU if there is one."""
-    threads: Annotated[int, Field(ge=1)] = 1
+    threads: Annotated[int, Field(ge=1, le=1024)] = 1
     """Torch's CPU threads."""
-    repeats: Annotated[int, Field(ge=1)] = 5
+    repeats: Annotated[int, Field(ge=1, le=1000)] = 5
     """Timings of each contender."""
     json: bool = False
     """Print one JSON object in place of tables."""
