@@ -7,23 +7,30 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 import pytest
+import submitit
 from filelock import FileLock
 
+from entity_envs import EntitySpec
+from entity_marl.settings.resolving import resolve
 from entity_marl.store.checkpoints import Checkpoints
 from entity_marl.store.folder import RunFolder
+from entity_marl.sweeps import local, slurm
+from entity_marl.sweeps.file import SlurmSettings, SweepFile
+from entity_marl.sweeps.plan import plan, try_out
+from entity_marl.sweeps.sweep import sweep
 from tests.train.runs import assert_same_run
 from train.cli import main
-from train.sweep import local
-from train.sweep.plan import read_sweep, try_out
 
 SWEEPS = Path(__file__).parents[2] / "sweeps"
 QUICK = """
 env = "particles/simple_spread"
 algo = "mappo"
+net = "mlp"
 worlds = 2
 eval_episodes = 2
 gif = false
@@ -68,7 +75,7 @@ def in_a_users_folder(tmp_path, monkeypatch):
 
 def planned(text):
     Path("my sweep.toml").write_text(text)
-    return read_sweep(Path("my sweep.toml"), Path("runs/my sweep"))[0]
+    return plan(SweepFile(Path("my sweep.toml")), Path("runs/my sweep"))
 
 
 def start_sweep(*flags):
@@ -118,6 +125,51 @@ def test_a_null_undoes_a_shared_setting():
     assert [run.config.warmup for run in runs] == [0.5, None]
 
 
+def test_tables_merge_at_every_depth():
+    runs = planned("""
+        env = "particles/simple_tag"
+        teams = ["predators", "prey"]
+        algo = "mappo"
+        team_arg.prey.algo-arg.gamma = 0.5
+        policy_arg.critic_kwargs.hidden_size = 8
+        task = [{ team_arg.predators.net = "deepset", policy_arg.critic_kwargs.n_layers = 2 }]
+        method = [{ team_arg.prey.algo_arg.n_epochs = 3, team_arg.prey.init_from = "small/{seed}" }]
+        grid = { seed = [7], team_arg.prey.algo_arg.n_steps = [10, 20] }
+    """)
+    for run, n_steps in zip(runs, [10, 20], strict=True):
+        assert run.config.policy_arg == {"critic_kwargs": {"hidden_size": 8, "n_layers": 2}}
+        assert run.config.team_arg == {
+            "predators": {"net": "deepset"},
+            "prey": {"algo_arg": {"gamma": 0.5, "n_epochs": 3, "n_steps": n_steps}, "init_from": "small/7"},
+        }
+
+
+@pytest.mark.parametrize(("values", "mixtures"), [("[2, 3]", [[2, 3]]), ("[[2, 3], [4, 5]]", [[2, 3], [4, 5]])])
+def test_a_grid_takes_one_mixture_or_several(values, mixtures):
+    assert [run.config.mix["N"] for run in planned(QUICK + f"grid.mix.N = {values}")] == mixtures
+
+
+def test_a_sweep_of_an_earlier_release_finds_its_folders():
+    runs = planned("""
+        env = "particles/simple_tag"
+        algo = "mappo"
+        net = "mlp"
+        steps = 1e3
+        env_arg.max-cycles = 9
+        algo_arg.gamma = 0.9
+        method = [{}, { teams = ["predators", "prey"], team_arg.prey.algo_arg.gamma = 0.5 }]
+    """)
+    assert [run.path.parent.name[-8:] for run in runs] == ["0352447e", "cb1e9a50"]
+
+
+def test_more_runs_at_once_than_the_machine_could_hold_are_refused(monkeypatch, capsys):
+    monkeypatch.setattr(local, "MAX_RUNS_PER_CORE", 0)
+    planned(QUICK + "grid.seed = [0, 1, 2]")
+    assert main(["sweep", "my sweep.toml", "--cores", "1e9"]) == 1
+    assert "3 runs would start at once" in capsys.readouterr().err
+    assert not Path("runs").exists()
+
+
 def test_a_runs_folder_depends_on_what_it_learns_and_on_nothing_else():
     [run] = planned('env = "smac/MMM2"\nsteps = 1e6\nalgo_arg.n_steps = 100')
     respelled = (
@@ -144,10 +196,13 @@ def test_a_runs_folder_depends_on_what_it_learns_and_on_nothing_else():
         ("[[method]]\n[[method]]\nenv_arg = 1", "method 2: Wrong value 1 for env_arg"),
         ('slurm.partition = "a\\ntouch b"', "for partition"),
         ("slurm.partiton = 'a'", "Did you mean 'partition'?"),
+        ("slurm.time = 2", "told to stop as it starts"),
         ("init_from = 'absent'", "not a run folder"),
         ("grid.seed = [0, 1", "TOML"),
         ("grid.net = ['mlp']\nmethod = [{ net = 'hpn' }]", "[[method]] sets net to 'hpn', and [grid] to 'mlp'"),
         ("grid.env-arg.max-cycles = [5]\ntask = [{}, { env_arg.max_cycles = 9 }]", "sets env_arg.max_cycles to 9"),
+        ("task = [{ team_arg.a.net = 'mlp' }]\ngrid.team-arg.a.net = ['hpn']", "sets team_arg.a.net to 'mlp'"),
+        ("\n".join(f"grid.env_arg.a{n} = [0, 1]" for n in range(64)), "the limit is 10,000"),
         ("task = [{ steps = 5 }]\nmethod = [{ steps = 9 }]", "[[task]] sets steps to 5, and [[method]] to 9"),
         ("grid.worlds = [2, 65_536]\nenv_arg.N = 1000", "of memory is free"),
     ],
@@ -162,7 +217,7 @@ def test_a_mistake_anywhere_stops_the_sweep_before_it_starts(text, message, caps
 
 @pytest.mark.parametrize("file", sorted(SWEEPS.rglob("*.toml")), ids=lambda file: file.stem)
 def test_a_shipped_sweep_is_valid(file):
-    runs, _ = read_sweep(file, Path("runs"))
+    runs = plan(SweepFile(file), Path("runs"))
     assert runs
     try_out(
         [run for run in runs if run.config.env.startswith(("particles", "exchangeable")) and not run.config.init_from]
@@ -184,8 +239,39 @@ def test_a_failing_run_stops_no_other_and_only_it_is_tried_again(capsys):
     assert capsys.readouterr().out.splitlines()[1:] == [f"start   {bad.path}"]
 
 
+def test_nothing_runs_from_a_strangers_sweep_folder(capsys):
+    """The stranger has left an unfinished run that names a network, and files that Python might import."""
+    [run] = planned(QUICK + "steps = 20")
+    for module in ("theirs", "submitit", "numpy"):
+        Path(f"{module}.py").write_text("open('ran', 'w')")
+    with RunFolder.create(run.path, replace(resolve(run.config), net="theirs:Net"), EntitySpec()):
+        pass
+    assert main(["sweep", "my sweep.toml"]) == 1
+    [log] = Path("runs/my sweep/logs").iterdir()
+    assert "theirs:Net" in log.read_text()
+    assert not Path("ran").exists()
+
+
+def test_slurm_jobs_find_no_pickle_that_was_there_before(monkeypatch):
+    folders = []
+
+    def submit_array(executor, jobs):
+        folders.append((executor.folder, list(executor.folder.iterdir())))
+        return range(len(jobs))
+
+    monkeypatch.setattr(shutil, "which", lambda name: name)
+    monkeypatch.setattr(slurm, "_queued", lambda logs: set())
+    monkeypatch.setattr(submitit.SlurmExecutor, "submit_array", submit_array)
+    Path("logs").mkdir()
+    Path("logs/1_submitted.pkl").touch()
+    for _ in range(2):
+        slurm.submit(planned(QUICK), Path("logs"), SlurmSettings())
+        (folders[-1][0] / "2_submitted.pkl").touch()
+    assert [files for _, files in folders] == [[], []]
+
+
 def test_ctrl_c_checkpoints_and_the_same_command_goes_on():
-    first, second = planned(QUICK + "steps = 3000\ngrid.seed = [0, 1]")
+    first, second = planned(QUICK + "steps = 1000\ngrid.seed = [0, 1]")
     with start_sweep("--cores", "1") as process:
         wait_for_checkpoint(first.path, process)
         family = psutil.Process(process.pid).children(recursive=True)
@@ -193,6 +279,7 @@ def test_ctrl_c_checkpoints_and_the_same_command_goes_on():
         assert process.wait() == 130
     assert not any(child.is_running() for child in family)
     assert not first.finished and not second.started
+    planned(QUICK + "steps = 1000")
     assert main(["sweep", "my sweep.toml"]) == 0
     assert main(["train", "--config", str(RunFolder(first.path).config_file), "--out", "unbroken"]) == 0
     assert_same_run(first.path, Path("unbroken"))
@@ -219,15 +306,21 @@ def test_a_run_that_another_process_writes_has_not_failed(monkeypatch, capsys):
     lock = FileLock(RunFolder(run.path).lock_file, thread_local=False)
     lock.acquire()
     monkeypatch.setattr(local.time, "sleep", lambda seconds, sleep=time.sleep: (lock.release(), sleep(seconds)))
-    assert main(["sweep", "my sweep.toml"]) == 0
+    with monkeypatch.context() as patch:  # From a script, a sweep prints nothing and sets no handler.
+        patch.delattr(signal, "signal")
+        assert sweep("my sweep.toml") == [run.path]
+    assert run.finished and capsys.readouterr() == ("", "")
 
 
 def test_a_job_is_requeued_even_if_the_signal_that_its_time_is_up_ends_its_game():
-    Path("own_task.py").write_text(FRAGILE_TASK)
-    planned(QUICK.replace("particles/simple_spread", "own_task:make") + "steps = 60")
-    assert main(["sweep", "my sweep.toml"]) == 0
-    [log] = Path("runs/my sweep/logs").glob("*.out")
-    assert "The game is gone" in log.read_text() and "Resuming" in log.read_text()
+    Path("fragile_task.py").write_text(FRAGILE_TASK)
+    [run] = planned(QUICK.replace("particles/simple_spread", "fragile_task:make") + "steps = 60")
+    executor = submitit.LocalExecutor("logs", python=f"{sys.executable} -P")  # It requeues as Slurm does.
+    executor.update_parameters(timeout_min=60, stderr_to_stdout=True)
+    job = executor.submit(slurm.SlurmJob(run.config, run.path))
+    job.wait()
+    assert run.finished
+    assert "The game is gone" in job.stdout() and "Resuming" in job.stdout()
 
 
 def test_without_posix_signals_only_a_dry_run_works():
@@ -243,8 +336,8 @@ def test_without_posix_signals_only_a_dry_run_works():
     assert "needs the signals of Linux or macOS" in result.stderr
 
 
-@pytest.mark.skipif("TEST_SLURM" in os.environ or bool(shutil.which("sbatch")), reason="Slurm is installed")
-def test_slurm_is_refused_where_there_is_none(capsys):
+def test_slurm_is_refused_where_there_is_none(monkeypatch, capsys):
+    monkeypatch.setenv("PATH", "")
     planned(QUICK)
     assert main(["sweep", "my sweep.toml", "--slurm"]) == 1
     assert "no sbatch" in capsys.readouterr().err
@@ -262,7 +355,7 @@ def test_a_partition_that_does_not_exist_is_named(capsys):
 def test_on_slurm_a_preempted_job_and_one_out_of_time_are_requeued_and_lose_nothing(capsys):
     odd = "é run's $(touch ran) #1"
     Path("my sweep.toml").write_text(QUICK + f'steps = 6000\ngrid.net = ["hpn", "mlp"]\nslurm.comment = "{odd}"')
-    runs, _ = read_sweep(Path("my sweep.toml"), Path(odd))
+    runs = plan(SweepFile(Path("my sweep.toml")), Path(odd))
     with start_sweep("--slurm", "--out", odd) as process:
         submitted = [process.stdout.readline() for _ in range(2)][-1]
         array = submitted.partition("from ")[2].partition("_")[0]
@@ -278,8 +371,8 @@ def test_on_slurm_a_preempted_job_and_one_out_of_time_are_requeued_and_lose_noth
             time.sleep(1)
     assert process.returncode == 0
     for job, run in zip(jobs, runs, strict=True):
-        log = Path(odd, "logs", f"{job}_0_log.out").read_text()
-        assert "Stopped after" in log and "Resuming" in log
+        [log] = Path(odd, "logs").glob(f"*/{job}_0_log.out")
+        assert "Stopped after" in log.read_text() and "Resuming" in log.read_text()
         assert main(["train", "--config", str(RunFolder(run.path).config_file), "--out", job]) == 0
         assert_same_run(run.path, Path(job))
     assert not Path("ran").exists()

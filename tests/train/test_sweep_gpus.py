@@ -1,14 +1,14 @@
 """A local sweep on GPUs that are only counted."""
 
-from types import SimpleNamespace
+import os
 
 import pytest
 import torch as th
 
 from entity_marl.settings.config import TrainConfig
+from entity_marl.sweeps import local
+from entity_marl.sweeps.plan import PlannedRun
 from policies.devices import RUNS_PER_GPU
-from train.sweep import local
-from train.sweep.plan import PlannedRun
 
 
 @pytest.mark.parametrize(
@@ -24,22 +24,23 @@ def test_each_run_gets_the_gpu_with_the_fewest(count, visible, devices, given, s
     """Four run at once, and the second ends first."""
     jobs = []
 
-    class Submitted(SimpleNamespace):
-        __hash__ = object.__hash__
+    class Started:
+        log = None
 
-        def done(self):
+        def __init__(self, run, logs, variables):
+            self.run = run
+            self.environment = os.environ | variables
+            jobs.append(self)
+
+        def ended(self):
             return len(jobs) == len(devices) or self is jobs[1]
 
-    def submit(executor, job):
-        jobs.append(Submitted(**job.environment))
-        return jobs[-1]
-
-    monkeypatch.setattr(local.submitit.LocalExecutor, "submit", submit)
+    monkeypatch.setattr(local, "JobProcess", Started)
     monkeypatch.setattr(th.cuda, "device_count", lambda: count)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     runs = [PlannedRun(TrainConfig(device=device), tmp_path / str(n), 1) for n, device in enumerate(devices)]
     assert len(list(local.run_locally(runs, tmp_path, cores=4))) == len(runs)
-    assert [job.CUDA_VISIBLE_DEVICES for job in jobs] == given
-    assert {getattr(job, RUNS_PER_GPU) for job in jobs} == {sharing}
+    assert [job.environment.get("CUDA_VISIBLE_DEVICES") for job in jobs] == given
+    assert {job.environment[RUNS_PER_GPU] for job in jobs} == {sharing}

@@ -1,1 +1,1 @@
-"""Grids of runs, carried out in local processes or on Slurm."""
+"""Left only for tests/train/test_values.py, which is to use `entity_marl.sweeps`."""

@@ -1,0 +1,1 @@
+"""Grids of runs, carried out in local processes or on Slurm."""
