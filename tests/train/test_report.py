@@ -11,14 +11,25 @@ from PIL import Image
 from scipy import stats
 
 from entity_envs import EntitySpec
+from entity_marl.reports import report as reporting
+from entity_marl.reports.statistics import final_score, mean_with_interval
 from entity_marl.settings.config import TrainConfig
 from entity_marl.store.files import write_csv
 from entity_marl.store.folder import RunFolder
 from train.cli import main
-from train.report.statistics import bootstrap_interval
+from train.tables import markdown_table
+
+T_OF_3_SEEDS = 4.3027  # Student's t at 97.5% with 2 degrees of freedom, from a table
 
 
-def make_run(path, slope, rows=5, seconds=1, won=None, tests=(), sampled=False, **settings):
+@pytest.fixture(autouse=True)
+def without_pictures(request, monkeypatch):
+    """Drawing takes most of a report's time, so only the tests that ask for `drawn` do it."""
+    if "drawn" not in request.fixturenames:
+        monkeypatch.setattr(reporting, "draw_curves", lambda task, curves: b"a picture")
+
+
+def make_run(path, slope, rows=5, seconds=1, won=None, tests=(), sampled=False, evaluation=(), **settings):
     """Its return is `slope` times its steps, and it is scored at `slope`. With fewer rows it is unfinished.
 
     At the rows in `tests` it scores minus its return, or half of that when sampled.
@@ -34,7 +45,9 @@ def make_run(path, slope, rows=5, seconds=1, won=None, tests=(), sampled=False, 
         write_csv(run.metrics_file, table)
         if rows == 5:
             also = {"sampled_return": slope / 2, "sampled_win_rate": won and won / 2} if sampled else {}
-            run.evaluation_file.write_text(json.dumps({"mean_return": slope, "win_rate": won, **also}))
+            run.evaluation_file.write_text(
+                json.dumps({"mean_return": slope, "win_rate": won, **also, **dict(evaluation)})
+            )
             run.mark_finished()
 
 
@@ -44,7 +57,7 @@ def report(folder, name):
         return list(csv.DictReader(file))
 
 
-def test_curves_are_the_quartiles_over_seeds(tmp_path):
+def test_curves_hold_the_quartiles_over_seeds(tmp_path):
     for seed, slope in enumerate([1, 2, 3, 4, 50]):
         make_run(tmp_path / str(seed), slope, seed=seed)
     points = [point for point in report(tmp_path, "curves.csv") if point["axis"] == "steps"]
@@ -52,6 +65,138 @@ def test_curves_are_the_quartiles_over_seeds(tmp_path):
     np.testing.assert_allclose(figures, np.outer(np.arange(0, 197, 4), [1, 2, 3, 4]))
     [scores] = report(tmp_path, "scores.csv")
     assert (scores["seeds"], float(scores["mean_return"]), scores["win_rate"]) == ("5", 12, "")
+
+
+def test_tables_and_bands_hold_students_interval(tmp_path, capsys):
+    """Slopes of 1, 3 and 5 have a mean of 3 and a standard deviation of 2."""
+    for seed, slope in enumerate([1, 3, 5]):
+        make_run(tmp_path / str(seed), slope, seed=seed)
+    radius = T_OF_3_SEEDS * 2 / 3**0.5
+    [scores] = report(tmp_path, "scores.csv")
+    assert [float(scores[f"mean_return{end}"]) for end in ("_low", "", "_high")] == pytest.approx(
+        [3 - radius, 3, 3 + radius], rel=1e-4
+    )
+    for table in (capsys.readouterr().out, (tmp_path / "report" / "report.html").read_text("utf-8")):
+        assert "3.00 [-1.97, 7.97]" in table
+    points = [point for point in report(tmp_path, "curves.csv") if point["axis"] == "steps"]
+    figures = np.array([[float(point[name]) for name in ("mean_low", "mean", "mean_high")] for point in points])
+    np.testing.assert_allclose(figures, np.outer(np.arange(0, 197, 4), [3 - radius, 3, 3 + radius]), rtol=1e-4)
+
+
+def test_the_interval_agrees_with_scipys():
+    values = np.random.default_rng(1).exponential(size=12)
+    expected = stats.ttest_1samp(values, 0).confidence_interval(0.95)
+    assert mean_with_interval(values, "mean_return")[1:] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 5, 20])
+def test_the_interval_covers_the_true_mean_95_times_in_100(seeds):
+    values = np.random.default_rng(seeds).normal(7, 3, (seeds, 20_000))
+    _, low, high = mean_with_interval(values, "mean_return")
+    assert np.mean((low <= 7) & (high >= 7)) == pytest.approx(0.95, abs=0.005)
+
+
+@pytest.mark.parametrize("chance", [0.002, 0.5, 0.999])
+def test_a_win_rates_interval_stays_within_0_and_1_and_covers_even_a_rate_near_them(chance):
+    rates = np.random.default_rng(0).binomial(200, chance, (300, 3)) / 200
+    ends = np.array([list(final_score("win_rate", list(seeds), 600).values())[1:] for seeds in rates])
+    assert ends.min() >= 0 and ends.max() <= 1
+    assert np.mean((ends[:, 0] <= chance) & (chance <= ends[:, 1])) > 0.92
+
+
+def test_seeds_that_win_every_episode_still_leave_doubt(tmp_path):
+    for seed in range(3):
+        make_run(tmp_path / str(seed), 1, won=1.0, seed=seed, evaluation={"episodes": 10})
+    [scores] = report(tmp_path, "scores.csv")
+    # At the lower end, 30 wins in a row have a chance of 2.5%.
+    assert (float(scores["win_rate_low"]) ** 30, scores["win_rate_high"]) == (pytest.approx(0.025, 1e-3), "1.0")
+
+
+def test_one_seed_has_no_interval(tmp_path):
+    make_run(tmp_path / "run", 1, won=1.0, evaluation={"episodes": 10})
+    [scores] = report(tmp_path, "scores.csv")
+    assert {value for name, value in scores.items() if name.endswith(("_low", "_high"))} == {""}
+    assert {point["mean_low"] + point["mean_high"] for point in report(tmp_path, "curves.csv")} == {""}
+
+
+def test_a_run_counts_only_from_its_first_score(tmp_path):
+    make_run(tmp_path / "tested early", 0, tests=(0, 4))
+    make_run(tmp_path / "tested late", 1, seed=1, tests=(2, 4))
+    points = [p for p in report(tmp_path, "curves.csv") if (p["axis"], p["score"]) == ("steps", "eval/mean_return")]
+    early = {(point["seeds"], float(point["mean"])) for point in points if float(point["x"]) < 98}
+    assert (early, points[-1]["seeds"], float(points[-1]["mean"])) == ({("1", 0)}, "2", -98)
+
+
+def test_a_seed_that_never_heard_of_a_win_has_lost(tmp_path):
+    make_run(tmp_path / "wins", 1, won=0.8)
+    make_run(tmp_path / "never", 1, seed=1)
+    make_run(tmp_path / "never either", 1, net="mlp")
+    assert [row["win_rate"] for row in report(tmp_path, "scores.csv")] == ["0.4", "0.0"]
+    curve = [point for point in report(tmp_path, "curves.csv") if point["score"] == "win_rate"]
+    assert {(point["method"], point["mean"]) for point in curve} == {("ppo hpn", "0.4"), ("ppo mlp", "0.0")}
+
+
+def test_a_score_that_only_some_seeds_have_is_left_out(tmp_path):
+    make_run(tmp_path / "new", 2, sampled=True)
+    make_run(tmp_path / "old", 4, seed=1)
+    [scores] = report(tmp_path, "scores.csv")
+    assert (scores["seeds"], scores["mean_return"], scores["sampled_return"]) == ("2", "3.0", "")
+
+
+def test_the_way_of_playing_is_named_and_each_way_has_its_own_mean(tmp_path, capsys):
+    """The last run is from before runs chose their way."""
+    sampling = {"play": "sampled", "greedy_return": 0, "sampled_return": 9}
+    make_run(tmp_path / "a", 9, evaluation=sampling)
+    make_run(tmp_path / "b", 9, seed=1, evaluation=sampling)
+    make_run(tmp_path / "c", 6, seed=2, sampled=True)
+    [scores] = report(tmp_path, "scores.csv")
+    assert [float(scores[name]) for name in ("mean_return", "greedy_return", "sampled_return")] == [8, 2, 7]
+    for table in (scores["play"], capsys.readouterr().out, (tmp_path / "report" / "report.html").read_text("utf-8")):
+        assert "1 greedy, 2 sampled" in table
+
+
+def test_runs_of_different_lengths_are_not_pooled(tmp_path):
+    make_run(tmp_path / "short", 1, steps=100)
+    make_run(tmp_path / "long", 1, steps=196, seed=1)
+    assert pooled(tmp_path) == {("mpe/simple", f"ppo hpn (steps={steps})"): 1 for steps in (100, 196)}
+
+
+def test_a_report_that_fails_leaves_the_last_one_as_it_was(tmp_path, monkeypatch):
+    def files():
+        return {path.name: path.read_bytes() for path in (tmp_path / "report").iterdir()}
+
+    def fill_the_disk(path, content):
+        if path.suffix == ".html":
+            raise OSError("No space left on device")
+        path.write_bytes(b"new")
+
+    make_run(tmp_path / "first", 1)
+    report(tmp_path, "scores.csv")
+    before = files()
+    make_run(tmp_path / "second", 2, seed=1)
+    monkeypatch.setattr(reporting, "write_whole", fill_the_disk)
+    assert main(["report", str(tmp_path)]) == 1
+    assert files() == before
+
+
+def test_links_in_a_strangers_report_folder_are_not_written_through(tmp_path):
+    make_run(tmp_path / "theirs" / "run", 1)
+    (tmp_path / "theirs" / "report").mkdir()
+    (tmp_path / "thesis").write_text("mine")
+    for name in ("scores.csv", "scores.csv.partial"):
+        (tmp_path / "theirs" / "report" / name).symlink_to(tmp_path / "thesis")
+    assert report(tmp_path / "theirs", "scores.csv")
+    assert (tmp_path / "thesis").read_text() == "mine"
+
+
+def test_a_script_gets_the_figures_and_the_notes_and_nothing_is_printed(tmp_path, capsys):
+    make_run(tmp_path / "a", 2)
+    make_run(tmp_path / "a again", 2)
+    found = reporting.report(str(tmp_path))
+    assert [(row["mean_return"], row["mean_return_low"]) for row in found.scores] == [(2, None)]
+    [note] = found.notes
+    assert "repeats" in note and note in found.page.read_text("utf-8")
+    assert capsys.readouterr() == ("", "")
 
 
 @pytest.fixture
@@ -104,7 +249,7 @@ def test_an_unfinished_run_counts_as_far_as_it_got_and_a_quick_one_keeps_its_las
     assert (scores["seeds"], scores["unscored"], scores["win_rate"]) == ("2", "2", "0.75")
 
 
-def test_runs_are_pooled_only_if_they_differ_in_nothing_but_the_seed(tmp_path, capsys):
+def test_runs_are_pooled_only_if_they_differ_in_nothing_but_the_seed(tmp_path, drawn, capsys):
     make_run(tmp_path / "a", 1, algo_arg={"gamma": 0.9}, init_from="x/seed0")
     make_run(tmp_path / "b", 1, algo_arg={"gamma": 0.9}, init_from="x/seed1", seed=1, device="cpu")
     make_run(tmp_path / "b again", 9, algo_arg={"gamma": 0.9}, init_from="x/seed1", seed=1)
@@ -234,13 +379,17 @@ def test_a_damaged_run_or_a_strangers_is_named_and_spoils_no_other(name, content
     assert str(tmp_path / "odd") in complaint and "Upgrade" not in complaint
 
 
-def test_the_interval_agrees_with_scipys():
-    values = np.random.default_rng(1).exponential(size=12)
-    expected = stats.bootstrap([values], np.mean, method="percentile", rng=0).confidence_interval
-    assert bootstrap_interval(values) == pytest.approx(expected, rel=0.02)
+def test_names_stay_text_in_the_terminal():
+    table = markdown_table(
+        [{"name": "1e3", "x": 1000.0}, {"name": "0.10", "x": 2.0}, {"name": "a|b\n\x1b[2J", "x": 3.0}]
+    )
+    names = [line.split(" | ")[0].strip("| ") for line in table.splitlines()[2:]]
+    assert names == ["1e3", "0.10", "a\\|b\\n\\x1b[2J"]
+    assert "1,000.0" in table
+    assert "1e3" in markdown_table([{"name": "1e3"}])
 
 
-def test_a_users_names_stay_text_and_the_page_needs_no_other_file(tmp_path):
+def test_a_users_names_stay_text_and_the_page_needs_no_other_file(tmp_path, drawn):
     label = '=1+1 <script>é</script> $\\bad{$ {{ 7*7 }} "'
     make_run(tmp_path / "run", -1, label=label, env="m:f", env_arg={"a": '"><b>/../$^$'})
     [scores] = report(tmp_path, "scores.csv")

@@ -1,10 +1,10 @@
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from tyro.conf import Positional
 
-from entity_envs import EntityError
-from train.tables import markdown_table
+from train.tables import markdown_table, printable
 
 
 @dataclass(frozen=True)
@@ -19,20 +19,17 @@ class Report:
     """Show returns summed over the agents, in place of the team's mean."""
 
     def run(self) -> None:
-        from train.report.grouping import by_task
-        from train.report.runs import find_runs
-        from train.report.writing import PAGE, scores_in, with_interval, write_report
+        from entity_marl.reports.report import report, scores_in, seeds_of, with_interval
 
-        if not self.dirs:
-            raise EntityError("Name the runs, as in: entity-marl report runs")
-        out = self.out or (self.dirs[0] if len(self.dirs) == 1 else Path()) / "report"
-        scores = write_report(by_task(find_runs(self.dirs, summed=self.sum)), out)
-        columns = dict.fromkeys(["mean_return", "win_rate", *scores_in(scores)])
-        shown = [
-            {
-                **{name: row[name] for name in ("task", "method", "seeds")},
-                **{score.replace("_", " "): with_interval(row, score) for score in columns},
-            }
-            for row in scores
-        ]
-        print(f"{markdown_table(shown, decimals=2)}\n\nReport: {out / PAGE}")
+        found = report(self.dirs, out=self.out, summed=self.sum)
+        for note in found.notes:
+            print("entity-marl:", printable(note), file=sys.stderr)
+        scores = scores_in(found.scores)
+        table = []
+        for row in found.scores:
+            line = {"task": row["task"], "method": row["method"], "seeds": seeds_of(row)}
+            line |= {"steps": row["steps"], "play": row["play"]}
+            line |= {score.replace("_", " "): with_interval(row, score) for score in scores}
+            table.append(line)
+        print(markdown_table(table))
+        print(f"\nEach score is the mean over seeds, with its 95% interval.\nReport: {found.page}")

@@ -1,1 +1,1 @@
-"""Learning curves and final scores of many runs."""
+"""Left only for train/commands/demo.py, which is to call `entity_marl.report`."""
