@@ -6,6 +6,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from entity_marl.store.files import writing_whole
 from entity_marl.store.metrics import Row
 
 SCORES = {"win_rate": "Win rate", "mean_return": "Team return"}
@@ -42,4 +43,5 @@ def draw_curve(rows: list[Row], title: str, path: Path) -> None:
         panel.set(xlabel="World steps", ylabel=SCORES[score])
         panel.xaxis.set_major_formatter(EngFormatter())
         panel.grid(alpha=0.3)
-    figure.savefig(path, dpi=120)
+    with writing_whole(path) as file:
+        figure.savefig(file, format="png", dpi=120)

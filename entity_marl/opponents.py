@@ -1,5 +1,6 @@
 """Who plays against a team: another run, the run's own copy of one, or the teams that learned beside it."""
 
+import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
@@ -9,8 +10,8 @@ from urllib.parse import quote
 from entity_envs import EntityError, EntitySpec
 from entity_envs.lineup import OTHERS
 from entity_envs.vector.opponents import RANDOM
-from entity_marl.restoring import require_named
 from entity_marl.settings.config import TrainConfig
+from entity_marl.settings.gate import admit, without_game
 from entity_marl.settings.teams import RIVALS, SCRIPT
 from entity_marl.store.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
 from entity_marl.store.folder import RunFolder, stored_config
@@ -19,7 +20,7 @@ from entity_marl.trained import OpponentOf, Trained
 
 def opponents_of(config: TrainConfig, code: Sequence[str], run: RunFolder | None = None) -> OpponentOf:
     """
-    :param code: the names of the learners and networks that may be imported
+    :param code: all that the caller has named
     :param run: the team's own folder, if the opponent is the one that it trained with
     """
 
@@ -35,20 +36,22 @@ def opponents_of(config: TrainConfig, code: Sequence[str], run: RunFolder | None
         folder = run.whole() if run else RunFolder.open(Path(config.opponent or ""))
         if team == OTHERS and (rest := [name for name in folder.teams() if name != config.teams[0]]):
             if len(rest) > 1:
-                raise EntityError(f"Name every team that {folder.path} is to play: --teams {' '.join(folder.teams())}")
+                flag = shlex.join(["--teams", *folder.teams()])
+                raise EntityError(f"Name every team that {folder.path} is to play: {flag}")
             [team] = rest
         return Trained.read(folder.of(team), folder.of(team).config())
 
     @cache
     def ready(team: str) -> Trained | None:
-        found = read(team)
-        return found and replace(found, config=replace(require_named(found.config, code), device=config.device))
+        if (found := read(team)) is None:
+            return None
+        return replace(found, config=replace(admit(without_game(found.config), code), device=config.device))
 
     return ready
 
 
 def is_left_out(config: TrainConfig, team: str) -> bool:
-    """Where several teams are named, any other agents act at random."""
+    """Whether several teams are named, but not this one. New runs refuse that, and in older ones it acts at random."""
     return len(config.teams) > 1 and team not in config.teams
 
 
@@ -60,7 +63,7 @@ def keep_copies(run: RunFolder, opponent_of: OpponentOf, teams: Iterable[str]) -
                 key: str(value) if isinstance(value, str) else value for key, value in vars(opponent.config).items()
             }
             copy: Checkpoint = {"metrics": {"steps": opponent.checkpoint["metrics"]["steps"]}, "training": None}
-            copy |= {"config": settings | {"env_arg": {}, "mix": {}}, "spec": opponent.spec.to_dict()}
+            copy |= {"config": settings, "spec": opponent.spec.to_dict()}
             copy["first_format"] = opponent.first_format
             run.opponents_folder.mkdir(exist_ok=True)
             write_checkpoint(_copy_of(run, team), opponent.checkpoint | copy)

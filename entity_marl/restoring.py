@@ -1,78 +1,88 @@
-"""What a new config takes from a run's. Code that a run names is imported only if the caller names it again."""
+"""What a new config takes from a run's, and from the game that it names."""
 
 import shlex
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from entity_envs import EntityError
-from entity_envs.registry import is_factory_id
-from entity_marl.settings.code import listed
+from entity_envs.defaults import default_options
+from entity_envs.layers import layers
+from entity_envs.registry import is_factory_id, make_game
+from entity_envs.wrappers.batched import BatchedWorlds
+from entity_envs.wrappers.parallel import EntityParallelEnv
+from entity_marl.settings.code import Given, listed, load
 from entity_marl.settings.config import TrainConfig, merged
+from entity_marl.settings.gate import admit, names_in, without_game
 from entity_marl.settings.resolving import canonical_env, network_arguments, resolve
 from entity_marl.settings.teams import split
-from entity_marl.settings.values import mixed_options
+from entity_marl.settings.values import mixed_options, parameters_of, validated
 from entity_marl.store.folder import RunFolder
 from entity_marl.trained import Trained
-from policies.networks.registry import is_network_code, network_name, shared_options
+from policies.networks.registry import network_name, shared_options
 from policies.transfer import Carried
 
 _SHOWN = ("roles", "frames", "last_action")
 
 
-def unnamed_code(what: str, flag: str, name: str) -> EntityError:
-    keyword = flag.replace("-", "_")
-    return EntityError(
-        f"This run's {what} is your own code. To import it, add: --{flag} {name} (in Python, {keyword}=)"
-    )
-
-
 def config_on(
-    config: TrainConfig, env: str | None, env_arg: Mapping[str, Any], mix: Mapping[str, Any] | None = None
+    stored: TrainConfig, names: Sequence[str], env: str | None, env_arg: Mapping[str, Any], mix: Mapping[str, Any]
 ) -> TrainConfig:
-    """A run's config with the caller's environment. The run's options and mixture stay if the environment does."""
-    if env is None and is_factory_id(config.env):
-        raise unnamed_code("environment", "env", config.env)
-    env, given = canonical_env(env or config.env), {*env_arg, *(mix or ())}
-    kept = {key: value for key, value in config.env_arg.items() if key not in given}
-    mixed = {} if mix else {key: values for key, values in config.mix.items() if key not in given}
-    if not {*listed(env)} <= {*listed(config.env)}:
-        if options := shlex.join(f"{key}={value}" for key, value in kept.items()):
-            warnings.warn(
-                f"{env} is made without the run's options. To keep them, add: --env-arg {options}", stacklevel=2
-            )
-        kept, mixed = {}, {}
-    for key, value in [*kept.items(), *((key, value) for key, values in mixed.items() for value in values)]:
-        if not is_factory_id(env) and isinstance(value, str) and ":" in value:
-            raise unnamed_code(f"option {key}", "env-arg" if key in kept else "mix", f"{key}={value}")
-    return replace(config, env=env, env_arg=kept | dict(env_arg), mix=mixed | mixed_options(env, mix or {}))
+    """A run's config, through the gate and on the caller's game. That gets those of the run's options that it takes.
+
+    :param names: the code that the caller has named, besides `env`
+    """
+    kept = {*stored.env_arg, *(() if mix else stored.mix)} - {*env_arg, *mix}
+    if env:
+        env = canonical_env(env)
+        stored_envs = listed(stored.env)
+        for other in listed(env):
+            if other not in stored_envs:
+                kept = _taken_by(other, kept)
+        names = [*names, env]
+    stored = replace(
+        stored,
+        env=env or stored.env,
+        env_arg={key: value for key, value in stored.env_arg.items() if key in kept},
+        mix={key: values for key, values in stored.mix.items() if key in kept},
+    )
+    config = admit(stored, names)
+    return replace(config, env_arg=config.env_arg | dict(env_arg), mix=config.mix | mixed_options(config.env, mix))
 
 
-def code_in(configs: Iterable[TrainConfig]) -> list[str]:
-    """The names of their learners and networks."""
-    names = (name for config in configs for name in (config.algo, config.net, *config.policy_arg.values()))
-    return [name for name in names if isinstance(name, str)]
-
-
-def require_named(config: TrainConfig, names: Sequence[str]) -> TrainConfig:
-    """A run's config, if its learner and networks are ours or among `names`."""
-    for name in (config.net, *config.policy_arg.values()):
-        if isinstance(name, str) and is_network_code(name) and name not in names:
-            raise unnamed_code("network", "net", name)
-    if not is_factory_id(config.algo):
-        return config
-    if config.algo not in names:
-        raise unnamed_code("learner", "algo", config.algo)
-    return replace(config, algo=names[names.index(config.algo)])  # The caller's name may carry its class.
+def _taken_by(env: str, options: Collection[str]) -> set[str]:
+    if not is_factory_id(env):
+        return set(options) & default_options(env).keys()
+    parameters = parameters_of(load(env))
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return set(options)
+    return set(options) & parameters.keys()
 
 
 def resolve_teams(config: TrainConfig) -> list[TrainConfig]:
     """All the settings of each team that learns. They take as many steps as the first, and are scored as often."""
-    first, *others = map(inherit, split(config))
+    first, *others = map(inherit, split(_with_declared_teams(config)))
     first = resolve(first)
     return [first, *(resolve(replace(other, steps=first.steps, eval_every=first.eval_every)) for other in others)]
+
+
+def _with_declared_teams(config: TrainConfig) -> TrainConfig:
+    """As one team, rivals would learn from the mean of their rewards. With `own_rewards` they may share a policy."""
+    env, options = config.variants()[0]
+    if config.teams or not is_factory_id(env):
+        return config
+    own_rewards = validated("own_rewards", config.algo_arg.get("own_rewards", False), bool)
+    if own_rewards and not (config.self_play or config.opponent):
+        return config
+    with closing(make_game(env.target if isinstance(env, Given) else env, options)) as game:
+        wrapped = [layer for layer in layers(game) if isinstance(layer, EntityParallelEnv | BatchedWorlds)]
+        declared = wrapped[0].teams if wrapped else {}
+        agents = getattr(game, "possible_agents", None)
+    # Under `wrap(team=...)`, only one of them is in play.
+    teams = [team for team, members in declared.items() if agents is None or set(members) & set(agents)]
+    return replace(config, teams=teams) if len(teams) > 1 else config
 
 
 def origin_of(config: TrainConfig) -> RunFolder:
@@ -84,9 +94,13 @@ def inherit(config: TrainConfig) -> TrainConfig:
     """Set what the weights of `init_from` rely on: their network's options, their inputs, and a gentle start."""
     if not config.init_from:
         return config
-    earlier = origin_of(config).config()
+    earlier: TrainConfig = origin_of(config).config()
     if network_name(config.net) != earlier.net:
-        raise EntityError(f"{config.init_from} trained the network {earlier.net!r}. Add: --net {earlier.net}")
+        flag = shlex.join(["--net", earlier.net])
+        raise EntityError(f"{config.init_from} trained the network {earlier.net!r}. Add: {flag}")
+    # Its learner and its game play no part here, so they needn't be named.
+    unused: dict[str, Any] = {"algo": TrainConfig.algo, "algo_arg": {}, "policy_arg": {}}
+    earlier = admit(replace(without_game(earlier), **unused), names_in([config]))
     net_arg = network_arguments(earlier.net, earlier.net_arg)
     if config.net_arg.get("recurrent", net_arg["recurrent"]) != net_arg["recurrent"]:
         net_arg = shared_options(earlier.net, net_arg | config.net_arg)

@@ -15,14 +15,15 @@ from entity_envs.vector.vec_env import entity_vec_env
 from entity_marl.isolation import own_randomness, using_threads
 from entity_marl.models import make_worlds
 from entity_marl.opponents import opponents_of
-from entity_marl.restoring import code_in, config_on, require_named
+from entity_marl.restoring import config_on
 from entity_marl.score import Score
-from entity_marl.settings.code import listed, named
+from entity_marl.settings.code import named
 from entity_marl.settings.config import TrainConfig
+from entity_marl.settings.gate import admit, for_playing, names_in, texts_in, without_game
 from entity_marl.settings.resolving import resolve
-from entity_marl.settings.teams import NOT_A_RUN, RIVALS, led_by, split, usual_opponent
+from entity_marl.settings.teams import NOT_A_RUN, RIVALS, led_by, usual_opponent
 from entity_marl.settings.toml import as_in_a_file
-from entity_marl.settings.values import Count, Seed, validated
+from entity_marl.settings.values import Episodes, Seed, validated
 from entity_marl.store.folder import RunFolder
 from entity_marl.store.metrics import Row, read_metrics
 from entity_marl.trained import Trained
@@ -77,8 +78,8 @@ class Run:
     ) -> None:
         self.path = Path(path)
         self._folder = RunFolder.open(self.path)
-        self._env, self._env_arg, self._mix, self._team = env, dict(env_arg or {}), dict[str, Any](), team
-        self._code = [name for each in (*_listed(algo), *_listed(net)) for name in listed(named(each))]
+        self._env, self._env_arg, self._team = env, dict(env_arg or {}), team
+        self._code = [named(each) for each in (*_listed(algo), *_listed(net))]
         self._device = device and str(device)
         self._callbacks: list[Any] | None = None
 
@@ -88,10 +89,8 @@ class Run:
 
         :meta private:
         """
-        run = cls(path, env=config.env, net=code_in(split(config)), device=config.device)
-        run._mix = config.mix if ":" in repr(list(config.mix.values())) else {}
-        run._env_arg = {key: value for key, value in config.env_arg.items() if isinstance(value, str) and ":" in value}
-        return run
+        names = [*names_in([config]), *texts_in([config.env_arg, config.mix])]
+        return cls(path, env=config.env, net=names, device=config.device)
 
     def __repr__(self) -> str:
         return f"Run({os.fspath(self.path)!r})"
@@ -112,7 +111,7 @@ class Run:
 
     @property
     def finished(self) -> bool:
-        """Whether the run has been trained, scored and drawn."""
+        """Whether the run has been trained and scored."""
         return self._folder.finished
 
     def evaluate(
@@ -147,7 +146,7 @@ class Run:
         """
         if attention and not video:
             raise EntityError("Attention is drawn in a video: name one too, as in --video team.gif")
-        episodes, seed = validated("episodes", episodes, Count), validated("seed", seed, Seed)
+        episodes, seed = validated("episodes", episodes, Episodes), validated("seed", seed, Seed)
         trained = self._trained(checkpoint, team, opponent, env, env_arg, mix)
         with using_threads(trained.config.threads):
             if stochastic is None:
@@ -172,7 +171,7 @@ class Run:
             trained = self._trained(checkpoint, team)
         else:
             folder = self._folder_of(team or self._team)
-            trained = Trained.read(folder, self._resolved(folder.config()), checkpoint)
+            trained = Trained.read(folder, self._resolved(admit(without_game(folder.config()), self._code)), checkpoint)
         with own_randomness(trained.config.seed):
             if env is None:
                 env = trained.seat(make_worlds(replace(trained.config.with_few_worlds(), workers=0)))
@@ -181,6 +180,8 @@ class Run:
 
     def export(self, path: str | Path | None = None, *, team: str | None = None, checkpoint: Which = "latest") -> Path:
         """Write the actor as ONNX, by default to actor.onnx in the team's folder. It takes raw observations."""
+        if not path:
+            self._folder.refuse_links()
         path = Path(path or self._folder_of(team or self._team).path / "actor.onnx")
         model = self.model(team=team, checkpoint=checkpoint)
         with closing(model.get_env()):
@@ -191,7 +192,8 @@ class Run:
     def resume(self, steps: float | None = None, *, callback: Any = None) -> "Run":
         """Go on from the last checkpoint to the run's end, and return the run.
 
-        :param steps: extend the run, finished or not, to this many steps in all
+        :param steps: extend the run, finished or not, to this many steps in all. The length at which it had
+            finished takes an interrupted extension back.
         :param callback: as for `train` (default: what `train` was given, if it returned this object)
         """
         callbacks = self._callbacks if callback is None else _listed(callback)
@@ -205,12 +207,15 @@ class Run:
         """
         run, teams = self._folder.whole(), []
         for folder in run.teams().values() or [run]:
-            config = self._resolved(self._config_on(recorded := folder.config()))
+            recorded = folder.config()
+            # The callbacks are the caller's to give again.
+            config = self._config_on(replace(recorded, callback=[], device=self._device or recorded.device))
+            config = replace(self._resolved(config), device=config.device)
             if config.variants() != recorded.variants():
                 raise EntityError(
                     "A run resumes on its own environment. For another, use: entity-marl train --init-from"
                 )
-            teams.append(replace(config, device=self._device or recorded.device))
+            teams.append(config)
         return run, teams
 
     def _folder_of(self, team: str | None) -> RunFolder:
@@ -222,7 +227,8 @@ class Run:
 
     def _trained(self, checkpoint: Which, team: str | None, opponent: Any = None, *where: Any) -> Trained:
         folder, code = self._folder_of(team := team or self._team), self._code
-        config = self._config_on(recorded := folder.config(), *where)
+        recorded = folder.config()
+        config = self._config_on(for_playing(recorded), *where)
         if isinstance(opponent, Run):
             code, opponent = (
                 [*code, *opponent._code],
@@ -240,11 +246,11 @@ class Run:
 
     def _config_on(self, config: TrainConfig, env: Any = None, env_arg: Any = None, mix: Any = None) -> TrainConfig:
         env, options = env or self._env, as_in_a_file(self._env_arg | dict(env_arg or {}))
-        mix = mix or {key: values for key, values in self._mix.items() if key not in options}
-        return config_on(config, env and named(env), options, mix)
+        names = [*self._code, self._device or "auto"]
+        return config_on(config, names, env and named(env), options, mix or {})
 
     def _resolved(self, config: TrainConfig) -> TrainConfig:
-        return replace(resolve(require_named(config, self._code), recorded=True), device=self._device or "auto")
+        return replace(resolve(config, recorded=True), device=self._device or "auto")
 
 
 def _listed(given: Any) -> list[Any]:

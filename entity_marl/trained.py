@@ -53,7 +53,8 @@ class Trained:
         spec = run.spec()
         if validated("checkpoint", which, Literal["latest", "best"]) == "latest":
             if (checkpoint := Checkpoints(run.checkpoint_folder).latest()) is None:
-                raise EntityError(f"{run.path} has no checkpoint yet.")
+                state = "has lost its checkpoint" if run.finished else "has no checkpoint yet"
+                raise EntityError(f"{run.path} {state}.")
         elif not run.best_file.exists():
             raise EntityError(f"{run.path} has no best checkpoint: it wasn't scored during training (--eval-every).")
         elif (checkpoint := read_checkpoint(run.best_file)) is None:
@@ -166,11 +167,18 @@ class Trained:
         """Of a mixture, the last variant."""
         video_writer(path)
         env, options = self.config.variants()[-1]
-        config = replace(self.config, env=env, env_arg=options, mix={}, workers=0).with_few_worlds()
+        config = replace(self.config, env=env, env_arg=options, mix={})
         with own_randomness(seed := self._fresh(seed)):
-            with closing(make_worlds(config)) as world:
-                model = self.model(world)
+            try:
+                model = self._model_for(config)
+            except EntityError:  # A flat network fits only the mixture's own size, to which each variant is padded.
+                config = self.config
+                model = self._model_for(config)
             record_team(model, config, seed, path, with_attention, self.seat)
+
+    def _model_for(self, config: TrainConfig) -> Any:
+        with closing(make_worlds(replace(config, workers=0).with_few_worlds())) as worlds:
+            return self.model(worlds)
 
     def _fresh(self, seed: int | None) -> int:
         return EVALUATION_SEED + (self.config.seed if seed is None else seed)

@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,9 @@ from entity_envs.spaces import take
 from entity_envs.vector.vec_env import entity_vec_env
 from entity_marl.attention import draw_attention
 from entity_marl.models import make_worlds
-from entity_marl.settings.code import load
+from entity_marl.settings.code import listed, load
 from entity_marl.settings.config import TrainConfig
-from entity_marl.store.files import writing_whole
+from entity_marl.store.files import write_whole, writing_whole
 from policies import attention
 
 _SMALLEST, _LARGEST = 400, 600
@@ -48,9 +49,10 @@ def record_team(
     :param seat: gives the other teams in the world their players
     """
     write = video_writer(path)
-    if is_factory_id(config.env) and not {"render_mode", "**"} & _keywords(load(config.env)):
-        raise NoPictures(f"{config.env} takes no render_mode.")
-    rendering = replace(config, worlds=1, workers=0, env_arg=config.env_arg | {"render_mode": "rgb_array"})
+    for name in listed(config.env):
+        if is_factory_id(name) and not {"render_mode", "**"} & _keywords(load(name)):
+            raise NoPictures(f"{name} takes no render_mode.")
+    rendering = replace(config, workers=0, env_arg=config.env_arg | {"render_mode": "rgb_array"}).with_few_worlds()
     with closing(make_worlds(rendering)) as env:
         if env.render_mode != "rgb_array":
             raise NoPictures(f"{config.env} doesn't render to arrays.")
@@ -77,6 +79,10 @@ def video_writer(path: Path) -> Callable[[Frames, Path], None]:
 
 
 def _frames(model: Any, env: VecEnv, with_attention: bool) -> Frames:
+    """Of the last world. A mixture has one for each variant."""
+    batch = entity_vec_env(env)
+    world = batch.n_worlds - 1
+    slots = np.flatnonzero(batch.world_of_slot == world)
     obs, hidden, starts = env.reset(), None, np.ones(env.num_envs, bool)
     frames: Frames = []
     play = getattr(model, "play", "greedy")
@@ -85,13 +91,16 @@ def _frames(model: Any, env: VecEnv, with_attention: bool) -> Frames:
         picture = _picture(env, size)
         size = picture.size
         if with_attention:
-            seen = take(obs, np.argmax(obs.get("alive", 1)))  # type: ignore[union-attr, arg-type]
+            team = take(obs, slots)  # type: ignore[arg-type]
+            seen = take(team, np.argmax(team.get("alive", 1)))
             picture = _side_by_side(picture, draw_attention(spec_of(env), seen, attention(model, seen)))
         frames.append(_captioned(picture, f"Step {step}, {play}", f"Return {_figure(team_return)}"))
         actions, hidden = model.predict(obs, hidden, starts, deterministic=play == "greedy")
         obs, rewards, starts, _ = env.step(actions)
-        step, team_return = step + 1, team_return + float(rewards.mean())
-        for episode in entity_vec_env(env).finished:
+        step, team_return = step + 1, team_return + float(rewards[slots].mean())
+        for episode in batch.finished:
+            if episode.world != world:
+                continue
             # The world has restarted already, so its last picture stays on, for a second.
             ending = f"{'Won' if episode.won else 'Ended'} at step {episode.length}"
             frames += [_captioned(picture, ending, f"Final return {_figure(episode.team_return)}")] * _FRAMES_PER_SECOND
@@ -103,7 +112,7 @@ def _frames(model: Any, env: VecEnv, with_attention: bool) -> Frames:
 
 def _picture(env: VecEnv, size: tuple[int, int] | None) -> Image.Image:
     """At a size that is easy to see, or at the `size` of earlier ones, since a game's may vary."""
-    pixels = np.asarray(env.get_images()[0])
+    pixels = np.asarray(env.get_images()[-1])
     try:
         picture = Image.fromarray(pixels).convert("RGB")
     except (TypeError, ValueError) as error:
@@ -144,12 +153,15 @@ def _write_gif(frames: Frames, path: Path) -> None:
 
 
 def _write_mp4(frames: Frames, path: Path) -> None:
-    # Absolute, so that ffmpeg can't read the name as an option or a URL.
-    writer = _ffmpeg().write_frames(str(path.absolute()), frames[0].size, fps=_FRAMES_PER_SECOND, macro_block_size=2)
-    with closing(writer):
-        writer.send(None)
-        for frame in frames:
-            writer.send(frame.tobytes())
+    # ffmpeg never sees the user's name, which it might read as an option or a URL.
+    with TemporaryDirectory() as folder:
+        file = Path(folder, "video.mp4")
+        writer = _ffmpeg().write_frames(str(file), frames[0].size, fps=_FRAMES_PER_SECOND, macro_block_size=2)
+        with closing(writer):
+            writer.send(None)
+            for frame in frames:
+                writer.send(frame.tobytes())
+        write_whole(path, file.read_bytes())
 
 
 def _ffmpeg() -> Any:

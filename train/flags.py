@@ -13,6 +13,7 @@ from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, Pri
 
 from entity_envs.errors import EntityError
 from entity_marl.settings.config import merged
+from entity_marl.settings.gate import texts_in
 from entity_marl.settings.spelling import SWITCHES, parse_value
 from entity_marl.settings.values import Pairs, checked, environment_options
 
@@ -74,6 +75,9 @@ def read_flags(command: Any, arguments: list[str], prog: str) -> Any:
     settings |= merged({table: settings[table] for table in tables}, pairs)
     if getattr(found, "callback", None):
         settings["callback"] = list(filter(None, map(_text_or_none, found.callback)))
+    if getattr(found, "config", None):  # Before a factory is imported to read its options.
+        words = [argument.partition("=")[2] or argument for argument in rest]
+        checked(command, settings).refuse_unnamed(found.config, [*words, *texts_in([pairs, found.callback])])
     if "env_arg" in settings:  # A run's factory has to be named again, so without a name it is a built-in one.
         with redirect_stdout(sys.stderr):  # Some games print as they load.
             settings["env_arg"] = environment_options(settings["env"] or "", settings["env_arg"])

@@ -45,7 +45,11 @@ def listed(names: str) -> list[str]:
 
 
 def load(name: str) -> Any:
-    return name.target if isinstance(name, Given) else import_object(name)
+    if isinstance(name, Given):
+        return name.target
+    if ":" not in name:
+        raise EntityError(f"{name!r} is unknown. Your own code is named as package.module:name.")
+    return import_object(name)
 
 
 def takes(function: Any, /, *arguments: Any, **keywords: Any) -> bool:

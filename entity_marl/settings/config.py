@@ -10,7 +10,16 @@ from entity_envs.registry import is_factory_id
 from entity_envs.vector import MAX_WORLDS
 from entity_marl.settings.code import listed
 from entity_marl.settings.spelling import is_spelled
-from entity_marl.settings.values import Pairs, checked, environment_options, mixed_options, validated, with_underscores
+from entity_marl.settings.values import (
+    MAX_EPISODES,
+    MAX_STEPS,
+    Pairs,
+    checked,
+    environment_options,
+    mixed_options,
+    validated,
+    with_underscores,
+)
 
 TABLES = {"env_arg", "algo_arg", "net_arg", "policy_arg"}
 LISTS = {"callback", "teams", "roles"}
@@ -31,7 +40,7 @@ class TrainConfig:
     """The learner, or package.module:Class."""
     net: str = "hpn"
     """The network."""
-    steps: Annotated[int | None, Field(ge=1)] = None
+    steps: Annotated[int | None, Field(ge=1, le=MAX_STEPS)] = None
     """Steps of a world to train for. One step moves all its agents."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Seeds the worlds, the weights and exploration."""
@@ -50,14 +59,15 @@ class TrainConfig:
     curriculum: bool = False
     """Play the mixture's first variant most at first, and its last in the end."""
     teams: list[str] = field(default_factory=list)
-    """The game's teams, each a name that it knows or the start of agents' names. Each trains a policy of its own."""
+    """The game's teams, each a name that it knows or the start of agents' names. Each trains a policy of its own.
+    By default they are those that your game declares to `wrap`."""
     team_arg: Pairs = field(default_factory=dict)
     """Settings of one team alone, such as prey.algo=iql or prey.algo_arg.gamma=0.9."""
     opponent: str | None = None
     """Only the first team trains, against a run, random or script. With --self-play it is only scored against it."""
     self_play: bool = False
     """One policy plays every team, against itself and its earlier selves."""
-    pool: Annotated[int, Field(ge=0)] = 10
+    pool: Annotated[int, Field(ge=0, le=10_000)] = 10
     """Earlier selves that self-play keeps, taken at even steps of the run."""
     roles: list[str] = field(default_factory=list)
     """The starts of agents' names. Each role gets an actor of its own."""
@@ -83,11 +93,11 @@ class TrainConfig:
     """Lower the learning rate linearly to zero."""
     warmup: Annotated[float | None, Field(ge=0, le=1)] = None
     """The share of the run over which the learning rate rises from zero (default: 0.1 with --init-from, else 0)."""
-    eval_episodes: Annotated[int, Field(ge=0)] = 200
+    eval_episodes: Annotated[int, Field(ge=0, le=MAX_EPISODES)] = 200
     """Fresh episodes on which the trained team is scored."""
     eval_every: Annotated[int | None, Field(ge=0)] = None
     """Steps between evaluations during training, or 0 for none (default: up to 20 a run, if the game is fast)."""
-    curve_episodes: Annotated[int | None, Field(ge=1)] = None
+    curve_episodes: Annotated[int | None, Field(ge=1, le=MAX_EPISODES)] = None
     """Episodes in each of those evaluations (default: 32, or --eval-episodes if that is less)."""
     callback: list[str] = field(default_factory=list)
     """SB3 callbacks, each the package.module:name of a function or class that makes one."""
@@ -96,10 +106,10 @@ class TrainConfig:
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 300
     """Time between checkpoints. One is also written after each tenth of the run."""
     keep_replay: bool | None = None
-    """Keep the replay in the last checkpoint, for extending the run (default: if it is under 200 MB)."""
+    """Keep the replay in the last checkpoint, so that an extension goes on with it (default: true)."""
     device: str = "auto"
     """A torch device; auto takes a GPU if there is one."""
-    threads: Annotated[int, Field(ge=1)] = 1
+    threads: Annotated[int, Field(ge=1, le=1024)] = 1
     """Torch's CPU threads."""
     check: bool = True
     """Play a few random steps of a package.module:factory before training, and name any fault."""

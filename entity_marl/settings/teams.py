@@ -10,6 +10,7 @@ from entity_envs.spec import checked_names
 from entity_envs.vector.opponents import RANDOM
 from entity_marl.settings.code import listed, named
 from entity_marl.settings.config import TABLES, TrainConfig, merged
+from entity_marl.settings.gate import StoredConfig, admit
 from entity_marl.settings.values import with_underscores
 
 SCRIPT, RIVALS = "script", "rivals"
@@ -25,6 +26,8 @@ _GO_WITH = {"algo": ("algo_arg", "policy_arg", "preset"), "net": ("net_arg",)}
 
 def with_teams(config: TrainConfig) -> TrainConfig:
     """With all of a built-in game's teams under its own names for them, and with an opponent if there are teams."""
+    if isinstance(config, StoredConfig):  # Resolving begins here, so no stored config gets around the gate.
+        config = admit(config)
     env, opponent = listed(config.env)[0], config.opponent
     opponent = opponent.lower() if opponent and opponent.lower() in NOT_A_RUN else opponent
     if not (config.teams or config.self_play or opponent):

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from numbers import Real
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
@@ -10,6 +11,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from entity_envs.errors import EntityError, keywords_of, refuse_unknown
 from entity_envs.registry import is_factory_id
+from entity_envs.vector import MAX_WORLDS
 from entity_marl.settings.code import Given, listed, load
 from entity_marl.settings.spelling import Spelled, from_text, is_spelled, parse_value, settled
 from entity_marl.settings.toml import as_in_a_file
@@ -19,7 +21,12 @@ Settings = TypeVar("Settings")
 Pairs = dict[str, Any]
 """A flag of KEY=VALUE pairs, and a table in a TOML file."""
 
+MAX_STEPS = 10**11
+MAX_EPISODES = 5_000_000
+
 Count = Annotated[int, Field(ge=1)]
+Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
+Episodes = Annotated[int, Field(ge=1, le=MAX_EPISODES)]
 Seed = Annotated[int | None, Field(ge=0)]
 
 _FREE_TEXT = {"replay_dir", "replay_prefix", "game_version"}
@@ -97,7 +104,10 @@ def mixed_options(env: str, given: Mapping[str, Any]) -> dict[str, list[Any]]:
     for name, values in given.items():
         if isinstance(values, str | Spelled):
             values = map(parse_value, str(values).strip("[]").split(","))
-        values = as_in_a_file(dict(enumerate(values))).values() if isinstance(values, Iterable) else [values]
+        values = list(islice(values, MAX_WORLDS + 1)) if isinstance(values, Iterable) else [values]
+        if len(values) > MAX_WORLDS:
+            raise EntityError(f"A mixture has at most {MAX_WORLDS:,} variants, and {name} has more values.")
+        values = map(as_in_a_file, values)
         mix[name] = [environment_options(env, {name: value})[name] if is_spelled(value) else value for value in values]
     if len(counts := {len(values) for values in mix.values()}) > 1 or 0 in counts:
         raise EntityError(f"The options of a mixture go together, so each needs as many values, and some. Got {mix}.")

@@ -1,8 +1,9 @@
 """A run's checkpoints: trees of tensors, arrays and plain values, read without running code."""
 
+import logging
 import pickle
-import warnings
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,9 @@ Checkpoint = dict[str, Any]
 _ARRAY = "__array__"
 _NAME = "[0-9]" * 12 + ".pt"
 _PARTS = {"policy", "normalizer", "metrics", "training"}
+_UNUSED = ".unused"
+
+_log = logging.getLogger(__name__)
 
 
 class Checkpoints:
@@ -32,38 +36,65 @@ class Checkpoints:
         """Oldest first. Files of other names are someone else's."""
         return sorted(path for path in self.folder.glob(_NAME) if path.is_file())
 
+    def path_at(self, steps: int) -> Path:
+        return self.folder / f"{steps:012d}.pt"
+
     def save(self, steps: int, checkpoint: Checkpoint) -> None:
         self.folder.mkdir(exist_ok=True)
-        write_checkpoint(self.folder / f"{steps:012d}.pt", checkpoint)
+        write_checkpoint(self.path_at(steps), checkpoint)
         self.keep_latest(2)
 
     def keep_latest(self, count: int) -> None:
         for path in [*self.paths()[:-count], *self.folder.glob(_NAME + PARTIAL)]:
             path.unlink()
 
-    def drop_after(self, steps: int) -> None:
+    def set_aside_after(self, steps: int) -> None:
+        """Under other names they stay, but don't count among the two that are kept."""
         for path in self.paths():
-            if int(path.stem) > steps:
-                path.unlink()
-
-    def latest(self, *, set_aside_damaged: bool = False) -> Checkpoint | None:
-        """The latest whole one, or None if there are none at all.
-
-        :param set_aside_damaged: rename damaged ones, so that they don't count among the two that are kept
-        """
-        damaged: list[Path] = []
-        for path in reversed(self.paths()):
-            if (checkpoint := read_checkpoint(path)) is None:
-                damaged.append(path)
+            if int(path.stem) <= steps:
                 continue
-            for skipped in damaged:
-                warnings.warn(f"{skipped} is damaged. Using {path.name} in its place.", stacklevel=2)
-                if set_aside_damaged:
-                    skipped.replace(skipped.with_suffix(".damaged"))
-            return checkpoint
-        if damaged:
-            raise EntityError(f"{damaged[0]} is damaged, and there is no whole checkpoint before it.")
-        return None
+            if read_checkpoint(path) is None:
+                _log.warning(f"{path} is damaged. Its steps are trained again.")
+                path.replace(path.with_suffix(".damaged"))
+            else:
+                path.replace(path.with_suffix(_UNUSED))
+
+    def drop_unused(self) -> None:
+        for path in self.folder.glob(_NAME.removesuffix(".pt") + _UNUSED):
+            path.unlink()
+
+    def latest(self) -> Checkpoint | None:
+        """None if there are none at all. An earlier one never stands in for it."""
+        if not (paths := self.paths()):
+            return None
+        if (checkpoint := read_checkpoint(paths[-1])) is None:
+            advice = " Resume the run, which goes on from the checkpoint before it." if len(paths) > 1 else ""
+            raise EntityError(f"{paths[-1]} is damaged.{advice}")
+        return checkpoint
+
+
+def latest_checkpoints(teams: Sequence[Checkpoints]) -> list[Checkpoint | None]:
+    """The latest whole ones that were written together, or None for each if there never were any. It changes no file.
+
+    The last team's is written last, and says which of the others' go with it.
+    """
+    *others, last = teams
+    lacking = []
+    for path in reversed(last.paths()):
+        if (latest := read_checkpoint(path)) is None:
+            lacking.append(path)
+            continue
+        paths = [team.path_at(latest["steps_of_teams"][index]) for index, team in enumerate(others)]
+        found = [read_checkpoint(each) if each.is_file() else None for each in paths]
+        if all(found):
+            return [*found, latest]
+        lacking.append(paths[found.index(None)])
+    if lacking:
+        state = "damaged" if lacking[0].exists() else "missing"
+        raise EntityError(f"{lacking[0]} is {state}, and there is no whole checkpoint before it.")
+    if any(len(team.paths()) > 1 for team in others):  # A kill during the very first save leaves only one.
+        raise EntityError(f"{last.folder} has lost its checkpoints, and the teams can only go on together.")
+    return [None] * len(teams)
 
 
 def weights_of(model: Any, steps: int) -> Checkpoint:
@@ -73,12 +104,6 @@ def weights_of(model: Any, steps: int) -> Checkpoint:
         if not tensor.isfinite().all():
             raise FloatingPointError(f"Training has diverged: {name} is not finite after {steps:,} steps.")
     return {"policy": weights, "normalizer": statistics_of(model), "metrics": {"steps": steps}, "training": None}
-
-
-def bytes_in(tree: Any) -> int:
-    if isinstance(tree, dict | list | tuple):
-        return sum(map(bytes_in, tree.values() if isinstance(tree, dict) else tree))
-    return getattr(tree, "nbytes", 0)
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:

@@ -20,6 +20,7 @@ from entity_envs.errors import match_name
 from entity_envs.registry import find_adapter, is_factory_id
 from entity_marl.settings.code import listed
 from entity_marl.settings.config import TABLES, TrainConfig
+from entity_marl.settings.gate import StoredConfig
 from entity_marl.settings.spelling import plain
 from entity_marl.settings.teams import RIVALS
 from entity_marl.settings.toml import read_toml, to_toml
@@ -51,6 +52,7 @@ class RunFolder:
         self.best_file = path / "best.pt"
         self.lock_file = path / "run.lock"
         self.opponents_folder = path / "opponents"
+        self.before_extension_folder = path / "before-extension"
 
     @classmethod
     @contextmanager
@@ -98,6 +100,8 @@ class RunFolder:
     def teams(self) -> dict[str, "RunFolder"]:
         """The folder of each team, if several learn in this run."""
         names = self.record().get("teams", [])
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+            raise EntityError(f"{self.record_file} is damaged: its teams have no names.")
         return {name: self._team_folder(name, names) for name in names}
 
     def of(self, team: str | None) -> "RunFolder":
@@ -126,8 +130,8 @@ class RunFolder:
         return migrations.upgraded_record(record)
 
     def evaluation(self) -> dict[str, Any] | None:
-        """The trained team's score, once there is one."""
-        if not self.evaluation_file.exists():
+        """The trained team's score, once there is one. While a run is extended, its earlier one doesn't count."""
+        if not self.evaluation_file.exists() or (not self.finished and self.whole().before_extension_folder.exists()):
             return None
         score = _read_json(self.evaluation_file)
         if not all(
@@ -136,7 +140,7 @@ class RunFolder:
             raise EntityError(f"{self.evaluation_file} is damaged: it holds no score.")
         return migrations.upgraded_evaluation(score)
 
-    def config(self) -> TrainConfig:
+    def config(self) -> StoredConfig:
         """The very settings that the run began with. A file that was cut is refused, since defaults would differ."""
         data = with_underscores(read_toml(self.config_file, nulls_in_lists=False))
         text = self.config_file.read_text(encoding="utf-8-sig")
@@ -157,14 +161,13 @@ class RunFolder:
 
     @property
     def finished(self) -> bool:
-        """Whether the run has been trained, scored and drawn."""
+        """Whether the run has been trained and scored."""
         return self.record()["finished"]
 
     def reopen(self, steps: int) -> None:
         """Make it an unfinished run of this length and format. A kill at any point leaves a run that resumes."""
         self._write_record(self.record() | {"format": FORMAT, "finished": False})
         if (config := self.config()).steps != steps:
-            self.evaluation_file.unlink(missing_ok=True)
             write_whole(self.config_file, to_toml(replace(config, steps=steps).to_dict()).encode())
 
     def mark_finished(self) -> None:
@@ -173,12 +176,24 @@ class RunFolder:
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Keep every other process from writing the run. The system lets go of the lock if this one dies."""
+        self.refuse_links()
         try:
             lock = FileLock(self.lock_file).acquire(blocking=False)
         except Timeout:
             raise EntityError(f"Another process is writing {self.path}.") from None
         with lock:
             yield
+
+    def refuse_links(self) -> None:
+        """Through a link, a write or a deletion would reach outside the run. A linked file is only ever replaced."""
+        ours = [self.lock_file, *self._first_folders(), *self.path.glob(f"{self.before_extension_folder.name}*")]
+        for path in ours:
+            if path.is_symlink():
+                raise EntityError(
+                    f"{path} is a link, and a run writes only inside its folder. Put a copy in its place."
+                )
+            if path.name.startswith(_TEAM):
+                RunFolder(path).refuse_links()
 
     def refuse_if_used(self) -> None:
         """A folder is free if it is empty, or holds only what a run left that ended before it had trained."""
@@ -195,9 +210,10 @@ class RunFolder:
         raise EntityError(f"{self.path} already exists, and a run never overwrites anything. Choose another --out.")
 
     def _has_trained(self) -> bool:
-        """Whether there is a checkpoint, even a damaged one, or a row of metrics."""
+        """Whether there are weights, even damaged ones, or a row of metrics."""
         lines = self.metrics_file.read_bytes().split() if self.metrics_file.exists() else []
         saved = any(path.suffix != PARTIAL for path in self.checkpoint_folder.glob("*"))
+        saved = saved or self.best_file.exists()
         return len(lines) > 1 or saved or any(RunFolder(team)._has_trained() for team in self.path.glob(f"{_TEAM}*"))
 
     def _team_folder(self, team: str, teams: Sequence[str]) -> "RunFolder":
@@ -236,11 +252,11 @@ class RunFolder:
         write_whole(self.record_file, json.dumps(record, indent=2).encode())
 
 
-def stored_config(file: Path, settings: Mapping[str, Any], record: Mapping[str, Any]) -> TrainConfig:
+def stored_config(file: Path, settings: Mapping[str, Any], record: Mapping[str, Any]) -> StoredConfig:
     """The settings that a run's file holds, checked and brought up to date."""
     tables = {table: plain(settings.get(table, {})) for table in {*TABLES, "mix", "team_arg"}}
     try:
-        return checked(TrainConfig, migrations.upgraded_settings({**settings, **tables}, record))
+        return checked(StoredConfig, migrations.upgraded_settings({**settings, **tables}, record))
     except EntityError as error:
         raise EntityError(f"{file}: {error}") from error
 

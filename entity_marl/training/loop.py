@@ -13,18 +13,21 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from entity_envs import EntityError, check, spec_of
 from entity_envs.registry import is_factory_id, make_game
+from entity_envs.vector.opponents import RANDOM
 from entity_envs.vector.vec_env import entity_vec_env
 from entity_marl.curve import draw_curve
 from entity_marl.isolation import using_threads
 from entity_marl.models import make_envs, make_model
 from entity_marl.opponents import is_left_out, keep_copies, opponents_of
-from entity_marl.restoring import code_in, resolve_teams, start_from, unnamed_code
+from entity_marl.restoring import resolve_teams, start_from
 from entity_marl.settings.code import Given
 from entity_marl.settings.config import TrainConfig
+from entity_marl.settings.gate import names_in, unnamed_code
 from entity_marl.settings.teams import RIVALS, joined
 from entity_marl.settings.toml import to_toml
-from entity_marl.settings.values import Count, validated
-from entity_marl.store.checkpoints import Checkpoint, Checkpoints, weights_of
+from entity_marl.settings.values import Steps, validated
+from entity_marl.store import extension
+from entity_marl.store.checkpoints import Checkpoint, Checkpoints, latest_checkpoints, weights_of
 from entity_marl.store.files import write_whole
 from entity_marl.store.folder import RunFolder, versions_of
 from entity_marl.store.metrics import read_metrics
@@ -34,8 +37,7 @@ from entity_marl.training.callbacks import make_callback
 from entity_marl.training.recorder import Recorder
 from entity_marl.training.sparring import SelfPlay, Sparring
 from entity_marl.training.trainee import Trainee
-from entity_marl.training.turns import Turns, latest_checkpoints
-from entity_marl.video import NoPictures
+from entity_marl.training.turns import Turns
 from policies import TeamAlgorithm
 
 _STEPS_CHECKED = 50
@@ -55,16 +57,18 @@ def train(config: TrainConfig, out: Path | None, attendant: Attendant, callbacks
         RunFolder(out).refuse_if_used()
     if config.check and is_factory_id(config.env):
         _check_game(config)
-    hooks, frozen = _hooks_for(teams, [*config.callback, *callbacks]), opponents_of(config, code_in(teams))
+    hooks, frozen = _hooks_for(teams, [*config.callback, *callbacks]), opponents_of(config, names_in(teams))
     with using_threads(config.threads), ExitStack() as training:
         envs = [training.enter_context(closing(make_envs(team))) for team in teams]
         models, specs = list(map(_new_model, teams, envs)), list(map(spec_of, envs))
         with RunFolder.create(out, config, specs[0], list(zip(teams, specs, strict=True)) * (len(teams) > 1)) as run:
             others = entity_vec_env(envs[0]).parts[0].info.others
+            left_out = [team for team in others if is_left_out(config, team)]
+            if left_out and (config.self_play or config.opponent != RANDOM):
+                agents = [agent for team in left_out for agent in others[team].agents]
+                raise EntityError(f"No team has the agents {agents}, so nobody would play them. Add theirs to --teams.")
             keep_copies(run, frozen, others)
             _log.info(f"Training {_title(teams)} ({models[0].device}) in {run.path}")
-            if unnamed := [team for team in others if is_left_out(config, team)]:
-                _log.warning(f"--teams leaves some agents out. They act at random: {others[unnamed[0]].agents}.")
             _learn(run, teams, models, [None] * len(teams), attendant, hooks)
             training.close()  # Scoring makes worlds of its own.
             _finish(run, teams)
@@ -74,44 +78,103 @@ def train(config: TrainConfig, out: Path | None, attendant: Attendant, callbacks
 def resume(
     run: RunFolder, teams: list[TrainConfig], attendant: Attendant, callbacks: Sequence[Any] | None, steps: Any = None
 ) -> None:
-    """Go on from the last whole checkpoint, or from the start if there is none.
+    """Go on from the last whole checkpoint, or from the start if there is none. A refusal changes no file.
 
     :param teams: the run's own settings for each, resolved once the caller has agreed to any code that they name
     :param callbacks: in place of the run's, which are never imported from its folder
     :param steps: the run's new length
     """
     with run.writing(), using_threads(teams[0].threads), ExitStack() as training:
-        planned = run.config().steps or 0
-        teams = [replace(team, steps=planned if steps is None else validated("steps", steps, Count)) for team in teams]
-        config, folders = teams[0], _folders_in(run)
-        assert config.steps
-        if config.steps < planned:
-            raise EntityError(f"--steps counts all of a run's steps, and this one is already set to {planned:,}.")
-        if run.finished and config.steps == planned:
+        stored = run.config()
+        planned = stored.steps or 0
+        total = planned if steps is None else validated("steps", steps, Steps)
+        if total < planned:
+            _shorten(run, total, planned)
+            return
+        if run.finished and total == planned:
             _log.info(f"{run.path} has already finished. To extend it, give --steps above {planned:,}.")
             return
-        if callbacks is None and config.callback:
-            error = unnamed_code("callback", "callback", " ".join(config.callback))
+        if callbacks is None and stored.callback:
+            error = unnamed_code("callback", "callback", *stored.callback)
             error.add_note("To go on without it: --callback none")
             raise error
-        hooks, checkpoints = _hooks_for(teams, callbacks or ()), latest_checkpoints(folders)
-        recorded = run.record()["versions"]
-        if changed := [name for name, version in versions_of(config).items() if recorded.get(name, version) != version]:
-            _log.warning(f"this run began with other versions of: {', '.join(changed)}.")
+        teams = [replace(team, steps=total) for team in teams]
+        _compare_versions(run, teams[0])
+        hooks = _hooks_for(teams, callbacks or ())
+        checkpoints = _checkpoints_to_resume(run)
         models = []
-        for folder, team, checkpoint in zip(folders, teams, checkpoints, strict=True):
+        for folder, team, checkpoint in zip(_folders_in(run), teams, checkpoints, strict=True):
             envs, spec = training.enter_context(closing(make_envs(team))), folder.spec()
             models.append(make_model(team, envs) if checkpoint else _new_model(team, envs))
             if checkpoint:
                 Trained(team, checkpoint, spec).put_into(models[-1]).require_whole_actor()
-        for folder in (run, *run.teams().values()):
-            folder.reopen(config.steps)
+        if teams[0].opponent != RIVALS:
+            opponent_of = opponents_of(teams[0], names_in(teams), run)
+            for name in entity_vec_env(envs).parts[0].info.others:
+                opponent_of(name)  # The run's copy of it may be missing, or name code.
+        _reopen(run, total, checkpoints)
         _log.info(f"{'Resuming' if checkpoint else 'Training'} {_title(teams)} ({models[0].device}) in {run.path}")
-        if config.anneal and config.steps > planned:
-            _log.info(f"The learning rate goes on as in a run of {config.steps:,} steps, so it rises at first.")
+        if teams[0].anneal and total > planned:
+            _log.info(f"The learning rate goes on as in a run of {total:,} steps, so it rises at first.")
         _learn(run, teams, models, checkpoints, attendant, hooks)
         training.close()
         _finish(run, teams)
+
+
+def _shorten(run: RunFolder, steps: int, planned: int) -> None:
+    if steps != extension.finished_steps(run):
+        error = EntityError(f"--steps counts all of a run's steps, and this one is already set to {planned:,}.")
+        _offer_taking_back(run, error)
+        raise error
+    extension.take_back(run)
+    _log.info(f"The extension is taken back: {run.path} is as it finished, at {steps:,} steps.")
+
+
+def _offer_taking_back(run: RunFolder, error: BaseException) -> None:
+    if steps := extension.finished_steps(run):
+        error.add_note(f"To take the extension back: {_resume_command(run)} --steps {steps}")
+
+
+def _resume_command(run: RunFolder) -> str:
+    return f"entity-marl resume {shlex.quote(str(run.path))}"
+
+
+def _compare_versions(run: RunFolder, config: TrainConfig) -> None:
+    recorded = run.record()["versions"]
+    changed = [name for name, version in versions_of(config).items() if recorded.get(name, version) != version]
+    if "adapter" in changed:
+        raise EntityError(
+            f"The observations, actions or rewards of {config.env} have changed since this run began, with version "
+            f"{recorded['adapter']} of its adapter. Start a new run from its weights: "
+            f"--init-from {shlex.quote(str(run.path))}"
+        )
+    if changed:
+        _log.info(f"This run began with other versions of: {', '.join(changed)}.")
+
+
+def _checkpoints_to_resume(run: RunFolder) -> list[Checkpoint | None]:
+    """Only a run that never finished may start again from nothing."""
+    stores = [Checkpoints(folder.checkpoint_folder) for folder in _folders_in(run)]
+    try:
+        checkpoints = latest_checkpoints(stores)
+        if not all(checkpoints) and (run.finished or extension.finished_steps(run)):
+            raise EntityError(f"{stores[-1].folder} has lost its checkpoint, so the run can't be extended.")
+    except EntityError as error:
+        _offer_taking_back(run, error)
+        raise
+    return checkpoints
+
+
+def _reopen(run: RunFolder, steps: int, checkpoints: Sequence[Checkpoint | None]) -> None:
+    """Make room for going on from these checkpoints. No weights are deleted for it."""
+    if run.finished:
+        extension.keep_finished(run)
+    for folder in (run, *run.teams().values()):
+        folder.reopen(steps)
+    for folder, checkpoint in zip(_folders_in(run), checkpoints, strict=True):
+        Checkpoints(folder.checkpoint_folder).set_aside_after(checkpoint["metrics"]["steps"] if checkpoint else -1)
+        if not checkpoint and folder.best_file.exists():
+            folder.best_file.replace(folder.best_file.with_stem("best-before-restart"))
 
 
 def _folders_in(run: RunFolder) -> list[RunFolder]:
@@ -199,7 +262,7 @@ def _trainees(
     def rival(team: str) -> Trained | None:
         return as_it_is(names.index(team)) if team in names else None
 
-    opponent_of = rival if len(teams) > 1 else opponents_of(teams[0], code_in(teams), run)
+    opponent_of = rival if len(teams) > 1 else opponents_of(teams[0], names_in(teams), run)
     attendants = [attendant, *(Attendant() for _ in teams[1:])]
     recorders = [Recorder(*each, opponent_of) for each in zip(folders, teams, models, attendants, strict=True)]
     batches = [entity_vec_env(model.get_env()) for model in models]
@@ -216,42 +279,57 @@ def _naming_what_is_kept(run: RunFolder) -> Iterator[None]:
         yield
     except (Exception, KeyboardInterrupt) as error:
         if kept := Checkpoints(_folders_in(run)[-1].checkpoint_folder).paths():
-            command = f"entity-marl resume {shlex.quote(str(run.path))}"
+            command = _resume_command(run)
             error.add_note(f"The checkpoint at {int(kept[-1].stem):,} steps is kept. To go on from it: {command}")
+        _offer_taking_back(run, error)
         raise
 
 
 def _finish(run: RunFolder, teams: list[TrainConfig]) -> None:
-    folders = _folders_in(run)
+    folders, episodes = _folders_in(run), teams[0].eval_episodes
 
     def trained_in(folder: RunFolder, config: TrainConfig) -> Trained:
-        opponent_of = opponents_of(config, code_in(teams), folder)
+        opponent_of = opponents_of(config, names_in(teams), folder)
         return replace(Trained.read(folder, config), finished=True, opponent_of=opponent_of)
 
-    if teams[0].eval_episodes and not teams[0].eval_every:
-        # All teams are tested before any way is recorded, so that each meets its rivals as it did in training.
-        tested = [each.with_play_chosen(teams[0].eval_episodes) for each in map(trained_in, folders, teams)]
-        for folder, each in zip(folders, tested, strict=True):
-            Checkpoints(folder.checkpoint_folder).save(each.checkpoint["metrics"]["steps"], each.checkpoint)
     for folder, config in zip(folders, teams, strict=True):
-        _score_and_draw(folder, trained_in(folder, config))
+        with _drawing("learning curve", folder.curve_file):
+            draw_curve(read_metrics(folder.metrics_file), _title([config]), folder.curve_file)
+    if episodes:
+        _record_play(folders, list(map(trained_in, folders, teams)), episodes)
+        for folder, config in zip(folders, teams, strict=True):
+            score = trained_in(folder, config).score(episodes)
+            write_whole(folder.evaluation_file, score.to_json(indent=2).encode())
+            _log.info(score)
     for folder in (*run.teams().values(), run):
         folder.mark_finished()
+    extension.drop_finished(run)
     for folder in folders:
-        Checkpoints(folder.checkpoint_folder).keep_latest(1)
+        checkpoints = Checkpoints(folder.checkpoint_folder)
+        checkpoints.keep_latest(1)
+        checkpoints.drop_unused()
+    # Last of all, since a game's renderer may crash the process or hang.
+    for folder, config in zip(folders, teams, strict=True):
+        if config.gif:
+            with _drawing("GIF of the team", folder.gif_file):
+                trained_in(folder, config).record(folder.gif_file)
 
 
-def _score_and_draw(run: RunFolder, trained: Trained) -> None:
-    config = trained.config
-    draw_curve(read_metrics(run.metrics_file), _title([config]), run.curve_file)
-    if config.eval_episodes:
-        score = trained.score(config.eval_episodes)
-        write_whole(run.evaluation_file, score.to_json(indent=2).encode())
-        _log.info(score)
-    _log.info(f"Learning curve: {run.curve_file}")
-    if config.gif:
-        try:
-            trained.record(run.gif_file)
-            _log.info(f"GIF of the team: {run.gif_file}")
-        except NoPictures as reason:
-            _log.info(f"No GIF: {reason}")
+def _record_play(folders: Sequence[RunFolder], teams: Sequence[Trained], episodes: int) -> None:
+    """For a run without evaluations. All teams are tested first, so that each meets its rivals as in training."""
+    tested = [team.with_play_chosen(episodes) for team in teams]
+    for folder, before, after in zip(folders, teams, tested, strict=True):
+        if after is not before:
+            Checkpoints(folder.checkpoint_folder).save(after.checkpoint["metrics"]["steps"], after.checkpoint)
+
+
+@contextmanager
+def _drawing(picture: str, file: Path) -> Iterator[None]:
+    """A picture never fails a run."""
+    try:
+        yield
+    except Exception as error:
+        reason = error if isinstance(error, EntityError) else repr(error)
+        _log.info(f"No {picture}: {reason}")
+    else:
+        _log.info(f"{picture[0].upper()}{picture[1:]}: {file}")

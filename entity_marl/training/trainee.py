@@ -9,13 +9,12 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from entity_envs.vector.vec_env import entity_vec_env
 from entity_marl.settings.config import TrainConfig
-from entity_marl.store.checkpoints import Checkpoint, Checkpoints, bytes_in, weights_of
+from entity_marl.store.checkpoints import Checkpoint, Checkpoints, weights_of
 from entity_marl.store.folder import RunFolder
 from entity_marl.training.recorder import Recorder
 from entity_marl.training.sparring import Sparring
 from policies.snapshots import restore_snapshot, take_snapshot
 
-_SMALL_REPLAY = 200 * 10**6  # bytes
 _LEAST_STEPS_IN_A_TURN = 25
 
 _log = logging.getLogger(__name__)
@@ -61,8 +60,8 @@ class Trainee(BaseCallback):
 
     def save(self, steps_of_teams: list[int], *, final: bool = False) -> None:
         """Saving changes nothing, so its timing doesn't matter."""
-        snapshot, keep, steps = take_snapshot(self.model), self.config.keep_replay, self.recorder.steps
-        drop_replay = final and (keep is False or (keep is None and bytes_in(snapshot["replay"]) > _SMALL_REPLAY))
+        snapshot, steps = take_snapshot(self.model), self.recorder.steps
+        drop_replay = final and self.config.keep_replay is False
         training = {
             "learner": snapshot | {"replay": None} if drop_replay else snapshot,
             "without_replay": drop_replay and snapshot["replay"] is not None,

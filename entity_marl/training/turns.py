@@ -6,8 +6,6 @@ from functools import partial
 
 from greenlet import getcurrent, greenlet
 
-from entity_marl.store.checkpoints import Checkpoint, Checkpoints
-from entity_marl.store.folder import RunFolder
 from entity_marl.training.attendant import Attendant, Stopped
 from entity_marl.training.trainee import Trainee
 
@@ -58,12 +56,3 @@ class Turns:
         for trainee in self._trainees:
             trainee.save(steps, final=final)
         self._saved_steps, self._saved_at = steps[0], time.monotonic()
-
-
-def latest_checkpoints(runs: Sequence[RunFolder]) -> list[Checkpoint | None]:
-    """Those that were written together. The last team's is written last, so any that are newer are dropped."""
-    *others, last = (Checkpoints(run.checkpoint_folder) for run in runs)
-    latest = last.latest(set_aside_damaged=True)
-    for index, checkpoints in enumerate(others):
-        checkpoints.drop_after(latest["steps_of_teams"][index] if latest else -1)
-    return [*(checkpoints.latest(set_aside_damaged=True) for checkpoints in others), latest]

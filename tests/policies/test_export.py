@@ -101,3 +101,15 @@ def test_a_sampled_export_draws_actions_as_often_as_the_model_does(learner, cont
         assert 2 not in sampled
         sampled, expected = np.eye(5)[sampled], np.eye(5)[expected]
     np.testing.assert_allclose([sampled.mean(0), sampled.std(0)], [expected.mean(0), expected.std(0)], atol=0.035)
+
+
+def test_an_export_that_fails_half_way_leaves_the_earlier_one(tmp_path, monkeypatch):
+    def fill_the_disk(program, path):
+        path.write_bytes(b"half")
+        raise OSError("No space left on device")
+
+    (path := tmp_path / "actor.onnx").write_bytes(b"earlier")
+    monkeypatch.setattr(th.onnx.ONNXProgram, "save", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        policies.export_onnx(PPO(policies.EntityPolicy, make_vec("particles/simple_spread", 1)), path)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"earlier"]

@@ -123,6 +123,12 @@ def test_flags_override_a_file_saved_on_windows(tmp_path):
         ("train mpe/simple_spread --algo cds --algo-arg gama=1", "Did you mean 'gamma'"),
         ("train particles/simple_spread --algo qmix --algo-arg buffer_size=1e9", "The replay buffer needs"),
         ("train mpe/simple_spread --worlds 1e9", "65536"),
+        ("train mpe/simple_spread --steps 1e12", "steps: Input should be less than or equal to 100000000000"),
+        ("train mpe/simple_spread --eval-episodes 5000001", "eval_episodes: Input should be less"),
+        ("train mpe/simple_spread --curve-episodes 1e10", "curve_episodes: Input should be less"),
+        ("train mpe/simple_spread --threads 1e6", "threads: Input should be less"),
+        ("train smax/3m --self-play --pool 1e9", "pool: Input should be less"),
+        ("eval . --episodes 1e10", "episodes: Input should be less"),
         ("train exchangeable/scavenger --env-arg foods=1_000_000_000", "at most 100,000"),
         ("train --config absent.toml", "absent.toml"),
         ("train --config unknown.toml", "Did you mean 'steps'"),
@@ -254,15 +260,14 @@ def test_a_reader_that_stops_early_gets_no_message():
     assert (result.returncode, result.stderr) == (141, b"")
 
 
-def test_a_score_names_what_it_is_of_and_the_options_that_it_leaves_behind(run, capsys):
+def test_a_score_names_what_it_is_of_and_another_game_gets_the_runs_options(run, capsys):
     named = {"env": "mpe/simple_spread", "env_arg": {"max_cycles": 5}, "checkpoint_steps": 200, "finished": True}
     assert named.items() <= json.loads((run / "evaluation.json").read_text()).items()
     assert (named | {"standard_error": None}).items() <= evaluate(capsys, run, "--episodes", 1).items()
     assert main(["eval", str(run), "--env", "particles/simple_spread", "--episodes", "1"]) == 0
     shown = capsys.readouterr()
-    assert "On particles/simple_spread, the checkpoint at 200 steps:" in shown.out
+    assert "On particles/simple_spread max_cycles=5, the checkpoint at 200 steps:" in shown.out
     assert "+/- unknown" in shown.out
-    assert "--env-arg max_cycles=5" in shown.err
     assert main(["eval", str(Path(__file__).with_name("released") / "format-1" / "stopped"), "--episodes", "2"]) == 0
     assert "N=2 max_cycles=5, the checkpoint at 40 steps of an unfinished run" in capsys.readouterr().out
 

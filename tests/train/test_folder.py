@@ -11,7 +11,7 @@ import entity_envs
 from entity_envs import EntityError, EntitySpec
 from entity_marl.settings.config import TrainConfig
 from entity_marl.settings.resolving import resolve
-from entity_marl.store.checkpoints import Checkpoints
+from entity_marl.store.checkpoints import Checkpoints, latest_checkpoints
 from entity_marl.store.folder import RunFolder
 from train.cli import main
 
@@ -90,8 +90,8 @@ def test_stray_files_among_the_checkpoints_are_neither_used_nor_removed(run):
     for stray in strays:
         shutil.copy(ours[0], stray)
     th.save({"weight": th.ones(1)}, run.checkpoint_folder / "999999999999.pt")
-    with pytest.warns(match="999999999999.pt is damaged"):
-        assert checkpoints.latest(set_aside_damaged=True)["metrics"]["steps"] == int(ours[-1].stem)
+    assert latest_checkpoints([checkpoints])[0]["metrics"]["steps"] == int(ours[-1].stem)
+    checkpoints.set_aside_after(int(ours[-1].stem))
     checkpoints.keep_latest(1)
     assert checkpoints.paths() == ours[-1:]
     assert all(stray.exists() for stray in strays)

@@ -232,7 +232,7 @@ def test_an_extended_run_equals_an_unbroken_one_even_if_it_is_interrupted(algo, 
     before = extended.metrics
     with pytest.raises(KeyboardInterrupt):
         extended.resume(120, callback=At(64, interrupt))
-    assert not extended.finished and not (extended.path / "evaluation.json").exists()
+    assert not extended.finished and RunFolder.open(extended.path).evaluation() is None
     assert main(["resume", str(extended.path)]) == 0
     assert_same_weights(extended.path, unbroken.path)
     assert extended.config == unbroken.config and extended.metrics[: len(before)] == before
@@ -241,9 +241,8 @@ def test_an_extended_run_equals_an_unbroken_one_even_if_it_is_interrupted(algo, 
         extended.resume(60)
 
 
-@pytest.mark.parametrize(("keep", "kept"), [(None, False), (True, True)])
-def test_a_large_replay_is_kept_only_on_request(keep, kept, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("entity_marl.training.trainee._SMALL_REPLAY", 100)
+@pytest.mark.parametrize(("keep", "kept"), [(None, True), (False, False)])
+def test_the_replay_is_dropped_only_on_request(keep, kept, tmp_path, capsys):
     train(tmp_path, "qmix", keep_replay=keep)
     assert (Checkpoints(tmp_path / "checkpoints").latest()["training"]["learner"]["replay"] is not None) == kept
     assert main(["resume", str(tmp_path), "--steps", "180"]) == 0

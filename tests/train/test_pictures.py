@@ -1,5 +1,7 @@
 """A run's curve and its video."""
 
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from imageio_ffmpeg import read_frames
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 
+import entity_marl
 from entity_envs import EntitySpec, Invariant, wrap
 from entity_marl.curve import draw_curve
 from entity_marl.settings.config import TrainConfig
@@ -18,6 +21,7 @@ RENDERS = {
     "narrow": lambda step: np.full((901, 7, 4), 200, np.uint8),
     "growing": lambda step: np.full((50, 51 + 20 * step), 200, np.uint8),
     "none": lambda step: None,
+    "broken": lambda step: 1 / 0,
     "floats": lambda step: np.ones((9, 9, 3)),
 }
 
@@ -104,3 +108,41 @@ def test_a_curve_names_the_episodes_of_each_line(tmp_path, monkeypatch):
             "Win rate": {"Greedy test": [[3, 0.5]]},
         },
     ]
+
+
+def passes_everything_on(**options):
+    return (lambda: countdown())(**options)
+
+
+@pytest.mark.parametrize(
+    ("factory", "options", "reason"),
+    [(countdown, {"picture": "broken"}, "ZeroDivisionError"), (passes_everything_on, {}, "render_mode")],
+)
+def test_a_picture_never_fails_a_run(factory, options, reason, tmp_path, monkeypatch, caplog):
+    caplog.set_level("INFO")
+    monkeypatch.setattr(Figure, "savefig", lambda *_, **__: 1 / 0)
+    run = entity_marl.train(factory, env_arg=options, algo="a2c", steps=10, worlds=1, eval_episodes=1, out=tmp_path)
+    assert run.finished
+    assert any(line.startswith("No GIF") and reason in line for line in caplog.messages)
+    assert not [*tmp_path.glob("team.gif*"), *tmp_path.glob("curve.png*")]
+
+
+def test_a_flat_network_on_a_mixture_gets_its_gif(tmp_path):
+    game = {"env_arg": {"max_cycles": 3}, "mix": {"N": [3, 2]}, "worlds": 2, "eval_episodes": 1}
+    entity_marl.train("particles/simple_spread", algo="a2c", net="mlp", steps=10, out=tmp_path, **game)
+    with Image.open(tmp_path / "team.gif") as gif:
+        assert gif.n_frames == 4 * (3 + 1)
+
+
+def test_a_video_that_fails_half_way_leaves_the_earlier_one(tmp_path, monkeypatch):
+    (path := tmp_path / "team.mp4").write_bytes(b"earlier")
+
+    def write_frames(name, *_, **__):
+        Path(name).write_bytes(b"half")
+        yield
+        raise OSError("ffmpeg died")
+
+    monkeypatch.setattr("imageio_ffmpeg.write_frames", write_frames)
+    with pytest.raises(OSError, match="ffmpeg died"):
+        record(path, "tiny")
+    assert path.read_bytes() == b"earlier"

@@ -1,5 +1,6 @@
 """A run that is stopped, killed or fails loses nothing."""
 
+import errno
 import os
 import shutil
 import signal
@@ -95,7 +96,9 @@ def test_rows_written_after_the_last_checkpoint_are_not_repeated(halfway, unbrok
 
 def test_a_run_killed_before_its_first_checkpoint_starts_again(halfway, unbroken):
     shutil.rmtree(halfway / "checkpoints")
+    best = (halfway / "best.pt").read_bytes()
     assert main(["resume", str(halfway)]) == 0
+    assert (halfway / "best-before-restart.pt").read_bytes() == best
     assert_same_run(halfway, unbroken)
 
 
@@ -107,6 +110,8 @@ def flip_a_bit(content):
 def test_a_damaged_checkpoint_is_named_and_the_one_before_it_used(damage, halfway, unbroken, capsys):
     latest = Checkpoints(halfway / "checkpoints").paths()[-1]
     latest.write_bytes(damage(latest.read_bytes()))
+    assert main(["eval", str(halfway)]) == 1
+    assert f"{latest} is damaged. Resume the run" in capsys.readouterr().err
     assert main(["resume", str(halfway)]) == 0
     assert f"{latest} is damaged" in capsys.readouterr().err
     assert_same_run(halfway, unbroken)
@@ -124,11 +129,18 @@ def test_a_checkpoint_that_would_run_code_is_refused(halfway, capsys):
     assert not (halfway / "ran").exists()
 
 
-@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_a_full_disk_keeps_the_last_checkpoint(halfway, unbroken, capsys):
     before = Checkpoints(halfway / "checkpoints").paths()
-    (halfway / "checkpoints" / "000000000160.pt.partial").symlink_to("/dev/full")
-    assert main(["resume", str(halfway)]) == 1
+
+    def fill_the_disk(tree, file, save=th.save):
+        if "checkpoints" not in Path(file.name).parts:
+            return save(tree, file)
+        file.write(b"PK")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(th, "save", fill_the_disk)
+        assert main(["resume", str(halfway)]) == 1
     assert "No space left on device. The checkpoint at 120 steps is kept" in capsys.readouterr().err
     assert sorted((halfway / "checkpoints").iterdir()) == before
     assert main(["resume", str(halfway)]) == 0

@@ -9,11 +9,13 @@ from pathlib import Path
 import pytest
 
 import entity_marl
-from entity_envs import EntityError, wrap
+from entity_envs import EntityError, EntitySpec, Invariant, wrap
+from entity_marl.restoring import resolve_teams
 from entity_marl.settings.code import named
+from entity_marl.settings.config import TrainConfig
 from entity_marl.store.checkpoints import Checkpoints
 from entity_marl.training.trainee import Trainee
-from tests.envs.contests import duel, fair_duel, shooting_range
+from tests.envs.contests import Duel, duel, fair_duel, shooting_range
 from tests.envs.toys import LAYOUT, Squad, toy_spec
 from tests.train.runs import assert_same_run
 from train.cli import main
@@ -256,10 +258,44 @@ def trio():
     return wrap(Squad(agents), toy_spec(), LAYOUT)
 
 
-def test_agents_that_no_team_names_stay_random_and_a_new_run_keeps_the_roles_and_history_of_its_origin(caplog):
-    options = {"teams": ["red", "blue"], "steps": 64, **LEARNS}
-    first = entity_marl.train(trio, self_play=True, roles=["archer", "knight"], frames=2, **options)
-    assert "act at random: ['green_archer', 'green_knight']" in caplog.text
+def test_agents_that_no_team_names_are_refused_unless_all_others_are_to_be_random():
+    options = {"teams": ["red", "blue"], "steps": 64, "out": "run", **LEARNS}
+    for how in ({}, {"self_play": True}):
+        with pytest.raises(EntityError, match=r"No team has the agents \['green_archer', 'green_knight'\]"):
+            entity_marl.train(trio, **options, **how)
+        assert not Path("run").exists()
+    assert entity_marl.train(trio, opponent="random", **options).finished
+
+
+def test_a_new_run_keeps_the_roles_and_history_of_its_origin():
+    options = {"teams": ["red", "blue", "green"], "steps": 64, **LEARNS}
+    first = entity_marl.train(trio, opponent="random", roles=["archer", "knight"], frames=2, **options)
     second = entity_marl.train(trio, init_from=first.path, opponent=first.path, **options)
     assert (second.config.roles, second.config.frames) == (["archer", "knight"], 2)
-    assert [path.name for path in (second.path / "opponents").iterdir()] == ["blue.pt"]
+    assert sorted(path.name for path in (second.path / "opponents").iterdir()) == ["blue.pt", "green.pt"]
+
+
+def declared(**one_side):
+    """Red does best with 1, and blue with 0, whatever the other does."""
+    spec = EntitySpec(["side"], actions=[Invariant("choose", 2)])
+    return wrap(Duel([[0, 1], [2, 3]], ("a", "b")), spec, lambda obs: obs, teams={"red": "a", "blue": "b"}, **one_side)
+
+
+def test_declared_teams_train_as_if_they_were_named():
+    run = entity_marl.train(declared, steps=1500, team_arg={"blue": {"net": "mlp"}}, **LEARNS)
+    assert (run.config.teams, run.config.opponent) == (["red", "blue"], "rivals")
+    assert (choice(run, "red"), choice(run, "blue")) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("settings", "teams"),
+    [
+        ({"algo": "ppo"}, ["red", "blue"]),
+        ({"opponent": "random"}, ["red", "blue"]),
+        ({"teams": ["blue", "red"]}, ["blue", "red"]),
+        ({"algo": "ippo", "algo_arg": {"own_rewards": True}}, []),
+        ({"env_arg": {"team": "red", "others": "random"}}, []),
+    ],
+)
+def test_declared_teams_give_way_only_to_what_is_asked_for(settings, teams):
+    assert resolve_teams(TrainConfig(named(declared), **settings))[0].teams == teams

@@ -68,7 +68,6 @@ def test_a_count_is_spelled_alike_everywhere(text, count):
         settings(f"train --eval-episodes={text}").eval_episodes,
         settings(f"eval run --episodes {text}").episodes,
         settings(f"sweep file --cores {text}").cores,
-        settings(f"bench --repeats {text}").repeats,
         settings(f"check mpe/simple --env-arg max_cycles={text}").env_arg["max_cycles"],
         settings(f"eval run --env-arg max_cycles={text}").env_arg["max_cycles"],
         *settings(f"eval run --env {TYPED} --env-arg n={text} foods={text}").env_arg.values(),
@@ -221,7 +220,7 @@ def test_a_factory_gets_the_very_value_from_every_command():
     for command in [
         f"resume run --env {ANY}",
         f"eval run --env {ANY} --episodes 1",
-        "train --config run/config.toml --steps 10",
+        f"train {ANY} --config run/config.toml --steps 10",
     ]:
         assert main(command.split()) == 0
         assert received() == expected
@@ -263,7 +262,7 @@ def test_keywords_of_our_own_parts_may_still_have_hyphens():
 def test_a_released_run_keeps_none_as_text_in_a_list_and_its_factory_is_not_imported():
     with RunFolder.create(Path("run"), TrainConfig(env="absent:make", env_arg={"a": "no"}), EntitySpec()) as run:
         run.config_file.write_text(run.config_file.read_text().replace('a = "no"', 'a = "no"\nb = ["none"]'))
-    assert resolve(run.config()).env_arg == {"a": "no", "b": ["none"]}
+    assert run.config().env_arg == {"a": "no", "b": ["none"]}
     assert parse("train", [ANY, "--config", "run/config.toml"]).env_arg == {"a": "no", "b": ["none"]}
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from entity_marl.settings.values import Pairs
+from entity_marl.settings.values import MAX_EPISODES, Pairs
 from train.commands.on_run import OnRun
 
 
@@ -14,7 +14,7 @@ from train.commands.on_run import OnRun
 class Eval(OnRun):
     """Score a run's checkpoint on fresh episodes, of its own environment or one of another size."""
 
-    episodes: Annotated[int, Field(ge=1)] = 200
+    episodes: Annotated[int, Field(ge=1, le=MAX_EPISODES)] = 200
     """Episodes of a world to play. On a mixture, of each variant."""
     mix: Pairs = field(default_factory=dict)
     """Options of the environment that differ between worlds, such as N=6,12."""

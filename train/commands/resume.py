@@ -12,7 +12,7 @@ class Resume(OnRun):
     """Go on with a run that was stopped or killed, or extend one, from its last whole checkpoint."""
 
     steps: Annotated[int | None, Field(ge=1)] = None
-    """Extend the run, finished or not, to this many steps in all."""
+    """Extend the run, finished or not, to this many steps in all. The earlier length takes an extension back."""
     callback: list[str] | None = None
     """The run's callbacks, each a package.module:name, or none to go on without."""
     device: str | None = None

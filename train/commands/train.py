@@ -4,11 +4,15 @@ from pathlib import Path
 from tyro.conf import Positional
 
 from entity_envs import EntityError
-from entity_marl.settings.config import TrainConfig
+from entity_marl.settings.config import TABLES, TrainConfig
+from entity_marl.settings.gate import admit
 from entity_marl.settings.names import refuse_mistyped
 from entity_marl.settings.toml import read_toml
 from entity_marl.store.folder import RunFolder
 from train.console import Terminal
+
+_ONLY_A_RUN_WRITES = {*TABLES, "label", "preset", "init_from", "worker_timeout", "checkpoint_seconds", "threads"}
+"""A file with all of these keys is a copy of a run's. People leave most of them at their defaults."""
 
 
 @dataclass(frozen=True)
@@ -27,14 +31,30 @@ class Train(TrainConfig):
 
     @classmethod
     def from_file(cls, path: Path) -> "Train":
-        run = RunFolder(path.parent)
-        of_a_run = path == run.config_file and run.record_file.exists()
-        if of_a_run and (whole := run.whole()) is not run:
+        run = _run_of(path)
+        if run is None:
+            return cls(**cls.as_spelled(read_toml(path)).to_dict())
+        if (whole := run.whole()) is not run:
             raise EntityError(f"{path} holds only one team's settings. To repeat the run, give {whole.config_file}.")
-        return cls(**cls.as_spelled(read_toml(path, nulls_in_lists=not of_a_run)).to_dict())
+        return cls(**run.config().to_dict())
+
+    def refuse_unnamed(self, file: Path, names: list[str]) -> None:
+        """A file that the user wrote is their own program. One that a run wrote may be anyone's."""
+        if _run_of(file) or read_toml(file).keys() >= _ONLY_A_RUN_WRITES:
+            folders = (self.init_from, self.opponent)  # Their names may be a stranger's choice too.
+            admit(self, [name for name in names if name not in folders], to_train=True)
 
     def run(self) -> None:
         refuse_mistyped(config := TrainConfig.from_dict(self.to_dict()))
         from entity_marl.training.loop import train
 
         train(config, self.out, Terminal())
+
+
+def _run_of(file: Path) -> RunFolder | None:
+    """The run whose own config.toml this is, by whatever link."""
+    for path in (file, file.resolve()):
+        run = RunFolder(path.parent)
+        if path == run.config_file and run.record_file.exists():
+            return run
+    return None
