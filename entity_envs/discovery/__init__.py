@@ -1,16 +1,22 @@
 """Proposing the spec and the layout of a flat observation, from random play."""
 
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
 
 from entity_envs.discovery.play import Role, play
 from entity_envs.discovery.printing import as_code
-from entity_envs.discovery.proposal import Proposal, is_searched
+from entity_envs.discovery.proposal import Proposal, check_shape, is_searched
 from entity_envs.errors import EntityError
 from entity_envs.foreign import standard_form
 from entity_envs.lineup import name_for
 from entity_envs.spec import checked_count
+
+MAX_STEPS = 100_000
+MAX_ACTIONS = 1024
+MAX_NUMBERS = 500_000_000
+"""Of observations and actions, over all steps and agents."""
 
 
 class Discovery:
@@ -50,15 +56,32 @@ def discover(
     :param team: the agents to look at, or the prefix of their names (default: all)
     :param n_worlds: for JaxMARL, as in `wrap`
     """
-    checked_count("steps", steps, 100)
+    checked_count("steps", steps, 100, MAX_STEPS)
     checked_count("seed", seed, 0)
     game = standard_form(env, n_worlds=n_worlds)
     roles = play(game, 0, seed, team)  # A glance first: thousands of images would fill the memory.
     if not roles or any(is_searched(role.steps.after.shape[1:]) for role in roles):
+        _check_size(roles, steps)
         roles = play(game, steps, seed, team)
     if not roles:
         raise EntityError(f"None of the agents came into play in {steps} steps.")
     return Discovery(roles)
+
+
+def _check_size(glanced: Sequence[Role], steps: int) -> None:
+    """Refuse, before the long play, what would be too much to keep or to weigh."""
+    per_step = 0
+    for role in glanced:
+        shape = role.steps.after.shape[1:]
+        check_shape(shape)
+        if role.blank.n_actions > MAX_ACTIONS:
+            raise EntityError(f"discover takes up to {MAX_ACTIONS:,} actions, but got {role.blank.n_actions:,}.")
+        per_step += len(role.agents) * (math.prod(shape) + role.blank.n_actions)
+    if per_step * steps > MAX_NUMBERS:
+        raise EntityError(
+            f"discover keeps up to {MAX_NUMBERS:,} numbers, but {steps:,} steps have {per_step:,} each. "
+            "Give fewer steps, or some of the agents as team."
+        )
 
 
 def _stems(role: Role) -> list[str]:

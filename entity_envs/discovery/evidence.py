@@ -7,8 +7,8 @@ import numpy as np
 
 from entity_envs.discovery.play import Steps
 
-MAX_SIZE = 2000
-"""Of a vector. Memory grows with its square."""
+MAX_SIZE = 1024
+"""Of a vector. Time and memory grow with its square."""
 _MOST_STEPS = 16_000
 _N_FOLDS = 8
 _SURE = 3
@@ -73,14 +73,9 @@ class Evidence:
         self.spread = _estimate(lambda x: np.log(_mean(x)), abs(values - self.mean.value))
         self.scale, self.pace = (_estimate(lambda x: np.log(_mean(x)), each) for each in (abs(values), moves))
         sizes = np.where(self.rich, abs(values), hidden)
-        pairs = {
-            "values": (values, values),
-            "changes": (changes, changes),
-            "drive": (values, changes),
-            "sizes": (sizes, sizes),
-            "shown": (hidden, hidden),
-        }
-        self.ties = {name: _estimate(_correlations, *pair) for name, pair in pairs.items()}
+        series = {"values": values, "changes": changes, "sizes": sizes, "shown": hidden}
+        self.ties = {name: _estimate(lambda x: _correlations(x, x), each) for name, each in series.items()}
+        self.ties["drive"] = _estimate(_correlations, values, changes)
         self.ties["driven"] = Estimate(*(each.T for each in self.ties["drive"]))
         self.rigidity, self.echo = _estimate(_rigidity, changes), _estimate(_mean, _repeated(values))
 
@@ -128,9 +123,27 @@ def _mean(x: np.ndarray) -> np.ndarray:
 
 def _correlations(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """[steps, m], [steps, n] -> [m, n], each over the steps in which neither is NaN."""
-    has_x, has_y = np.isfinite(x).astype(np.float32), np.isfinite(y).astype(np.float32)
-    x, y = (np.where(has, each - _mean(each), 0) * _spreads(each) for has, each in ((has_x, x), (has_y, y)))
-    return np.where(has_x.T @ has_y >= 10, x.T @ y / np.sqrt((x.T**2 @ has_y) * (has_x.T @ y**2)), np.nan)
+    same = x is y
+    x, has_x = _centred(x)
+    y, has_y = (x, has_x) if same else _centred(y)
+    squares_x = _sums_where(x**2, has_y)
+    squares_y = squares_x if same else _sums_where(y**2, has_x)
+    counts = _sums_where(has_x.astype(np.float32), has_y)
+    return np.where(counts >= 10, x.T @ y / np.sqrt(squares_x * squares_y.T), np.nan)
+
+
+def _centred(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Less each column's mean, with 0 for NaN and for a constant. And where it wasn't NaN."""
+    known = np.isfinite(x)
+    return np.where(known & _spreads(x), x - _mean(x), 0), known
+
+
+def _sums_where(terms: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """`terms.T @ counted`, [steps, m], [steps, n] -> [m, n]. Most columns count every step, and need no product."""
+    sums = np.tile(terms.sum(0), (counted.shape[1], 1))
+    partial = ~counted.all(0)
+    sums[partial] = counted[:, partial].T.astype(terms.dtype) @ terms
+    return sums.T
 
 
 def _spreads(x: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from entity_envs.foreign.batched import BatchedGame
 from entity_envs.spaces import Choices, as_amounts, random_actions
 from entity_envs.spec import EntitySpec
 from entity_envs.wrappers.mask_forms import from_choices
-from entity_envs.wrappers.masks import GameMasks
+from entity_envs.wrappers.masks import MASK_NAMES, GameMasks
 from entity_envs.wrappers.roster import possible_agents_of
 from entity_envs.wrappers.teams import members
 from entity_envs.wrappers.translator import resolve_actions
@@ -64,7 +64,7 @@ def play(game: Any, n_steps: int, seed: int, team: str | Sequence[Any] | None = 
     """Take `n_steps` in all, but at least 10 in each world of a game in standard form. Keep those of the `team`."""
     worlds = _ManyWorlds(game) if isinstance(game, BatchedGame) else _OneWorld(game)
     forms = {a: resolve_actions(f"agent {a!r}", EntitySpec(), s, translated=False) for a, s in worlds.spaces.items()}
-    watched = members(team or "", list(forms))
+    watched = {agent: forms[agent] for agent in members(team or "", list(forms))}
     rng, seen, tracks = np.random.default_rng(seed), worlds.reset(seed), defaultdict(list)
     started = np.zeros(worlds.n_worlds, int)
     for now in range(1, max(n_steps // worlds.n_worlds, 10) + 1):
@@ -77,12 +77,14 @@ def play(game: Any, n_steps: int, seed: int, team: str | Sequence[Any] | None = 
             is_choice = isinstance(space, Choices)
             sent[world, agent] = from_choices(np.ravel(action), worlds.spaces[agent]) if is_choice else action
         after, ended = worlds.step(sent)
-        for key in filter(after.__contains__, seen):
-            tracks[key[0], started[key[0]], key[1]].append((seen[key][0], after[key][0], *taken[key]))
+        for key in seen:
+            world, agent = key
+            if key in after and agent in watched:
+                tracks[world, started[world], agent].append((seen[key][0], after[key][0], *taken[key]))
         ended = ended | (now - started >= max(n_steps // _LEAST_EPISODES, 50))
         started[ended] = now
         seen = worlds.restart(ended) if ended.any() else worlds.in_play(after)
-    return _roles(tracks, {agent: forms[agent] for agent in watched})
+    return _roles(tracks, watched)
 
 
 def _roles(tracks: Mapping[Any, list[Any]], forms: Mapping[Any, tuple[EntitySpec, Any]]) -> list[Role]:
@@ -164,11 +166,15 @@ class _ManyWorlds:
         masks, alive, seen = self._game.action_masks(), self._game.alive(), Seen()
         alive = np.ones((self.n_worlds, len(raw))) if alive is None else _copied(alive)
         for index, agent in enumerate(self.spaces):
-            obs = numbers_in(raw[index]) if isinstance(raw[index], Mapping) else _copied(raw[index])
+            own, flags = raw[index], None if masks is None else masks[index]
+            if isinstance(own, Mapping):
+                flags = next((own[name] for name in MASK_NAMES if name in own), flags)
+                own = own.get("observation", own)
+            obs = numbers_in(own) if isinstance(own, Mapping) else _copied(own)
             obs[alive[:, index] == 0] = 0
-            legal = [None] * len(obs) if masks is None else _copied(masks[index]) != 0
+            legal = [None] * len(obs) if flags is None else _copied(flags) != 0
             seen |= {(world, agent): each for world, each in enumerate(zip(obs, legal, strict=True))}
-        self._example = native(raw[0])
+        self._example = native(own)
         return seen
 
 

@@ -29,14 +29,13 @@ class Proposal:
         self.notes: dict[str, list[str]] = {}
         self.doubts: list[str] = []
         self._role, shape = role, role.steps.after.shape[1:]
+        check_shape(shape)
         self._names = [f"f{position}" for position in range(math.prod(shape))]
         self._fillers: dict[str, list[float]] = {}
         self._aims: dict[int, tuple[str, int, int]] = {}
         found = []
         if _is_image(shape):
             self.doubts.append(f"An observation of shape {shape} looks like an image. If it holds cells, use a Grid.")
-        elif not is_searched(shape):
-            raise EntityError(f"discover takes 1 to {MAX_SIZE:,} numbers, but the observation has the shape {shape}.")
         elif not np.isfinite(role.steps.after).all() or not np.isfinite(role.steps.before).all():
             raise EntityError(f"The observations of {role.agents} hold NaN or infinity, which a layout can't hide.")
         else:
@@ -74,7 +73,7 @@ class Proposal:
                 return "they may be the components of a vector"
         if rich.shape[1] < 2 and not (seen.varies[at].any(0).sum() > 1 and self._filler(at)):
             return "nothing shows how they form rows. They may be entities, or only numbers of one kind"
-        if not any(map(self._likeness.reason, at[:-1], at[1:])) or (not lively and self._by_chance(rich) > 0.01):
+        if not any(self._likeness.reasons(at[:-1], at[1:])) or (not lively and self._by_chance(rich) > 0.01):
             return "so many do in this observation that it may be chance"
         return None
 
@@ -88,7 +87,7 @@ class Proposal:
         """The row that stands for no entity, if there is one."""
         seen, filler = self._seen, self._seen.filler[at].min(0)
         is_filler = seen.values[:, at] == filler  # [steps, rows, features]
-        whole = any(map(self._likeness.vanishes, at)) and is_filler.all(2).any()
+        whole = self._likeness.vanishes(at).any() and is_filler.all(2).any()
         return filler.tolist() if whole and at.shape[1] > 1 else []
 
     def _aim(self, at: np.ndarray) -> tuple[int, int] | None:
@@ -106,7 +105,8 @@ class Proposal:
     def _describe(self, name: str, candidate: Candidate) -> None:
         seen, at = self._seen, candidate.columns
         self.columns[name] = at
-        reasons = Counter(self._likeness.reason(a, b) or "differ, or were too rare to compare" for a, b in pairwise(at))
+        by_pair = self._likeness.reasons(at[:-1], at[1:])
+        reasons = Counter(reason or "differ, or were too rare to compare" for reason in by_pair)
         notes = self.notes[name] = [f"{len(at)} rows of {at.shape[1]}, at {_spans(candidate.blocks)}."]
         notes += [f"{n} of {len(at) - 1} pairs of neighbouring rows {why}." for why, n in reasons.most_common()]
         if len(candidate.blocks) > len(candidate.guessed) + 1:
@@ -165,6 +165,11 @@ class Proposal:
         return [
             Targeted(f"a{run[0]}", aim[0], aim[2]) if aim else Invariant(f"a{run[0]}", len(run)) for aim, run in runs
         ]
+
+
+def check_shape(shape: tuple[int, ...]) -> None:
+    if not is_searched(shape) and not _is_image(shape):
+        raise EntityError(f"discover takes 1 to {MAX_SIZE:,} numbers, but the observation has the shape {shape}.")
 
 
 def is_searched(shape: tuple[int, ...]) -> bool:

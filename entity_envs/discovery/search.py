@@ -1,7 +1,7 @@
 """Finding the blocks of like rows in a flat vector, and the blocks that belong to the same entities."""
 
 from collections.abc import Iterator
-from itertools import pairwise, permutations, product
+from itertools import permutations, product
 from typing import NamedTuple
 
 import numpy as np
@@ -36,44 +36,88 @@ def block_at(start: int, n_rows: int, width: int) -> np.ndarray:
 def best_blocks(likeness: Likeness, table_width: int | None = None) -> list[np.ndarray]:
     """Those that don't overlap and explain most, the best first. In a table, only its own rows are tried."""
     size = likeness.evidence.size
-    ending_at: list[list[tuple[float, int, int, int]]] = [[] for _ in range(size + 1)]
-    for width in [table_width] if table_width else range(1, min(size // 2, _WIDEST_ROW) + 1):
-        for worth, start, n_rows in _blocks_of_width(likeness, width, table_width or 1):
+    widths = [table_width] if table_width else range(1, min(size // 2, _WIDEST_ROW) + 1)
+    neighbours = _Neighbours(likeness)
+    ending_at: list[list[_Runs]] = [[] for _ in range(size + 1)]
+    for width in widths:
+        for runs in neighbours.runs(width, table_width or 1):
+            ending_at[runs.end].append(runs)
+
+    # For each start of the vector, the best blocks within it as (worth, start, rows, width), and their whole worth.
+    chosen: list[list[tuple[float, int, int, int]]] = [[]]
+    totals = np.zeros(size + 1)
+    for end in range(1, size + 1):
+        chosen.append(chosen[-1])
+        totals[end] = totals[end - 1]
+        for runs in ending_at[end]:
             # Of equals the later wins, since flags that are never set tend to end a row.
-            ending_at[start + n_rows * width].append((worth - _COST_OF_A_BLOCK + 1e-6 * start, start, n_rows, width))
-    best: list[tuple[float, list[tuple[float, int, int, int]]]] = [(0, [])]
-    for blocks in ending_at[1:]:
-        best.append(max([best[-1], *((best[b[1]][0] + b[0], [*best[b[1]][1], b]) for b in blocks)]))
-    return [block_at(*block[1:]) for block in sorted(best[-1][1], reverse=True)]
+            worths = runs.worths - _COST_OF_A_BLOCK + 1e-6 * runs.starts
+            best = (totals[runs.starts] + worths).argmax()
+            start = runs.starts[best]
+            if totals[start] + worths[best] > totals[end]:
+                totals[end] = totals[start] + worths[best]
+                chosen[end] = [*chosen[start], (worths[best], start, (end - start) // runs.width, runs.width)]
+    return [block_at(*block[1:]) for block in sorted(chosen[-1], reverse=True)]
 
 
-def _blocks_of_width(likeness: Likeness, width: int, stride: int) -> Iterator[tuple[float, int, int]]:
-    """The worth, start and number of rows of each block whose neighbouring rows are of one kind."""
-    seen, links = likeness.evidence, {}
-    for start in range(0, seen.size - 2 * width + 1, stride):
-        a, b = block_at(start, 2, width)
-        worth = likeness.worth(a, b).sum()
-        if worth > 0.25 * min(width, 2) and (reason := likeness.reason(a, b)) and not _is_several(a, likeness):
-            links[start] = float(worth), reason
-    uneven = {
-        start
-        for start in links
-        if links[start][1] == links.get(start - width, (0, None))[1] == ALIKE
-        and not likeness.in_step(*block_at(start - width, 3, width))
-    }
-    for start in links:
-        total, at = 0.0, start
-        while at in links and (at == start or at not in uneven):
-            if seen.vanish_together[start:at, at + width : at + 2 * width].any():
-                break
-            total, at = total + links[at][0], at + width
-            yield total, start, (at - start) // width + 1
+class _Runs(NamedTuple):
+    """The blocks of one width that have one end, by their `starts`."""
+
+    width: int
+    end: int
+    starts: np.ndarray
+    worths: np.ndarray
 
 
-def _is_several(row: np.ndarray, likeness: Likeness) -> bool:
-    """Whether it is itself made of like rows, of two features or more."""
-    splits = (row.reshape(-1, width) for width in range(2, len(row) // 2 + 1) if len(row) % width == 0)
-    return any(all(likeness.reason(a, b) == ALIKE for a, b in pairwise(rows)) for rows in splits)
+class _Neighbours:
+    """Compares each row of a width with the one after it. Arrays have an entry for each start of such a pair."""
+
+    def __init__(self, likeness: Likeness) -> None:
+        self._likeness = likeness
+        self._reasons: dict[int, np.ndarray] = {}
+
+    def runs(self, width: int, stride: int) -> Iterator[_Runs]:
+        """The blocks whose neighbouring rows are of one kind."""
+        rows = self._rows(width)
+        worths = self._likeness.worth(rows, rows + width).sum(1)
+        linked = (worths > 0.25 * min(width, 2)) & (rows[:, 0] % stride == 0)
+        linked &= self._reasons_at(width).astype(bool) & ~self._is_several(width)
+
+        alike = linked & (self._reasons_at(width) == ALIKE)
+        middles = rows[width:][alike[width:] & alike[:-width]]
+        uneven = set(middles[~self._likeness.in_step(middles - width, middles, middles + width), 0])
+
+        found: dict[int, _Runs] = {}
+        for at in np.flatnonzero(linked):
+            starts, totals = np.array([at]), np.zeros(1)
+            if at - width in found and at not in uneven:
+                starts = np.append(found[at - width].starts, starts)
+                totals = np.append(found[at - width].worths, totals)
+            # What vanishes with the new row is of the same entity, so it can't be in an earlier row.
+            companions = np.flatnonzero(self._likeness.evidence.vanish_together[rows[at] + width, :at].any(0))
+            allowed = starts > companions.max(initial=-1)
+            found[at] = _Runs(width, at + 2 * width, starts[allowed], totals[allowed] + worths[at])
+            yield found[at]
+
+    def _rows(self, width: int) -> np.ndarray:
+        """[starts, width]"""
+        return np.arange(self._likeness.evidence.size - 2 * width + 1)[:, None] + np.arange(width)
+
+    def _reasons_at(self, width: int) -> np.ndarray:
+        if width not in self._reasons:
+            rows = self._rows(width)
+            self._reasons[width] = self._likeness.reasons(rows, rows + width)
+        return self._reasons[width]
+
+    def _is_several(self, width: int) -> np.ndarray:
+        """Whether a row is itself made of like rows, of two features or more."""
+        rows = self._rows(width)
+        several = np.zeros(len(rows), bool)
+        for narrower in range(2, width // 2 + 1):
+            if width % narrower == 0:
+                alike = self._reasons_at(narrower) == ALIKE
+                several |= alike[rows[:, :-narrower:narrower]].all(1)
+        return several
 
 
 def candidates(likeness: Likeness, table_width: int | None = None) -> list[Candidate]:

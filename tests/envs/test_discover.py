@@ -128,11 +128,30 @@ class Several(BatchedGame):
         return [np.array([game.legal for game in self.games])]
 
 
-def test_it_plays_a_batched_game_by_its_masks():
-    game = Several(4)
+class MasksInObservations(Several):
+    def reset(self, seed):
+        return self.with_masks(super().reset(seed))
+
+    def step(self, actions):
+        obs, *results = super().step(actions)
+        return self.with_masks(obs), *results
+
+    def restart(self, ended):
+        return self.with_masks(super().restart(ended))
+
+    def action_masks(self):
+        return None
+
+    def with_masks(self, obs):
+        return [{"observation": obs[0], "action_mask": super().action_masks()[0]}]
+
+
+@pytest.mark.parametrize("kind", [Several, MasksInObservations])
+def test_it_plays_a_batched_game_by_its_masks(kind):
+    game = kind(4)
     found = discover(game, 2000)
     assert positions(found) == [game.games[0].columns[0].tolist()]
-    assert_usable(found, Several(1))
+    assert_usable(found, kind(1))
 
 
 def rays():
@@ -161,6 +180,15 @@ def test_where_there_is_no_set_it_says_so(make, doubt):
     assert_usable(found, game)
 
 
+class ManyActions(Noise):
+    action_space = spaces.Discrete(5000)
+
+
+def test_it_finds_a_long_set():
+    game = MadeUp(1, [{"slots": 60, "form": "rows", "hides": True}])
+    assert positions(discover(game, 1000)) == [game.columns[0].tolist()]
+
+
 def test_a_seed_fixes_the_result():
     assert str(discover(MadeUp(4), 300, seed=1)) == str(discover(MadeUp(4), 300, seed=1))
 
@@ -170,7 +198,10 @@ def test_a_seed_fixes_the_result():
     [
         (lambda: discover(entity_envs.make("exchangeable/scavenger")), "isn't wrapped yet"),
         (lambda: discover(Noise(), steps=5), "steps must be"),
-        (lambda: discover(Noise(size=2001)), "takes 1 to 2,000 numbers"),
+        (lambda: discover(Noise(), steps=10**10), "steps must be at most 100,000"),
+        (lambda: discover(Noise(size=1025)), "takes 1 to 1,024 numbers"),
+        (lambda: discover(ManyActions()), "up to 1,024 actions"),
+        (lambda: discover(simple_spread_v4.parallel_env(N=30), 100_000), "100,000 steps have 5,550 each"),
         (lambda: discover(seen_as(Noise(), lambda x: x * np.nan), 100), "NaN"),
         (lambda: discover(seen_as(Noise(), lambda x: x[x > 0]), 100), "one shape"),
         (lambda: discover(simple_tag_v4.parallel_env(), team="wolves"), "none of the agents"),
