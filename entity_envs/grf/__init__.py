@@ -6,7 +6,7 @@ from entity_envs.errors import keywords_of, match_name, refuse_unknown
 from entity_envs.grf.env import Football
 from entity_envs.grf.scenarios import STOCK
 
-VERSION = 2
+VERSION = 3
 
 
 def names() -> list[str]:

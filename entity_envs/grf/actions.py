@@ -1,17 +1,20 @@
 """The 19 actions, grouped, and the engine's number for each."""
 
+import math
+
 from entity_envs.spec import Invariant, Pooled
 
-# The engine's y grows downward, and its unit is 1.54 times that of x. So a diagonal run isn't at 45 degrees.
+_DIAGONAL = math.sqrt(0.5)
+# The engine's y grows downward.
 DIRECTIONS = {
     "left": (-1, 0),
-    "top_left": (-0.838, -0.545),
+    "top_left": (-_DIAGONAL, -_DIAGONAL),
     "top": (0, -1),
-    "top_right": (0.838, -0.545),
+    "top_right": (_DIAGONAL, -_DIAGONAL),
     "right": (1, 0),
-    "bottom_right": (0.838, 0.545),
+    "bottom_right": (_DIAGONAL, _DIAGONAL),
     "bottom": (0, 1),
-    "bottom_left": (-0.838, 0.545),
+    "bottom_left": (-_DIAGONAL, _DIAGONAL),
 }
 
 _NUMBERED = (

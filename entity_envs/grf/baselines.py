@@ -7,19 +7,24 @@ from numpy.linalg import norm
 
 from entity_envs.errors import EntityError
 from entity_envs.grf.actions import DIRECTIONS, IDLE
+from entity_envs.grf.engine import Y_UNIT
 from entity_envs.grf.observer import Observer
 from entity_envs.spaces import Arrays, take
 from entity_envs.spec import mask_key
 
-_SPEC = Observer(1, 2, 1).observation_space.spec  # Its features and its actions are those of every scenario.
+# Its features and its actions are those of every scenario. True units add one feature after them.
+_SPEC = Observer(1, 2, 1, engine_units=True).observation_space.spec
 _ROW = _SPEC.groups["allies"].features
 _OFFSET, _IS_KEEPER = [_ROW.index("dx"), _ROW.index("dy")], _ROW.index("is_keeper")
 _STICKY = [_SPEC.own.index(f"sticky_{name}") for name in DIRECTIONS]
 _FIRST_MOVE, _SHOT, _HIGH_PASS, _STOP = (
     _SPEC.action_slices[group].start + index for group, index in (("move", 0), ("shot", 0), ("pass", 1), ("release", 0))
 )
+assert _SPEC.geometry is not None
+_MOVES = np.array(_SPEC.geometry.directions["move"])
 _GOAL = np.array([1.0, 0.0])
 _TRUE_LENGTHS = np.array([1.0, 1.54])
+# These were chosen in the engine's units, so the script works in those.
 _SHOOTING_RANGE, _WAITING_RANGE, _BLOCKING_RANGE, _REACH = 0.3, 0.2, 0.16, 0.03
 
 
@@ -30,17 +35,21 @@ class PassAndShoot:
         self, obs: Arrays, state: Any = None, episode_start: Any = None, deterministic: bool = True
     ) -> tuple[np.ndarray, None]:
         """Actions [seats]."""
-        if obs["own"].shape[1:] != (len(_SPEC.own),):
+        y_scale = {(len(_SPEC.own),): 1.0, (len(_SPEC.own) + 1,): Y_UNIT}.get(obs["own"].shape[1:])
+        if y_scale is None:
             raise EntityError("PassAndShoot takes a batch of football's observations, as make_vec gives.")
-        return np.array([_choose(take(obs, seat)) for seat in range(len(obs["own"]))]), None
+        return np.array([_choose(take(obs, seat), np.array([1, y_scale])) for seat in range(len(obs["own"]))]), None
 
 
-def _choose(obs: Arrays) -> int:
+def _choose(obs: Arrays, scale: np.ndarray) -> int:
+    """:param scale: by which the observation's x and y exceed the engine's"""
     if not obs["alive"][0]:
         return IDLE
-    own = dict(zip(_SPEC.own, obs["own"], strict=True))
-    goal, ball = _GOAL - (own["x"], own["y"]), np.array([own["ball_dx"], own["ball_dy"]])
-    teammates, opponents = _outfield(obs, "allies"), _outfield(obs, "enemies")
+    own = dict(zip(_SPEC.own, obs["own"], strict=False))
+    goal = _GOAL - (own["x"], own["y"]) / scale
+    ball = (own["ball_dx"], own["ball_dy"]) / scale
+    teammates = _outfield(obs, "allies") / scale
+    opponents = _outfield(obs, "enemies") / scale
     if (norm(teammates - ball, axis=1) < norm(ball)).any():
         return _FIRST_MOVE + _heading(goal) if norm(goal) > _WAITING_RANGE else _STOP
     if norm(goal) < _SHOOTING_RANGE and norm(ball) < _REACH:
@@ -63,4 +72,4 @@ def _outfield(obs: Arrays, group: str) -> np.ndarray:
 
 def _heading(offset: np.ndarray) -> int:
     """Which of the moves comes nearest to it."""
-    return int((np.array(list(DIRECTIONS.values())) @ (offset * _TRUE_LENGTHS)).argmax())
+    return int((_MOVES @ (offset * _TRUE_LENGTHS)).argmax())

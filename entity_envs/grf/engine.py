@@ -15,6 +15,8 @@ Raw = dict[str, Any]
 
 NOBODY = -1
 LEFT, RIGHT = 0, 1
+Y_UNIT = 83.6 / 54.4
+"""The engine divides metres by 54.4 along x and by 83.6 along y, so its unit of y is this many of x."""
 _MAX_SEED = 2_000_000_000
 
 

@@ -33,6 +33,8 @@ class Football(TeamEnv, EzPickle):
     :param checkpoint_reward: paid once for each of ten zones into which the ball is carried toward goal
     :param frame_skip: the engine's steps in one of ours. The action is sent in the first and the agents idle in the
         rest, so a move holds and a kick is pressed once. The rewards are summed.
+    :param engine_units: observations and states keep the engine's own y, whose unit is 1.54 times that of x.
+        It is for policies that were trained so.
     """
 
     def __init__(
@@ -45,6 +47,7 @@ class Football(TeamEnv, EzPickle):
         max_steps: int | None = None,
         checkpoint_reward: float = 0.0,
         frame_skip: int = 1,
+        engine_units: bool = False,
         render_mode: str | None = None,
     ) -> None:
         EzPickle.__init__(
@@ -55,6 +58,7 @@ class Football(TeamEnv, EzPickle):
             max_steps=max_steps,
             checkpoint_reward=checkpoint_reward,
             frame_skip=frame_skip,
+            engine_units=engine_units,
             render_mode=render_mode,
         )
         self._paper = _is_paper(name, setting)
@@ -63,10 +67,13 @@ class Football(TeamEnv, EzPickle):
         self._max_steps = default_steps if max_steps is None else checked_count("max_steps", max_steps, 1)
         self._checkpoint_reward = _checked_reward(checkpoint_reward)
         self._frame_skip = checked_count("frame_skip", frame_skip, 1)
+        if not isinstance(engine_units, bool):
+            raise EntityError(f"engine_units must be True or False, not {engine_units!r}.")
         check_render_mode(render_mode)
 
         self._engine = Engine(name, paper=self._paper, n_agents=n_agents)
-        self._observer = Observer(self._engine.n_agents, self._engine.n_left, self._engine.n_right)
+        sizes = self._engine.n_agents, self._engine.n_left, self._engine.n_right
+        self._observer = Observer(*sizes, engine_units=engine_units)
         self._raw: Raw = {}
         super().__init__(
             [f"player_{index}" for index in range(self._engine.n_agents)],
@@ -94,9 +101,10 @@ class Football(TeamEnv, EzPickle):
         sent = [self.game_action(agent, action) if alive else IDLE for agent, action, alive in chosen]
         reward, ended = self._advance(sent)
         for _ in range(self._frame_skip - 1):
-            if not ended:
-                paid, ended = self._advance([IDLE] * len(sent))
-                reward += paid
+            if ended:
+                break
+            paid, ended = self._advance([IDLE] * len(sent))
+            reward += paid
         info = {"won": self._raw["score"][LEFT] > self._raw["score"][RIGHT]} if ended else {}
         return TeamStep(
             self._observer.observations(self._raw, self._time_left),
@@ -130,7 +138,7 @@ class Football(TeamEnv, EzPickle):
         return self._observer.state(self._raw, self._time_left)
 
     def render(self) -> np.ndarray:
-        return draw_match(self._observer.state_space.spec, self.state())
+        return draw_match(self._observer.state_space.spec, self.state(), self._observer.y_scale)
 
     def close(self) -> None:
         self._engine.close()

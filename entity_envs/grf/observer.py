@@ -1,12 +1,13 @@
 """The engine's observation as entities: what each agent sees, and the global state."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from entity_envs.geometry import Geometry
 from entity_envs.grf.actions import ACTIONS, DIRECTIONS, IDLE
-from entity_envs.grf.engine import LEFT, NOBODY, RIGHT, Raw
+from entity_envs.grf.engine import LEFT, NOBODY, RIGHT, Y_UNIT, Raw
 from entity_envs.spaces import Arrays, EntitySpace
 from entity_envs.spec import EntitySpec, Group, mask_key
 
@@ -34,18 +35,12 @@ _SPIN = ("ball_spin_x", "ball_spin_y", "ball_spin_z")
 _SEEN = len(_OTHER)
 """An agent sees this many leading columns of a player's row in the state."""
 
-_PITCH = Geometry(
-    position=("x", "y"),
-    walls=[(-1, 1), (-0.42, 0.42)],
-    fixed=[(1, 0)],
-    vectors=[
-        ("vx", "vy"),
-        ("ball_x", "ball_y"),
-        ("ball_vx", "ball_vy"),
-        {f"sticky_{name}": direction for name, direction in DIRECTIONS.items()},
-    ],
+_TOUCHLINE = 0.42
+"""In the engine's unit of y."""
+_VECTORS_IN_RAW = (
+    *("ball", "ball_direction", "ball_rotation"),
+    *("left_team", "left_team_direction", "right_team", "right_team_direction"),
 )
-"""What observations and states share. The goal leaves one symmetry: the mirror across the long axis."""
 _MIRRORED_IN_STATE = [
     # Spin is a pseudovector: that mirror reverses its x and z, as it does a vector's y, and keeps its y.
     {"ball_spin_x": (0, 1)},
@@ -61,19 +56,30 @@ def controlled_players(raw: Raw) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Observer:
-    """Builds the specs and arrays for teams of `n_left` and `n_right` players, keepers included."""
+    """Builds the specs and arrays for teams of `n_left` and `n_right` players, keepers included.
 
-    def __init__(self, n_agents: int, n_left: int, n_right: int) -> None:
+    :param engine_units: leave y in the engine's unit, and not in that of x
+    :ivar y_scale: by which the engine's y is multiplied
+    """
+
+    def __init__(self, n_agents: int, n_left: int, n_right: int, *, engine_units: bool = False) -> None:
+        self._engine_units = engine_units
+        self.y_scale = 1.0 if engine_units else Y_UNIT
+        pitch, moves = _pitch(self.y_scale)
+        own = [*_PLAYER[:_SEEN], *_STICKY, "ball_dx", "ball_dy", *_MATCH]
+        if not engine_units:
+            # Only true units have distances. With this feature, no policy of one kind of units fits the other.
+            own.append("ball_distance")
         spec = EntitySpec(
-            own=(*_PLAYER[:_SEEN], *_STICKY, "ball_dx", "ball_dy", *_MATCH),
+            own=own,
             groups={"allies": Group(n_left - 1, _OTHER), "enemies": Group(n_right, _OTHER)},
             actions=ACTIONS,
             n_agents=n_agents,
             geometry=replace(
-                _PITCH,
+                pitch,
                 offset=("dx", "dy"),
-                vectors=[*_PITCH.vectors, ("dvx", "dvy"), ("ball_dx", "ball_dy")],
-                directions={"move": list(DIRECTIONS.values())},
+                vectors=[*pitch.vectors, ("dvx", "dvy"), ("ball_dx", "ball_dy")],
+                directions={"move": moves},
             ),
         )
         state_spec = EntitySpec(
@@ -84,7 +90,7 @@ class Observer:
                 "enemies": Group(n_right, _PLAYER),
             },
             team="allies",
-            geometry=replace(_PITCH, vectors=[*_PITCH.vectors, *_MIRRORED_IN_STATE]),
+            geometry=replace(pitch, vectors=[*pitch.vectors, *_MIRRORED_IN_STATE]),
         )
         self.observation_space = EntitySpace(spec, discrete=True)
         self.state_space = EntitySpace(state_spec)
@@ -92,13 +98,17 @@ class Observer:
 
     def observations(self, raw: Raw, time_left: float) -> Arrays:
         """Arrays [agents, ...]. An agent without a player sees nothing and can only idle."""
+        raw = self._rescaled(raw)
         players, alive = controlled_players(raw)
         left, right = _player_rows(raw, LEFT)[:, :_SEEN], _player_rows(raw, RIGHT)[:, :_SEEN]
         me, teammates = left[players], self._teammates[players]
         origin = np.zeros_like(me[:, None])
         origin[:, 0, : len(_MOTION)] = me[:, : len(_MOTION)]
         match = np.tile(_match(raw, time_left), (len(players), 1))
-        own = np.hstack([me, raw["left_agent_sticky_actions"], raw["ball"][:2] - me[:, :2], match])
+        to_ball = raw["ball"][:2] - me[:, :2]
+        own = np.hstack([me, raw["left_agent_sticky_actions"], to_ball, match])
+        if not self._engine_units:
+            own = np.column_stack([own, np.linalg.norm(to_ball, axis=1)])
         action_mask = np.repeat(alive[:, None], self.observation_space.spec.n_actions, 1).astype(np.int8)
         action_mask[:, IDLE] = 1
         return {
@@ -112,6 +122,7 @@ class Observer:
 
     def state(self, raw: Raw, time_left: float) -> Arrays:
         """Every player on the pitch once: ours are in `allies` while an agent has them, else in `bots`."""
+        raw = self._rescaled(raw)
         players, alive = controlled_players(raw)
         left = _player_rows(raw, LEFT)
         is_bot = raw["left_team_active"].copy()
@@ -122,6 +133,32 @@ class Observer:
             **_group("bots", left, is_bot),
             **_group("enemies", _player_rows(raw, RIGHT), raw["right_team_active"]),
         }
+
+    def _rescaled(self, raw: Raw) -> Raw:
+        rescaled = dict(raw)
+        for key in _VECTORS_IN_RAW:
+            rescaled[key] = raw[key].copy()
+            rescaled[key][..., 1] *= self.y_scale
+        return rescaled
+
+
+def _pitch(y_scale: float) -> tuple[Geometry, list[tuple[float, float]]]:
+    """What observations and states share, and the directions of the moves.
+
+    The goal leaves one symmetry: the mirror across the long axis.
+    """
+    moves: list[Any] = list(DIRECTIONS.values())
+    if y_scale != Y_UNIT:
+        squeezed = np.array(moves) * (1, y_scale / Y_UNIT)
+        moves = (squeezed / np.linalg.norm(squeezed, axis=1, keepdims=True)).round(3).tolist()
+    sticky = {f"sticky_{name}": move for name, move in zip(DIRECTIONS, moves, strict=True)}
+    geometry = Geometry(
+        position=("x", "y"),
+        walls=[(-1, 1), (-_TOUCHLINE * y_scale, _TOUCHLINE * y_scale)],
+        fixed=[(1, 0)],
+        vectors=[("vx", "vy"), ("ball_x", "ball_y"), ("ball_vx", "ball_vy"), sticky],
+    )
+    return geometry, moves
 
 
 def _player_rows(raw: Raw, side: int) -> np.ndarray:

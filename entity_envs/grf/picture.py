@@ -15,13 +15,14 @@ _MARKS = (
     Marks("own", 0.012, position=("ball_x", "ball_y"), colour="#000000"),
 )
 _LINE_COLOUR = "#b5c4b1"
-# Left, top, right and bottom of our half, penalty area and goal.
+# Left, top, right and bottom of our half, penalty area and goal, in the engine's units.
 _BOXES = ((-1, -0.42, 0, 0.42), (-1, -0.24, -0.7, 0.24), (-1.03, -0.044, -1, 0.044))
 
 
-def draw_match(spec: EntitySpec, state: Arrays) -> np.ndarray:
-    """RGB [height, width, 3]. The engine's y grows downward."""
-    players = draw_state(spec, state, _MARKS, (-_HALF_WIDTH, _HALF_WIDTH, _HALF_HEIGHT, -_HALF_HEIGHT))
+def draw_match(spec: EntitySpec, state: Arrays, y_scale: float) -> np.ndarray:
+    """RGB [height, width, 3]. The state's y is `y_scale` times the engine's, and grows downward."""
+    half_height = _HALF_HEIGHT * y_scale
+    players = draw_state(spec, state, _MARKS, (-_HALF_WIDTH, _HALF_WIDTH, half_height, -half_height))
     height, width, _ = players.shape
     lines = Image.new("RGB", (width, height), "white")
     for box in _BOXES:

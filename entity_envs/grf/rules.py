@@ -28,5 +28,6 @@ def zones_reached(raw: Raw, goals: int) -> int:
         return len(_ZONE_RADII)
     if raw["ball_owned_team"] != LEFT or raw["ball_owned_player"] not in raw["left_agent_controlled_player"]:
         return 0
+    # In the engine's units, as in gfootball's own shaping. So on the pitch the rings are wider than they are deep.
     distance = np.hypot(raw["ball"][0] - 1, raw["ball"][1])
     return int(np.count_nonzero(distance <= _ZONE_RADII))

@@ -19,6 +19,8 @@ from entity_envs.grf.observer import Observer
 
 THREE, COUNTER = "academy_3_vs_1_with_keeper", "academy_counterattack_hard"
 ROLES = {0: "keeper", 1: "centre_back", 5: "central_midfield", 9: "centre_forward"}
+TRUE_UNITS = np.array([1, 83.6 / 54.4, 1])
+"""From X_FIELD_SCALE and Y_FIELD_SCALE in the engine's defines.hpp."""
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +79,7 @@ def random_actions(env, rng):
 
 def pass_and_shoot(own):
     if not own["has_ball"]:
-        return "move: top_right" if own["y"] > -0.1 else "idle"
+        return "move: top_right" if own["y"] > -0.1 * TRUE_UNITS[1] else "idle"
     if own["x"] < 0.67:
         return "pass: short" if own["sticky_top_right"] else "move: top_right"
     return "shot"
@@ -89,13 +91,13 @@ def assert_has(features, **expected):
 
 def player_in(raw, side, index):
     team = ("left_team", "right_team")[side]
-    (x, y), (vx, vy) = raw[team][index], 100 * raw[f"{team}_direction"][index]
+    (x, y), (vx, vy) = np.array([raw[team][index], 100 * raw[f"{team}_direction"][index]]) * TRUE_UNITS[:2]
     has_ball = (raw["ball_owned_team"], raw["ball_owned_player"]) == (side, index)
     return {"x": x, "y": y, "vx": vx, "vy": vy, "has_ball": float(has_ball), "is_keeper": float(index == 0)}
 
 
 def assert_shows_match(features, raw):
-    (x, y, z), (vx, vy, vz) = raw["ball"], raw["ball_direction"]
+    (x, y, z), (vx, vy, vz) = raw["ball"] * TRUE_UNITS, raw["ball_direction"] * TRUE_UNITS
     assert_has(features, ball_x=x, ball_y=y, ball_z=z, ball_vx=100 * vx, ball_vy=100 * vy, ball_vz=vz)
     assert features[{-1: "ball_free", 0: "ball_ours", 1: "ball_theirs"}[raw["ball_owned_team"]]] == 1
     assert_has(features, mode_normal=float(raw["game_mode"] == 0), time_left=raw["steps_left"] / 401)
@@ -103,7 +105,8 @@ def assert_shows_match(features, raw):
 
 def assert_observation_shows(spec, obs, raw):
     me, own = player_in(raw, 0, raw["active"]), named(spec.own, obs["own"])
-    assert_has(own, **me, ball_dx=raw["ball"][0] - me["x"], ball_dy=raw["ball"][1] - me["y"])
+    dx, dy = (raw["ball"] * TRUE_UNITS)[:2] - (me["x"], me["y"])
+    assert_has(own, **me, ball_dx=dx, ball_dy=dy, ball_distance=np.hypot(dx, dy))
     assert_shows_match(own, raw)
     assert [value for name, value in own.items() if name.startswith("sticky_")] == list(raw["sticky_actions"])
     others = {
@@ -122,7 +125,7 @@ def assert_state_shows(spec, state, raws):
     bots = [index for index in range(len(raw["left_team"])) if index not in active]
     own = named(spec.own, state["own"])
     assert_shows_match(own, raw)
-    assert_has(own, **dict(zip(("ball_spin_x", "ball_spin_y", "ball_spin_z"), raw["ball_rotation"], strict=True)))
+    assert_has(own, **named(("ball_spin_x", "ball_spin_y", "ball_spin_z"), raw["ball_rotation"] * TRUE_UNITS))
     for group, side, indices in ("allies", 0, active), ("bots", 0, bots), ("enemies", 1, None):
         team, rows = ("left_team", "right_team")[side], state[group][state[f"{group}_mask"] == 1]
         for row, index in zip(rows, range(len(raw[team])) if indices is None else indices, strict=True):
@@ -158,6 +161,62 @@ def test_stock_scenario_agrees_with_gfootball(make, name, n_agents):
             obs, rewards, *_ = env.step(actions)
             assert list(rewards.values()) == goals.tolist()
     assert len(lineups) > 1, "control never moved, so following it wasn't tested"
+
+
+def test_a_player_runs_as_fast_and_as_far_in_all_eight_directions(make):
+    env = make("academy_empty_goal")
+    spec, speeds, spins = spec_of(env), [], {}
+    for move, label in enumerate(spec.actions[1].labels):
+        env.reset(seed=0)
+        steps = [env.step({"player_0": action(env, f"move: {label}")})[0]["player_0"] for _ in range(30)]
+        own = [named(spec.own, obs["own"]) for obs in steps[20:]]
+        velocity = np.mean([(each["vx"], each["vy"]) for each in own], 0)
+        travelled = np.subtract((own[-1]["x"], own[-1]["y"]), (own[0]["x"], own[0]["y"]))
+        angle = np.pi + move * np.pi / 4  # Clockwise from left, with y growing downward.
+        assert spec.geometry.directions["move"][move] == pytest.approx((np.cos(angle), np.sin(angle)))
+        assert velocity / np.hypot(*velocity) == pytest.approx((np.cos(angle), np.sin(angle)), abs=0.03)
+        assert 100 * travelled / 9 == pytest.approx(velocity, abs=0.05)
+        speeds.append(np.hypot(*velocity))
+        ball = named(env.state_space.spec.own, env.state()["own"])
+        spins[label] = np.hypot(ball["ball_spin_x"], ball["ball_spin_y"]) / np.hypot(ball["ball_vx"], ball["ball_vy"])
+    assert speeds == pytest.approx([speeds[0]] * 8, rel=0.001)
+    assert spins["top"] == pytest.approx(spins["left"], rel=0.15)
+
+
+def test_the_touchline_is_where_the_walls_say(make):
+    env = make("academy_empty_goal")
+    play(env, lambda own: "move: bottom")
+    ball = named(env.state_space.spec.own, env.state()["own"])
+    assert ball["mode_throw_in"]
+    assert ball["ball_y"] == pytest.approx(spec_of(env).geometry.walls[1][1], abs=0.02)
+
+
+def test_engine_units_are_the_engines_own_and_fit_no_policy_of_true_units(make):
+    true, own = make(THREE), make(THREE, engine_units=True)
+    assert "ball_distance" in spec_of(own).differences(spec_of(true))[0]
+    assert spec_of(own).geometry.walls[1] == (-0.42, 0.42)
+    assert spec_of(own).geometry.directions["move"][3] == (0.838, -0.545)
+    true.reset(seed=3)
+    own.reset(seed=3)
+    actions = dict.fromkeys(own.agents, action(own, "move: top_right"))
+    for _ in range(5):
+        true.step(actions)
+        obs, *_ = own.step(actions)
+    (x, y), (vx, vy) = true._raw["left_team"][2], true._raw["left_team_direction"][2]
+    assert_has(named(spec_of(own).own, obs["player_1"]["own"]), x=x, y=y, vx=100 * vx, vy=100 * vy)
+    assert_has(named(own.state_space.spec.own, own.state()["own"]), ball_y=true._raw["ball"][1])
+
+
+def test_the_script_plays_the_same_match_in_either_units(make):
+    def choices(env):
+        obs, chosen = env.reset(seed=1)[0], []
+        while env.agents:
+            batch = {key: np.stack([each[key] for each in obs.values()]) for key in obs["player_0"]}
+            chosen.append(PassAndShoot().predict(batch)[0].tolist())
+            obs, *_ = env.step(dict(zip(env.agents, chosen[-1], strict=True)))
+        return chosen
+
+    assert choices(make(THREE, frame_skip=3)) == choices(make(THREE, frame_skip=3, engine_units=True))
 
 
 def test_each_action_is_sent_as_the_engines_action_of_that_name(make):
@@ -274,6 +333,10 @@ def test_a_skipped_frame_is_a_step_in_which_everyone_idles(make, name, max_steps
         assert steps == skipping.episode_limit == 4
 
 
+def test_skipping_stops_when_the_episode_does(make):
+    assert play(make(THREE, max_steps=3, frame_skip=10**12), lambda own: "idle")[0] == [-1]
+
+
 def test_sent_off_players_are_hidden(make):
     env = make(THREE)
     env.reset(seed=0)
@@ -367,6 +430,7 @@ def test_engine_loads_late_and_exits_silently_when_left_open(engine):
         (THREE, {"setting": "stok"}, "Did you mean 'stock'"),
         (THREE, {"max_steps": 0}, "max_steps must be"),
         (THREE, {"frame_skip": 0}, "frame_skip must be"),
+        (THREE, {"engine_units": "no"}, "engine_units must be"),
         (THREE, {"checkpoint_reward": True}, "checkpoint_reward must be"),
         (THREE, {"render_mode": "human"}, "render_mode must be"),
         ("5_vs_5", {"n_agents": 0}, "n_agents must be"),
@@ -390,7 +454,7 @@ BLOCKER = {"enemies": [(0.1, -0.02)], "allies": [(0, -0.2), (0, 0.2)]}
         (GOAL_SIDE, BLOCKER, "move: bottom"),
         (GOAL_SIDE | {"sticky_bottom": 1}, BLOCKER, "pass: high"),
         (GOAL_SIDE | {"x": 0.8}, BLOCKER, "shot"),
-        ({"x": 1, "y": 0.3, "ball_dx": -0.3}, {"allies": [(-0.3, 0)]}, "move: top"),
+        ({"x": 1, "y": 0.46, "ball_dx": -0.3}, {"allies": [(-0.3, 0)]}, "move: top"),
         ({"x": 0.9, "ball_dx": -0.3}, {"allies": [(-0.3, 0)]}, "release: direction"),
         ({"x": 0.8, "ball_dx": -0.3, "ball_theirs": 1}, {}, "move: left"),
     ],
