@@ -1,7 +1,6 @@
 """The battles of SMAX (jaxmarl) in entity form. JAX is imported when one is made."""
 
 import io
-import os
 import sys
 from typing import Any
 
@@ -14,6 +13,7 @@ from entity_envs.vector.simulated import SimulatedEnv, Simulator
 
 VERSION = 1
 SCRIPTED = MAPS
+SIDES_ALIKE = True
 _INSTALL = "pip install '.[smax]' in a clone, or pip install jaxmarl==0.2.0"
 
 
@@ -51,8 +51,6 @@ def _simulator(name: str, n_worlds: int, team: str | None, options: dict[str, An
 
 
 def _import_jaxmarl() -> None:
-    # Importing jaxmarl starts JAX, which by default takes three quarters of a GPU's memory.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     # It prints, and half-way through points both streams at the process's own, which defeats
     # `redirect_stdout` and would cut a notebook off from its output.
     streams = sys.stdout, sys.__stdout__, sys.stderr

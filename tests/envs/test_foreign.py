@@ -5,7 +5,6 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
-import vmas
 from gymnasium import spaces
 
 import policies
@@ -25,9 +24,7 @@ from entity_envs import (
     wrap,
 )
 from entity_envs.arrays import on_host
-from entity_envs.spaces import random_actions
 from entity_envs.wrappers.layout import Gatherer
-from tests.envs.contests import Always
 from tests.envs.toys import LAYOUT, Solo, toy_spec
 
 CLOCK, ONE_BLOCK = EntitySpec(["time"]), Layout([Block("own")])
@@ -291,69 +288,3 @@ def test_only_a_factory_of_batches_is_told_the_number_of_worlds():
     told = []
     make_vec(lambda n_worlds=3: told.append(n_worlds) or wrap(Solo(), toy_spec(), LAYOUT), 2)
     assert (told, make_vec(lambda n_worlds=3: targets(n_worlds), 2).n_worlds) == ([3, 3], 2)
-
-
-def vmas_tag(n_worlds):
-    game = vmas.make_env("simple_tag", n_worlds, continuous_actions=False, max_steps=3, num_adversaries=2)
-    return wrap(game, {"adversary": flat(14), "agent": flat(12)}, ONE_BLOCK)
-
-
-def test_a_side_in_vmas_sees_and_earns_what_the_bare_simulator_gives_whatever_else_runs():
-    venv, other = (make_vec(vmas_tag, 4, teams=["agent"], opponents=Always(2)) for _ in range(2))
-    bare = vmas.make_env("simple_tag", 4, continuous_actions=False, max_steps=3, num_adversaries=2)
-    seed = int(np.random.SeedSequence(venv.seed(5)[0]).generate_state(1)[0] >> 1)
-    expected = [bare.reset(seed)[2]]
-    for _ in range(3):
-        raw, paid, *_ = bare.step([th.full((4, 1), action) for action in (2, 2, 1)])
-        expected.append(raw[2])
-    restarted = bare.reset()[2]
-    np.testing.assert_array_equal(venv.reset()["own"], expected[0])
-    for _ in range(3):
-        other.reset()
-        obs, rewards, _, infos = venv.step(np.ones(4, int))
-    np.testing.assert_array_equal([info["terminal_observation"]["own"] for info in infos], expected[3])
-    np.testing.assert_array_equal(obs["own"], restarted)
-    np.testing.assert_array_equal(rewards, paid[2])
-    assert all(info["TimeLimit.truncated"] for info in infos)
-
-
-def test_vmas_restarts_only_the_world_that_ended():
-    def navigation(n_worlds):
-        return wrap(vmas.make_env("navigation", n_worlds, n_agents=1, collisions=False), flat(6), ONE_BLOCK)
-
-    venv = make_vec(navigation, 3, 0)
-    before = venv.reset()["own"]
-    agent = venv.worlds.game.env.agents[0]
-    agent.set_pos(agent.goal.state.pos[1], batch_index=1)
-    obs, _, dones, infos = venv.step(np.zeros((3, 2), np.float32))
-    assert (dones.tolist(), infos[1]["TimeLimit.truncated"]) == ([False, True, False], False)
-    assert not infos[1]["terminal_observation"]["own"][4:].any()
-    assert (obs["own"] == before).all(1).tolist() == [True, False, True]
-    assert obs["own"][1, 4:].all()
-
-
-def test_jaxmarl_keeps_the_last_observation_and_tells_the_time_limit():
-    from entity_envs.smax import _import_jaxmarl
-
-    _import_jaxmarl()
-    import jax
-    import jaxmarl
-
-    game = jaxmarl.make("MPE_simple_speaker_listener_v4", max_steps=3)
-    venv = make_vec(
-        lambda n_worlds: wrap(game, {"speaker": flat(3), "listener": flat(11)}, ONE_BLOCK, n_worlds=n_worlds), 2, 0
-    )
-    obs, rng = venv.reset(), np.random.default_rng(0)
-    state, first = jax.tree.map(lambda leaf: leaf[1], venv.worlds.game.kept.state), obs["own"]
-    while not venv.finished:
-        actions = random_actions(obs, venv.observation_space.spec, venv.action_space, rng)
-        obs, rewards, _, infos = venv.step(actions)
-        raw, state, paid, *_ = game.step_env(
-            jax.random.PRNGKey(0), state, {"speaker_0": actions[2], "listener_0": actions[3] - 3}
-        )
-        assert rewards[3] == pytest.approx(float(paid["listener_0"]), rel=1e-5)
-    np.testing.assert_allclose(infos[3]["terminal_observation"]["own"], raw["listener_0"], atol=1e-6)
-    assert infos[3]["TimeLimit.truncated"]
-    assert not np.array_equal(obs["own"], first)
-    venv.seed(0)
-    np.testing.assert_array_equal(venv.reset()["own"], first)

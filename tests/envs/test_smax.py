@@ -2,7 +2,6 @@
 
 import importlib.util
 import io
-import os
 import pickle
 import re
 import subprocess
@@ -432,16 +431,14 @@ def test_a_missing_jaxmarl_gets_the_install_command(monkeypatch):
         smax.make("3m")
 
 
-def test_importing_jaxmarl_is_quiet_and_spares_the_gpu(monkeypatch):
+def test_importing_jaxmarl_is_quiet(monkeypatch):
     def import_as_jaxmarl_does(*_):
-        assert os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
         sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
         print("Importing submoduled environments...")
 
     streams = {name: io.StringIO() for name in ("stdout", "__stdout__", "stderr")}
     for name, stream in streams.items():
         monkeypatch.setattr(sys, name, stream)
-    monkeypatch.delenv("XLA_PYTHON_CLIENT_PREALLOCATE", raising=False)
     monkeypatch.setattr(smax, "require", import_as_jaxmarl_does)
     smax._import_jaxmarl()
     assert all(getattr(sys, name) is stream and not stream.getvalue() for name, stream in streams.items())
