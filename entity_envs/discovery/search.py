@@ -88,7 +88,7 @@ class _Neighbours:
         uneven = set(middles[~self._likeness.in_step(middles - width, middles, middles + width), 0])
 
         found: dict[int, _Runs] = {}
-        for at in np.flatnonzero(linked):
+        for at in np.flatnonzero(linked).tolist():
             starts, totals = np.array([at]), np.zeros(1)
             if at - width in found and at not in uneven:
                 starts = np.append(found[at - width].starts, starts)
