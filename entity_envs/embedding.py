@@ -129,6 +129,7 @@ def _common_geometry(geometries: Sequence[Geometry], directions: Mapping[str, An
         offset=next(iter(offsets), ()),
         vectors=list({tuple(vector): vector for each in geometries for vector in each.vectors}.values()),
         directions={name: each for name, each in directions.items() if each},
+        mirror=all(each.mirror for each in geometries),
         fixed=_once(direction for each in geometries for direction in each.fixed),
     )
 

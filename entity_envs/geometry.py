@@ -19,7 +19,7 @@ class Geometry:
     """Which features and actions are vectors, in two or three dimensions.
 
     Names apply in `own` and in every group that has them. A feature that isn't named here must stay the same when
-    the world is turned or mirrored. All vectors share their axes, but each may have a unit of its own.
+    the world is turned. All vectors share their axes, but each may have a unit of its own.
 
     :param offset: a row's position, from the agent
     :param vectors: whatever else turns with the world, such as a velocity
@@ -29,6 +29,7 @@ class Geometry:
     :param centre: the `position` about which the world may be turned: by default the origin, or amid the walls
     :param walls: for each axis, the least and the greatest `position`
     :param fixed: directions that the rules single out, such as toward the goal. Only symmetries that keep them remain.
+    :param mirror: the game is also the same in a mirror, and no feature or action tells left from right
     """
 
     offset: Sequence[str] = ()
@@ -38,6 +39,7 @@ class Geometry:
     centre: Point = ()
     walls: Sequence[tuple[float, float]] = ()
     fixed: Sequence[Point] = ()
+    mirror: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.directions, Mapping):
@@ -122,6 +124,8 @@ class Geometry:
         for part in ("offset", "position", "centre", "walls", "fixed"):
             if value := getattr(self, part):
                 yield f"{part}: {', '.join(map(str, value))}"
+        if self.mirror:
+            yield "mirror: the game is the same in one"
         for vector in self.vectors:
             terms = [f"{name} {vector[name]}" for name in vector] if isinstance(vector, Mapping) else vector
             yield f"vector: {', '.join(terms)}"

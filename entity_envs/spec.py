@@ -13,6 +13,8 @@ from entity_envs.geometry import Geometry
 
 RESERVED_KEYS = ("own", "action_mask", "alive", "agent_id")
 ROLE_KEY = "role_id"
+FORMAT = 3
+"""Of saved models. A spec is in each of them, and so says which release wrote it."""
 MAX_SLOTS = 100_000
 NO_HISTORY = (1, False)
 _UNSET = {"geometry": None, "parts": (), "roles": (), "history": NO_HISTORY, "sides": ()}
@@ -138,7 +140,10 @@ class EntitySpec:
     history: tuple[int, bool] = field(default=NO_HISTORY, repr=False)
     sides: Sequence[str] = field(default=(), repr=False)
 
+    format = 2  # Only a spec that was pickled before formats had numbers keeps this.
+
     def __post_init__(self) -> None:
+        object.__setattr__(self, "format", FORMAT)
         if not isinstance(self.groups, Mapping):
             raise EntityError(f"groups must be a dict from names to Groups, not {self.groups!r}.")
         if isinstance(self.actions, Mapping):

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch as th
 from stable_baselines3.common.type_aliases import Schedule
-from stable_baselines3.common.utils import LinearSchedule, get_device
+from stable_baselines3.common.utils import get_device
 from stable_baselines3.common.vec_env import VecEnv
 
 from entity_envs import EntityError, EntityNormalize, make_vec
@@ -20,8 +20,10 @@ from entity_marl.settings.algorithms import ALGORITHMS, find_algorithm
 from entity_marl.settings.code import Given
 from entity_marl.settings.config import TrainConfig
 from entity_marl.settings.teams import SCRIPT
+from policies import EntityPolicy, MaskableEntityPolicy
 from policies.compiling import compile_acting
-from policies.seeding import keeping_seed_of
+from policies.loading import keeping_seed_of
+from policies.schedules import share_of_rate
 
 
 def make_worlds(config: TrainConfig) -> VecEnv:
@@ -43,6 +45,7 @@ def make_worlds(config: TrainConfig) -> VecEnv:
             teams=() if scripted else config.teams,
             all_sides=config.self_play,
             roles=config.roles,
+            sides=config.sides,
             frames=config.frames,
             last_action=config.last_action,
             curriculum=config.curriculum,
@@ -76,7 +79,7 @@ def make_model(config: TrainConfig, envs: VecEnv) -> Any:
 def make_player(config: TrainConfig, worlds: VecEnv, statistics: Arrays | None = None) -> Any:
     """A model to play on bare worlds, which keep their seed. It has no schedule, which would be saved as code."""
     frozen = statistics and config.normalize_obs and not find_algorithm(config.algo).for_teams
-    with keeping_seed_of(worlds, {}), warnings.catch_warnings(action="ignore"):  # A learner's are about training.
+    with keeping_seed_of(worlds), warnings.catch_warnings(action="ignore"):  # A learner's are about training.
         return _model(replace(config, anneal=False, warmup=0), worlds, {"statistics": statistics} if frozen else {})
 
 
@@ -95,15 +98,19 @@ def _model(config: TrainConfig, envs: VecEnv, policy_kwargs: dict[str, Any]) -> 
         arguments["train_freq"] = _checked_frequency(arguments["train_freq"], slots)
     if "learning_rate" in arguments:
         arguments["learning_rate"] = _scheduled(arguments["learning_rate"], config)
-    if algorithm.for_teams and config.normalize_obs:
-        policy_kwargs["normalize_obs"] = True
+    policy_kwargs["normalize_obs"] = bool(config.normalize_obs)
     policy_kwargs |= {"network": config.net, "network_kwargs": config.net_arg, **config.policy_arg}
+    if algorithm.policy in (EntityPolicy, MaskableEntityPolicy):  # SB3 never shows these a reward.
+        policy_kwargs.pop("scale_rewards", None)
     arguments |= {"policy_kwargs": policy_kwargs, "seed": config.seed, "device": find_device(config.device)}
     try:
         with watching_weights(config):
-            return algorithm.learner(algorithm.policy, envs, **arguments)
+            model = algorithm.learner(algorithm.policy, envs, **arguments)
     except AssertionError as error:  # SB3 checks its arguments with assert.
         raise EntityError(f"{config.algo} refuses these settings: {error}") from error
+    if algorithm.for_teams:
+        model.anneal = False  # The run's own schedule covers all of it, however often it is resumed.
+    return model
 
 
 def find_device(name: str) -> th.device:
@@ -115,16 +122,12 @@ def find_device(name: str) -> th.device:
 
 
 def _scheduled(rate: float, config: TrainConfig) -> float | Schedule:
-    """SB3 calls a schedule with the share of the run that remains after collecting: at the last update, none.
-
-    So the rate falls no further than to its mean over the last round of collecting.
-    """
     assert config.steps
-    least = min(_steps_per_round(config) / config.steps, 1) / 2
-    falling = LinearSchedule(rate, least * rate if config.anneal else rate, 1 - least)
-    if warmup := config.warmup:
-        return lambda remaining: falling(remaining) * min((1 - remaining) / warmup, 1)
-    return falling if config.anneal else rate
+    if not (config.anneal or config.warmup):
+        return rate
+    round_share = _steps_per_round(config) / config.steps
+    share = partial(share_of_rate, round_share=round_share, anneal=bool(config.anneal), warmup=config.warmup or 0)
+    return lambda remaining: rate * share(remaining)
 
 
 def _steps_per_round(config: TrainConfig) -> int:

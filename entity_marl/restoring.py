@@ -106,6 +106,10 @@ def inherit(config: TrainConfig) -> TrainConfig:
         net_arg = shared_options(earlier.net, net_arg | config.net_arg)
     # A new Adam moves every weight by the full rate at first, which undoes what was learnt.
     inherited = {"net_arg": net_arg, "normalize_obs": earlier.normalize_obs, "warmup": 0.1}
+    inherited["sides"] = list(origin_of(config).spec().sides)
+    inherited["policy_arg"] = {"scale_actions": earlier.policy_arg["scale_actions"]}
+    if config.algo == earlier.algo:  # So its critic or mixer carries over too.
+        inherited["policy_arg"] = earlier.policy_arg
     unset = {key: getattr(earlier, key) for key in _SHOWN if getattr(config, key) == getattr(TrainConfig(), key)}
     return TrainConfig.from_dict(merged(inherited, config.to_dict(), unset))
 

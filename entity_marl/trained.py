@@ -48,6 +48,9 @@ class Trained:
     opponent_of: "OpponentOf" = lambda team: None
     first_format: int = FORMAT
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "config", replace(self.config, sides=list(self.spec.sides)))
+
     @classmethod
     def read(cls, run: RunFolder, config: TrainConfig, which: str = "latest") -> "Trained":
         spec = run.spec()
@@ -99,7 +102,9 @@ class Trained:
         """A model for one of the other teams in a batch. A stochastic one samples, unless greedy play tested better."""
         config = self.config
         with own_randomness(config.seed):
-            unplayed = WithAdditions(_Unplayed(team), config.roles, (config.frames, config.last_action))
+            unplayed = WithAdditions(
+                _Unplayed(team), config.roles, (config.frames, config.last_action), self.spec.sides
+            )
             model = self.model(EntityVecEnv(unplayed))
         if self.checkpoint.get("play") == "greedy":
             model.policy.stochastic = False

@@ -6,7 +6,6 @@ from policies.export import export_onnx
 from policies.inspection import attention
 from policies.loading import load
 from policies.networks.registry import make_network, register_network
-from policies.released import keep_moved_modules_importable as _keep_moved_modules_importable
 from policies.sb3.actor_critic import EntityPolicy, MaskableEntityPolicy
 from policies.sb3.dqn import MaskedDQN
 from policies.sb3.extractor import EntityExtractor
@@ -49,5 +48,3 @@ __all__ = [
     "make_network",
     "register_network",
 ]
-
-_keep_moved_modules_importable()

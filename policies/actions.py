@@ -134,21 +134,31 @@ class InParts(Actions):
 
 
 class Continuous(Actions):
-    """A Box. Scores are the actions themselves, and are clipped to its bounds only on their way to the game."""
+    """A Box. Actions are in the game's own units, and are clipped to its bounds only on their way to the game.
 
-    def __init__(self, space: Any, spec: EntitySpec) -> None:
+    :param scaled: scores of -1 and 1 stand for the bounds. If false, the scores are the actions themselves.
+    """
+
+    def __init__(self, space: Any, spec: EntitySpec, scaled: bool = False) -> None:
         super().__init__(space, spec)
         self._bounds = [space.low.tolist(), space.high.tolist()]
         self._whole = bool(np.issubdtype(space.dtype, np.integer))
+        middle, reach = _middle_and_reach(space)
+        self._units = [middle.tolist(), reach.tolist()] if scaled and (middle.any() or (reach != 1).any()) else None
 
     def blank(self, *leading: int) -> np.ndarray:
         return np.zeros((*leading, self.spec.n_actions), np.float32)
 
     def greedy(self, scores: th.Tensor, obs: Tensors) -> th.Tensor:
-        return scores
+        if self._units is None:
+            return scores
+        middle, reach = scores.new_tensor(self._units)
+        return middle + reach * scores
 
     def distribution(self, scores: th.Tensor, obs: Tensors, log_std: Any) -> Any:
-        return DiagGaussianDistribution(self.spec.n_actions).proba_distribution(scores, log_std)
+        if self._units is not None:
+            log_std = log_std + scores.new_tensor(self._units[1]).log()
+        return DiagGaussianDistribution(self.spec.n_actions).proba_distribution(self.greedy(scores, obs), log_std)
 
     def make_log_std(self, initial: float) -> nn.Parameter:
         return nn.Parameter(th.full((self.spec.n_actions,), float(initial)))
@@ -190,12 +200,22 @@ class Squashed(Continuous):
         return low + (actions + 1) / 2 * (high - low)
 
 
-def actions_of(space: spaces.Space, spec: EntitySpec, *, squashed: bool = False) -> Actions:
+def _middle_and_reach(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
+    """For each number of a Box, where exploration starts and how far it goes. Without a bound, it goes 1."""
+    low, high = (
+        np.clip(bound.ravel().astype(float), -2 * _WIDEST_BOUND, 2 * _WIDEST_BOUND) for bound in (space.low, space.high)
+    )
+    bounded = np.maximum(abs(low), abs(high)) <= _WIDEST_BOUND
+    middle = np.where(bounded, (low + high) / 2, np.clip(0, low + 1, high - 1))
+    return middle, np.where(bounded & (high > low), (high - low) / 2, 1)
+
+
+def actions_of(space: spaces.Space, spec: EntitySpec, *, squashed: bool = False, scaled: bool = True) -> Actions:
     fits = isinstance(space, spaces.Box) or (isinstance(space, Choices) and space.shape == choices_of(spec).shape)
     if not fits or spaces.flatdim(space) != spec.n_actions:
         raise EntityError(f"The spec has {spec.n_actions} actions, but the space is {space}.")
     if isinstance(space, spaces.Box):
-        return (Squashed if squashed else Continuous)(space, spec)
+        return Squashed(space, spec) if squashed else Continuous(space, spec, scaled)
     return (InParts if spec.parts else Discrete)(space, spec)
 
 

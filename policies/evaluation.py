@@ -1,7 +1,7 @@
 """Scoring a policy on whole episodes of a world."""
 
 import math
-import warnings
+from contextlib import ExitStack
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
@@ -12,11 +12,10 @@ from entity_envs.errors import EntityError, endless_episode
 from entity_envs.spaces import take
 from entity_envs.spec import checked_count
 from entity_envs.vector.mixture import MixedVecEnv
+from entity_envs.vector.normalize import EntityNormalize
 from entity_envs.vector.vec_env import Episode, called_from_sb3, entity_vec_env
-from policies.seeding import warn_if_normalizer_is_missing
 from policies.team.common.algorithm import TeamAlgorithm
-from policies.team.common.mixture import space_for
-from policies.transfer import normalization_of
+from policies.transfer import normalization_of, policy_of
 
 RETURN_CONVENTION = "the sum over steps of the team's reward: the shared reward, or else the mean over agents"
 
@@ -71,26 +70,15 @@ def evaluate(
     Each world, and each variant of a mixture, plays a fixed share. Taking the first episodes to finish
     would favour short ones.
 
-    :param model: anything with SB3's `predict`. If it trained under an `EntityNormalize`, bare worlds get a copy.
+    :param model: anything with SB3's `predict`. It plays with the statistics that it trained with.
     :param max_episode_steps: an episode that is longer is taken to be endless, which is an error. By default it is
         30,000, or the game's own time limit if that is larger.
     """
     batch = entity_vec_env(env)
     checked_count("episodes", episodes, len(batch.parts))
     _forget_episodes(model, env)
-    if not (normalizer := unwrap_vec_normalize(env)) and (normalization := normalization_of(model)):
-        env = normalizer = normalization.onto(env)
-    elif normalizer and normalizer.norm_obs and getattr(getattr(model, "policy", model), "normalizer", None):
-        raise EntityError("This model normalises observations itself: score it on worlds without EntityNormalize.")
-    warn_if_normalizer_is_missing(model, env)
-    was_training = bool(normalizer and normalizer.training)
-    try:
-        if normalizer:
-            normalizer.training = False
-        played = _play(model, env, episodes, deterministic, max_episode_steps)
-    finally:
-        if normalizer:
-            normalizer.training = was_training
+    with ExitStack() as playing:
+        played = _play(model, _as_in_training(model, env, playing), episodes, deterministic, max_episode_steps)
     names = getattr(batch, "names", ())
     if not names:
         return Evaluation.of(played)
@@ -100,6 +88,25 @@ def evaluate(
     return replace(Evaluation.of(played), standard_error=error, variants=dict(zip(names, scores, strict=True)))
 
 
+def _as_in_training(model: Any, env: VecEnv, until: ExitStack) -> VecEnv:
+    """The worlds, giving the observations that the model takes. Any normaliser over them stands still."""
+    wrapper = unwrap_vec_normalize(env)
+    if wrapper:
+        until.callback(setattr, wrapper, "training", wrapper.training)
+        wrapper.training = False
+    has_its_own = getattr(policy_of(model), "normalizer", None)
+    normalization = normalization_of(model)
+    if isinstance(wrapper, EntityNormalize) and (has_its_own or normalization):
+        until.enter_context(wrapper.passing_raw())
+    if normalization and not has_its_own:
+        env = normalization.onto(env)
+        env.training = False
+    trained_under = model.get_vec_normalize_env() if hasattr(model, "get_vec_normalize_env") else None
+    if trained_under and trained_under.norm_obs and not (normalization or wrapper):
+        raise EntityError("This model trained under VecNormalize: score it on worlds under a copy of that.")
+    return env
+
+
 def _forget_episodes(model: Any, env: VecEnv) -> None:
     """Scoring ends the episodes under way, so a model that trains on these very worlds must start new ones."""
     if getattr(getattr(model, "env", None), "unwrapped", None) is not entity_vec_env(env):
@@ -107,11 +114,8 @@ def _forget_episodes(model: Any, env: VecEnv) -> None:
     if isinstance(model, TeamAlgorithm):
         return  # Its collector notices.
     if called_from_sb3("learn"):
-        warnings.warn(
-            "Scoring on the worlds that are being trained on spoils their episodes: make others.", stacklevel=3
-        )
-    else:
-        model._last_obs = None
+        raise EntityError("Scoring on the worlds that are being trained on would spoil their episodes: make others.")
+    model._last_obs = None
 
 
 def _play(model: Any, env: VecEnv, episodes: int, deterministic: bool, max_steps: int | None) -> list[Episode]:
@@ -142,7 +146,7 @@ class _ByVariant:
     def __init__(self, model: TeamAlgorithm, batch: MixedVecEnv) -> None:
         self._batch, self._policies = batch, []
         for part in batch.parts:
-            twin, carried = model.policy.twin(space_for(part, model.policy), part.action_space)
+            twin, carried = model.policy.twin(part.info.observation_space, part.action_space)
             carried.require_whole_actor()
             self._policies.append(twin)
 

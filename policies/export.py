@@ -16,10 +16,10 @@ from torch import nn
 from entity_envs import EntityError, EntityNormalize
 from entity_envs.errors import require
 from entity_envs.spec import EntitySpec, Targeted, mask_key
+from entity_envs.vector.normalizer import Normalizer
 from policies.networks.network import EntityNetwork, Tensors
-from policies.normalizer import Normalizer
 from policies.sb3.base import BaseEntityPolicy
-from policies.transfer import normalization_of
+from policies.transfer import policy_of
 
 HIDDEN = "hidden_state"
 BEST, SCORES, NEXT_HIDDEN, SAMPLED = "best_action", "action_scores", "next_hidden_state", "sampled_action"
@@ -91,7 +91,7 @@ def export_onnx(model: Any, path: str | Path, normalizer: EntityNormalize | None
     samples = play == "sampled"
     if clashes := {HIDDEN, BEST, SCORES, NEXT_HIDDEN, SAMPLED} & policy.spec.groups.keys():
         raise EntityError(f"The group {clashes.pop()!r} has the name of one of the exported file's own tensors.")
-    actor = Actor(policy, _normalizer_for(model, normalizer or model.get_vec_normalize_env()), samples).eval()
+    actor = Actor(policy, _normalizer_for(model, normalizer), samples).eval()
     size_free = all(getattr(module, "size_free", True) for module in actor.modules())
     obs, free_axes = _example(policy.observation_space, policy.spec, size_free)
     inputs: dict[str, Any] = {"obs": obs}
@@ -150,12 +150,11 @@ def _example(
     return {key: th.as_tensor(np.ones(shapes[key], box.dtype)) for key, box in space.items()}, axes
 
 
-def _normalizer_for(model: Any, wrapper: VecNormalize | None) -> Normalizer | None:
-    if wrapper and wrapper.norm_obs and not isinstance(wrapper, EntityNormalize):
+def _normalizer_for(model: Any, given: VecNormalize | None) -> Normalizer | None:
+    own = policy_of(model).normalizer
+    wrapper = given or model.get_vec_normalize_env()
+    if not (wrapper and wrapper.norm_obs):
+        return own
+    if not isinstance(wrapper, EntityNormalize):
         raise EntityError("VecNormalize's statistics can't be built in: train under entity_envs.EntityNormalize.")
-    if not (outside := normalization_of(model, wrapper)):
-        return model.policy.normalizer
-    settings, statistics = outside.parts()
-    normalizer = Normalizer(outside.spec, settings["clip_obs"], settings["epsilon"])
-    normalizer.set_statistics(statistics)
-    return normalizer
+    return own if own and not given else wrapper.normalizers[""]

@@ -4,18 +4,16 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch as th
 from torch import nn
 
 from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays
 from entity_envs.spec import EntitySpec
-from entity_envs.vector.normalize import EntityNormalize, Normalization
-from entity_envs.vector.scaling import KEEPS_GEOMETRY
-from policies.released import upgraded_weights
+from entity_envs.vector.normalize import EntityNormalize, Normalization, normalization_in
+from policies.migrations import upgraded_weights
 
-_UNNAMED = r"\w+_target\b|(state_)?normalizer\b"
+_UNNAMED = r"\w+_target\b|(state_)?normalizer\b|reward_scale\b"
 _ONLY_FOR_TRAINING = ("critic", "mixer", "predictors", "value", "vf_")
 
 
@@ -64,11 +62,16 @@ def put_weights(
     check_same_features(saved_spec, spec)
     carried = carry_over(weights, model.policy, resized=is_resized(saved_spec, spec))
     if statistics:
-        for prefix, normalizer in _built_in(model).items():
-            normalizer.set_statistics(statistics, prefix)
-        if isinstance(wrapper := model.get_vec_normalize_env(), EntityNormalize):
-            wrapper.set_statistics(wrapper.statistics() | {KEEPS_GEOMETRY: np.zeros(())} | statistics)
+        put_statistics(model, statistics)
     return carried
+
+
+def put_statistics(model: Any, statistics: Arrays) -> None:
+    """Into the policy's normalisers, and into any `EntityNormalize` that the model trains under."""
+    for prefix, normalizer in _built_in(model).items():
+        normalizer.set_statistics(statistics, prefix)
+    if isinstance(wrapper := model.get_vec_normalize_env(), EntityNormalize):
+        wrapper.set_statistics(statistics)
 
 
 def statistics_of(model: Any) -> Arrays:
@@ -80,10 +83,25 @@ def statistics_of(model: Any) -> Arrays:
     return statistics
 
 
-def normalization_of(model: Any, wrapper: Any = None) -> Normalization | None:
-    """What observations must go through before the model gets them, if it trained under an `EntityNormalize`."""
-    source = wrapper or getattr(model, "env", None) or model  # A model that has no worlds has its saved space.
-    return getattr(getattr(source, "observation_space", None), "normalization", None)
+def normalization_of(model: Any) -> Normalization | None:
+    """That of the `EntityNormalize` that the model last trained under."""
+    last_obs = getattr(model, "_last_obs", None) or {}
+    of_worlds = getattr(getattr(model, "env", None), "observation_space", None)
+    for source in (last_obs.get("own"), getattr(model, "observation_space", None), of_worlds):
+        if normalization := normalization_in(source):
+            return normalization
+    return None
+
+
+def policy_of(model: Any) -> Any:
+    """A model's policy, with the statistics that it last trained with. Anything else is returned as it is.
+
+    After SB3's own `load`, a policy trains under a wrapper that it knows nothing of.
+    """
+    policy = getattr(model, "policy", model)
+    if getattr(policy, "fed", False) and (normalization := normalization_of(model)):
+        policy.normalizer.set_statistics(normalization.parts()[1])
+    return policy
 
 
 def _built_in(model: Any) -> dict[str, Any]:

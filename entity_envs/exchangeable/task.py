@@ -76,7 +76,9 @@ class Task(ABC):
         else:
             action_space, actions = spaces.Discrete(len(MOVES)), Invariant("move", len(MOVES), ("stay", *COMPASS))
             directions = to_pairs(MOVES).round(7)
-        geometry = Geometry(("dx", "dy"), [], {actions.name: directions.tolist()}, ("x", "y"), fixed=self.fixed)
+        geometry = Geometry(
+            ("dx", "dy"), [], {actions.name: directions.tolist()}, ("x", "y"), fixed=self.fixed, mirror=True
+        )
         observation_space = EntitySpace(self._spec(geometry, actions), discrete=not self.continuous_actions)
         state_space = EntitySpace(self._state_spec())
         return WorldsInfo(["agent"], observation_space, action_space, state_space, self.render_mode)
@@ -113,7 +115,7 @@ class Task(ABC):
         return EntitySpec(geometry.position, groups, actions, geometry=geometry)
 
     def _state_spec(self) -> EntitySpec:
-        return self._spec(Geometry(position=("x", "y"), fixed=self.fixed))
+        return self._spec(Geometry(position=("x", "y"), fixed=self.fixed, mirror=True))
 
     def _rows(self, scene: Scene, origin: np.ndarray | float) -> Arrays:
         rows = {"own": to_pairs(scene["agent"])}

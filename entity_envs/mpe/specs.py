@@ -85,7 +85,9 @@ def _with_geometry(spec: EntitySpec, scenario: Scenario, directions: Mapping[str
         return spec
     walls = [(-scenario.edge, scenario.edge)] * 2 if scenario.edge else []
     vectors = [vector for vector in vectors if vector]
-    return replace(spec, geometry=Geometry(offset, vectors, directions, position, walls=walls, fixed=scenario.fixed))
+    return replace(
+        spec, geometry=Geometry(offset, vectors, directions, position, walls=walls, fixed=scenario.fixed, mirror=True)
+    )
 
 
 def role_flags(kinds: Iterable[str]) -> list[Field]:

@@ -34,6 +34,7 @@ def with_geometry(spec: EntitySpec, game: Any, actions: Actions, edges: tuple[fl
         position=("x", "y") if "x" in present else (),
         walls=[edges, edges] if "x" in present else (),
         fixed=() if open_square else [(1, 0), (0, 1)],
+        mirror=True,
     )
     return replace(spec, geometry=geometry)
 

@@ -63,4 +63,4 @@ def state_spec(n_allies: int, n_enemies: int, square: bool = True) -> EntitySpec
 
 def _map_geometry(square: bool) -> Geometry:
     """Positions are shares of the width and of the height, so only on a square map do they turn as a vector."""
-    return Geometry(position=("x", "y"), walls=[(0, 1), (0, 1)], fixed=[] if square else [(1, 0), (0, 1)])
+    return Geometry(position=("x", "y"), walls=[(0, 1), (0, 1)], fixed=[] if square else [(1, 0), (0, 1)], mirror=True)

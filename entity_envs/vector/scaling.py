@@ -1,16 +1,11 @@
 """From the running moments of a spec's features to how each is shifted and scaled."""
 
-from collections.abc import Mapping
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from entity_envs.errors import EntityError
 from entity_envs.spec import EntitySpec
-
-KEEPS_GEOMETRY = "keeps_geometry"
-"""Among a normaliser's statistics. Those of a spec that had no geometry go on treating every feature apart."""
 
 
 class Scaling(NamedTuple):
@@ -21,44 +16,39 @@ class Scaling(NamedTuple):
     """
 
     turns: Any  # 1 for a vector's component
-    together: Any  # [features, features]: 1 for components of the same vector
+    members: Any  # [1 + vectors, features]: 1 for the components of each vector. The first row has all other features.
     origin: Any  # the centre, for a position
     square: Any  # where walls give the scale, its square; else 0
 
     @classmethod
     def of(cls, spec: EntitySpec) -> "Scaling":
-        names, geometry = [name for features in spec.features.values() for name in features], spec.geometry
-        vector_of = {
-            name: index for index, each in enumerate(geometry.all_vectors if geometry else (), 1) for name in each
-        }
-        vector = np.array([vector_of.get(name, 0) for name in names])
-        centre = dict(zip(geometry.position, geometry.centre, strict=True)) if geometry else {}
-        square = (geometry.reach or 0) ** 2 if geometry else 0
-        arrays = (
-            vector > 0,
-            vector == vector[:, None],
-            [centre.get(n, 0) for n in names],
-            [square * (n in centre) for n in names],
+        names = [name for features in spec.features.values() for name in features]
+        vectors, centre, reach = [], {}, 0.0
+        if geometry := spec.geometry:
+            vectors = geometry.all_vectors
+            centre = dict(zip(geometry.position, geometry.centre, strict=True))
+            reach = geometry.reach or 0.0
+        number_of = {name: number for number, vector in enumerate(vectors, 1) for name in vector}
+        numbers = np.array([number_of.get(name, 0) for name in names])
+        return cls(
+            turns=np.array(numbers > 0, np.float32),
+            members=np.array(numbers == np.arange(1 + len(vectors))[:, None], np.float32),
+            origin=np.array([centre.get(name, 0) for name in names], np.float32),
+            square=np.array([reach**2 if name in centre else 0 for name in names], np.float32),
         )
-        return cls(*(np.array(array, np.float32) for array in arrays))
 
-    def __call__(self, moments: Any, clip: float, epsilon: float, keeps_geometry: Any) -> Any:
-        """From each feature's count, mean and variance, [3, features], its shift, scale and limit.
-
-        Clipping a component would turn its vector, so it has no real limit.
-        """
+    def __call__(self, moments: Any, clip: Any, epsilon: Any, keeps_geometry: Any) -> tuple[Any, Any, Any]:
+        """From each feature's count, mean and variance, [3, features], its shift, scale and limit."""
         count, mean, variance = moments
         turns = self.turns * keeps_geometry
-        square = self.together @ (count * (variance + (mean - self.origin) ** 2)) / (self.together @ count).clip(min=1)
-        square = self.square + (self.square == 0) * (square + (square == 0))
+        totals = self.members @ (count * (variance + (mean - self.origin) ** 2))
+        square = (totals / (self.members @ count).clip(min=1)) @ self.members
+        square = square + (square == 0)  # A vector that has only ever been 0.
+        square = self.square + (self.square == 0) * square
+        shift = turns * self.origin + (1 - turns) * mean
         scale = (turns * square + (1 - turns) * (variance + epsilon)) ** -0.5
-        return turns * self.origin + (1 - turns) * mean, scale, clip + turns * 1e30
-
-
-def keeps_geometry(statistics: Mapping[str, Any], spec: EntitySpec) -> bool:
-    if (kept := bool(statistics.get(KEEPS_GEOMETRY, False))) and spec.geometry is None:
-        raise EntityError("These statistics were made for a spec with a geometry, and this one has none.")
-    return kept
+        # Clipping a component would turn its vector, so it has no real limit.
+        return shift, scale, clip + turns * 1e30
 
 
 def spans_of(spec: EntitySpec) -> dict[str, slice]:

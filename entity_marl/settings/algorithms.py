@@ -18,6 +18,7 @@ from entity_marl.settings import tuning
 from entity_marl.settings.code import load
 from entity_marl.settings.toml import is_plain
 from entity_marl.settings.values import parameters_of
+from policies.defaults import POLICY_DEFAULTS
 from policies.networks.registry import options_of
 from policies.sb3.dqn import EntityDQNPolicy
 
@@ -25,7 +26,7 @@ from policies.sb3.dqn import EntityDQNPolicy
 _NOT_SETTINGS = {
     *("policy", "env", "policy_kwargs", "seed", "device", "verbose", "tensorboard_log", "_init_setup_model"),
     *("rollout_buffer_class", "rollout_buffer_kwargs", "replay_buffer_class", "replay_buffer_kwargs"),
-    *("use_sde", "sde_sample_freq", "stats_window_size", "optimize_memory_usage"),
+    *("anneal", "use_sde", "sde_sample_freq", "stats_window_size", "optimize_memory_usage"),
 }
 _CHOICES = (spaces.Discrete, spaces.MultiDiscrete)
 _SIZES = ("n_steps", "batch_size", "n_minibatches", "buffer_size", "train_freq", "steps_per_episode")
@@ -71,7 +72,7 @@ class Algorithm:
     summary: str
     defaults: Mapping[str, Any]
     tuned: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    presets: Mapping[str, Mapping[str, Any]] = field(default_factory=lambda: tuning.PRESETS)
     geometric: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     policy: Any = "EntityPolicy"
     recurrent: bool = False
@@ -100,9 +101,21 @@ class Algorithm:
         return {name: arguments[name] for name in _SIZES if self.ours and arguments.get(name)}
 
     def policy_settings(self) -> dict[str, inspect.Parameter]:
-        """What `--policy-arg` may set: a team policy's critic, mixer and exploration."""
+        """What `--policy-arg` may set: the scales of actions and rewards, and a team policy's critic and mixer."""
+        kind = inspect.Parameter.KEYWORD_ONLY
+        settings = {
+            name: inspect.Parameter(name, kind, default=POLICY_DEFAULTS[name], annotation=bool)
+            for name in ("scale_actions", "scale_rewards")
+        }
         team_policy = getattr(self.learner, "team_policy", None)
-        return options_of(team_policy.build) if team_policy else {}
+        return settings | (options_of(team_policy.build) if team_policy else {})
+
+    def of_the_class(self) -> dict[str, Any]:
+        """The keys of a config whose defaults are those of the learner's own class."""
+        defaults = {"normalize_obs": POLICY_DEFAULTS["normalize_obs"]}
+        if self.for_teams:
+            defaults["anneal"] = self.learner.settings_class.anneal  # type: ignore[attr-defined]
+        return defaults
 
 
 def _arguments_of(learner: Any) -> dict[str, inspect.Parameter]:

@@ -69,6 +69,8 @@ class TrainConfig:
     """One policy plays every team, against itself and its earlier selves."""
     pool: Annotated[int, Field(ge=0, le=10_000)] = 10
     """Earlier selves that self-play keeps, taken at even steps of the run."""
+    sides: list[str] | None = None
+    """The teams that the policy tells apart (default: in self-play all, unless the game says that they are alike)."""
     roles: list[str] = field(default_factory=list)
     """The starts of agents' names. Each role gets an actor of its own."""
     frames: Annotated[int, Field(ge=1)] = 1
@@ -76,7 +78,7 @@ class TrainConfig:
     last_action: bool = False
     """Also show an agent its last action."""
     preset: str | None = None
-    """Named settings of the learner: the Q-learners have "paper"."""
+    """Named settings: "paper" gives the papers' own form of the network, and for a Q-learner their settings."""
     init_from: str | None = None
     """A run whose weights this one starts from. Its environment may have another size."""
     worlds: Annotated[int | None, Field(ge=1, le=MAX_WORLDS)] = None

@@ -39,7 +39,8 @@ def resolve(config: TrainConfig, *, recorded: bool = False) -> TrainConfig:
     network = {"net_arg": getattr(algorithm.learner, "network_defaults", {})}
     # Its lengths must come in the data's own scale, which the normaliser finds.
     geometric = {"normalize_obs": True, **algorithm.geometric.get(family, {})} if _reads_geometry(config) else {}
-    defaults = merged({"workers": 0}, network, algorithm.defaults, algorithm.tuned.get(family, {}), geometric, preset)
+    tuned = algorithm.tuned.get(family, {})
+    defaults = merged({"workers": 0}, network, algorithm.of_the_class(), algorithm.defaults, tuned, geometric, preset)
     settings = config.to_dict() if recorded else _with_evaluation(merged(defaults, config.to_dict()), family)
     settings["policy_arg"] = typed_options(
         f"policy argument of {algo}:", settings["policy_arg"], algorithm.policy_settings()

@@ -41,7 +41,21 @@ def upgraded_settings(settings: Mapping[str, Any], record: Mapping[str, Any]) ->
 
     :param record: the run's. For the copy of an opponent, it holds only "first_format" and "spec".
     """
-    return dict(settings)
+    if record["first_format"] >= FORMAT:
+        return dict(settings)
+    # Only here, because a report of new runs needs no torch.
+    from policies.migrations import earlier_network_defaults, earlier_policy_defaults
+
+    written_as = record["first_format"]
+    net_arg = earlier_network_defaults(written_as, str(settings.get("net"))) | settings["net_arg"]
+    switches = earlier_policy_defaults(written_as)
+    policy_arg = {"scale_actions": switches["scale_actions"], "scale_rewards": switches["scale_rewards"]}
+    policy_arg |= settings["policy_arg"]
+    if critic := policy_arg.get("critic_network"):  # It takes the actor's options, and else its own defaults.
+        own = earlier_network_defaults(written_as, str(critic))
+        lacking = {name: value for name, value in own.items() if name not in net_arg}
+        policy_arg["critic_kwargs"] = lacking | (policy_arg.get("critic_kwargs") or {})
+    return {"sides": [], **settings, "net_arg": net_arg, "policy_arg": policy_arg}
 
 
 def recorded_settings(record: Mapping[str, Any], algo: Any) -> list[str]:

@@ -11,11 +11,14 @@ from torch.nn import functional as F
 
 from entity_envs.errors import EntityError
 from entity_envs.spec import EntitySpec, Invariant
+from entity_envs.vector.normalizer import module_name
 from policies.kernels import linear
 from policies.kernels import masked_softmax as masked_softmax
 
 VALUE = Invariant("value")
 """A critic's only action."""
+MAX_PAIRED_ROWS = 4096
+"""The most rows for a layer that compares every row with every other."""
 
 
 class Rows(NamedTuple):
@@ -128,14 +131,18 @@ class ByName(nn.Module):
     def __init__(self, modules: Mapping[str, nn.Module]) -> None:
         super().__init__()
         for name, module in modules.items():
-            self.add_module(self._key(name), module)
+            self.add_module(module_name(name), module)
 
     def __getitem__(self, name: str) -> Any:
-        return getattr(self, self._key(name))
+        return getattr(self, module_name(name))
 
-    @staticmethod
-    def _key(name: str) -> str:
-        return "of_" + name.replace("%", "%25").replace(".", "%2E")
+
+def refuse_too_many_pairs(user: str, n_rows: int) -> None:
+    if n_rows > MAX_PAIRED_ROWS:
+        raise EntityError(
+            f"{user} compares all pairs of rows, and takes at most {MAX_PAIRED_ROWS:,}. This spec has {n_rows:,}. "
+            "Show an agent only the nearest ones, or use a network whose cost is linear, such as hpn."
+        )
 
 
 def mlp(*sizes: int) -> nn.Sequential:

@@ -9,16 +9,24 @@ from policies.layers.base import Affine, Head, InputLayer, Rows
 
 
 class FlatInput(InputLayer):
-    """One linear layer on the own features and all rows, joined. Hidden rows are zeros."""
+    """One linear layer on the own features and all rows, joined. Hidden rows are zeros.
+
+    :param row_bias: each row has one more feature, which is 1 if it is visible
+    """
 
     size_free = False
 
-    def __init__(self, spec: EntitySpec, size: int) -> None:
+    def __init__(self, spec: EntitySpec, size: int, row_bias: bool = False) -> None:
         super().__init__()
-        self.linear = Affine(len(spec.own) + sum(g.slots * g.width for g in spec.groups.values()), size)
+        self.row_bias = row_bias
+        in_rows = sum(group.slots * (group.width + row_bias) for group in spec.groups.values())
+        self.linear = Affine(len(spec.own) + in_rows, size)
 
     def forward(self, own: th.Tensor, groups: Mapping[str, Rows]) -> th.Tensor:
-        return self.linear(th.cat([own, *(rows.x.flatten(-2) for rows in groups.values())], -1))
+        parts = [own, *(rows.x.flatten(-2) for rows in groups.values())]
+        if self.row_bias:
+            parts += [rows.mask.to(own.dtype) for rows in groups.values()]
+        return self.linear(th.cat(parts, -1))
 
 
 class FlatHead(Head):

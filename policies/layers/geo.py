@@ -1,9 +1,8 @@
 """The geometric network. It reads only lengths and angles, and builds its moves from the directions that it was given.
 
-So turning or mirroring the world turns its moves likewise, and changes nothing else.
+So turning the world turns its moves likewise, and changes nothing else. Mirroring does too, if the spec declares that.
 """
 
-import warnings
 from collections import Counter
 from collections.abc import Mapping
 
@@ -15,7 +14,16 @@ from entity_envs.geometry import Geometry
 from entity_envs.spec import EntitySpec, Invariant, Pooled, Targeted
 from policies.kernels import linear, row_dots, row_sums
 from policies.layers.base import Affine, ByName, DirectionHead, Encoding, Head, InputLayer, Rows, masked_softmax
-from policies.layers.vectors import Vectors, closeness, columns_of, geometry_for, products, squares_of
+from policies.layers.vectors import (
+    Vectors,
+    closeness,
+    columns_of,
+    count_with_handed,
+    geometry_for,
+    products,
+    squares_of,
+    with_handed,
+)
 
 _NEAR = 0.05
 """Within about this distance a row's direction fades, so that a point on top of the agent has none."""
@@ -27,20 +35,25 @@ class OwnVectors(nn.Module):
 
     They are its own vectors, pushes away from the walls, and the fixed directions. The position is kept shorter
     than 1, since a larger world holds positions that training never met.
+
+    :param handed: add the vectors that tell left from right
     """
 
     fixed: th.Tensor
     walls: th.Tensor
     bounded: th.Tensor
 
-    def __init__(self, geometry: Geometry, features: list[str], rotation: bool) -> None:
+    def __init__(self, geometry: Geometry, features: list[str], rotation: bool, handed: bool) -> None:
         super().__init__()
+        self.handed = handed
         self.read = Vectors(geometry, features)
         fixed = np.array([*geometry.fixed, *([] if rotation else np.eye(geometry.dimensions))]).reshape(
             -1, geometry.dimensions
         )
         self.walled = bool(geometry.walls) and self.read.position is not None
         self.count = self.read.count + len(fixed) + self.walled * len(_WALL_RANGES)
+        if handed:
+            self.count = count_with_handed(self.count, geometry.dimensions)
         unit = fixed / np.linalg.norm(fixed, axis=1, keepdims=True).clip(1e-12)
         self.register_buffer("fixed", th.tensor(unit, dtype=th.float32), persistent=False)
         bounded = th.tensor([index == self.read.position for index in range(self.read.count)]).float()
@@ -60,38 +73,41 @@ class OwnVectors(nn.Module):
             position, walls = vectors[self.read.position, None], for_all(self.walls)
             low, high = (position - walls[0]).relu(), (walls[1] - position).relu()
             parts += [(-low / reach).exp() - (-high / reach).exp() for reach in _WALL_RANGES]
-        return th.cat(parts)
+        return with_handed(th.cat(parts)) if self.handed else th.cat(parts)
 
 
 class GroupEncoder(nn.Module):
     """A vector for each row of a group, from scalars that don't turn; and their pooling."""
 
     def __init__(
-        self, geometry: Geometry, features: list[str], n_own: int, row_size: int, heads: int, size: int
+        self, geometry: Geometry, features: list[str], n_own: int, row_size: int, heads: int, size: int, handed: bool
     ) -> None:
         super().__init__()
         self.read = Vectors(geometry, features)
+        self.handed = handed
         n = self.read.count
+        self.n_directions = count_with_handed(n, geometry.dimensions) if handed else n
         # A row with a position has two scalars for its distance, in place of that direction's product with itself.
-        self.embed = Affine(self.read.n_others + n * (n_own + n) + self.read.located, row_size)
+        self.embed = Affine(self.read.n_others + self.n_directions * (n_own + n) + self.read.located, row_size)
         self.logits = Affine(row_size, heads, bias=False)
         self.output = Affine(heads * row_size + 1, size, bias=False)
 
     def directions(self, columns: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        """[vectors, dimensions, ..., slots], none longer than 1, and the first one's true length [1, ..., slots].
+        """[directions, dimensions, ..., slots], none longer than 1, and the first one's true length [1, ..., slots].
 
         That first one points at the row, if it has a position.
         """
         vectors = self.read(columns)
         squares, first = squares_of(vectors), int(self.read.located)
         distance = squares[:first].sqrt()
-        return vectors * th.cat([1 / (distance + _NEAR), (1 + squares[first:]).rsqrt()]), distance.flatten(0, 1)
+        directions = vectors * th.cat([1 / (distance + _NEAR), (1 + squares[first:]).rsqrt()])
+        return with_handed(directions) if self.handed else directions, distance.flatten(0, 1)
 
     def forward(self, x: th.Tensor, own_vectors: th.Tensor) -> th.Tensor:
         """x [..., slots, features] -> [..., slots, row_size]"""
         directions, distance = self.directions(columns := columns_of(x))
         with_own = products(directions, own_vectors.unsqueeze(-1).expand(*own_vectors.shape, x.shape[-2]).contiguous())
-        among = products(directions, directions)[int(self.read.located) :]
+        among = products(directions[: self.read.count], directions)[int(self.read.located) :]
         scalars = th.cat([self.read.scalars(columns), with_own, among, distance, closeness(distance)])
         return self.embed.with_relu(scalars.movedim(0, -1))
 
@@ -111,26 +127,35 @@ class GeoInput(InputLayer):
 
     :param row_size: width of a row's vector
     :param pooling_heads: softmax heads over each group
-    :param rotation: if false, the axes count as fixed directions, and so it tells left from right and north from east
+    :param rotation: it chooses alike however the world is turned. If false, the axes count as fixed directions.
+        With None it is true unless there are plain actions to choose among, none of which has a direction.
+    :param mirror: it also chooses alike in a mirror. With None, the spec's geometry says.
     """
 
     def __init__(
-        self, spec: EntitySpec, size: int, row_size: int = 32, pooling_heads: int = 4, rotation: bool = True
+        self,
+        spec: EntitySpec,
+        size: int,
+        row_size: int = 32,
+        pooling_heads: int = 4,
+        rotation: bool | None = True,
+        mirror: bool | None = True,
     ) -> None:
         super().__init__()
         geometry = geometry_for("The network geo", spec)
-        if rotation and not geometry.directions and any(isinstance(a, Invariant) and a.size > 1 for a in spec.actions):
-            warnings.warn(
-                "No action has directions, so geo will choose alike however the world is turned or mirrored. Declare "
-                "Geometry(directions=...), or for actions such as turning left, give the option rotation=false.",
-                stacklevel=2,
-            )
-        self.own_vectors = OwnVectors(geometry, list(spec.own), rotation)
+        if rotation is None:
+            # Without directions, nothing says whether such actions mean "north" or "forward".
+            n_plain = sum(action.size for action in spec.actions if isinstance(action, Invariant))
+            rotation = bool(geometry.directions) or n_plain < 2
+        if mirror is None:
+            mirror = geometry.mirror
+        handed = rotation and not mirror  # Fixed axes tell left from right by themselves.
+        self.own_vectors = OwnVectors(geometry, list(spec.own), rotation, handed)
         n_own = self.own_vectors.count
         self.own = Affine(self.own_vectors.read.n_others + n_own**2, size)
         self.groups = ByName(
             {
-                name: GroupEncoder(geometry, list(group.features), n_own, row_size, pooling_heads, size)
+                name: GroupEncoder(geometry, list(group.features), n_own, row_size, pooling_heads, size, handed)
                 for name, group in sorted(spec.groups.items())
             }
         )
@@ -201,7 +226,9 @@ class MoveHead(DirectionHead):
         self.queries = ByName({name: Affine(size, input_layer.row_sizes[name]) for name in self.groups})
         self.gains = ByName(
             {
-                name: Affine(size, input_layer.row_sizes[name] * self.n_channels * input_layer.groups[name].read.count)
+                name: Affine(
+                    size, input_layer.row_sizes[name] * self.n_channels * input_layer.groups[name].n_directions
+                )
                 for name in self.groups
             }
         )
@@ -213,19 +240,17 @@ class MoveHead(DirectionHead):
         own_gains = columns_of(self.own_gains(agent)).unflatten(0, (self.n_channels, layer.own_vectors.count, 1))
         vectors = (own_gains * layer.own_vectors(columns_of(own))).sum(1)  # [channels, dimensions, ...]
         for name in self.groups:
-            (rows, mask), encoder, asking = (
-                encoding.rows[name],
-                layer.groups[name],
-                (self.queries[name], self.gains[name]),
-            )
-            asked = linear(agent, th.cat([each.weight for each in asking]), th.cat([each.bias for each in asking]))
-            answers = row_dots(asked.unflatten(-1, (-1, rows.shape[-1])), rows).movedim(
-                -2, 0
-            )  # [1 + gains, ..., slots]
-            gains = (answers[1:] * masked_softmax(answers[0], mask)).unflatten(
-                0, (self.n_channels, encoder.read.count, 1)
-            )
-            vectors = vectors + (gains * encoder.directions(columns_of(groups[name].x))[0]).sum((1, -1))
+            rows, mask = encoding.rows[name]
+            encoder = layer.groups[name]
+            # One product gives the query for the weights and those for the gains.
+            weight = th.cat([self.queries[name].weight, self.gains[name].weight])
+            bias = th.cat([self.queries[name].bias, self.gains[name].bias])
+            queries = linear(agent, weight, bias).unflatten(-1, (-1, rows.shape[-1]))
+            answers = row_dots(queries, rows).movedim(-2, 0)  # [1 + gains, ..., slots]
+            gains = answers[1:] * masked_softmax(answers[0], mask)
+            directions, _ = encoder.directions(columns_of(groups[name].x))
+            pushes = gains.unflatten(0, (self.n_channels, encoder.n_directions, 1)) * directions
+            vectors = vectors + pushes.sum((1, -1))
         along = vectors.flatten(0, 1).movedim(0, -1) @ self.directions
         return along if self.levels is None else along + self.levels(agent).index_select(-1, self.kinds)
 

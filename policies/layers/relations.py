@@ -7,7 +7,7 @@ import torch as th
 
 from entity_envs.spec import EntitySpec, Group
 from policies.kernels import nearest_members
-from policies.layers.base import ByName, Encoding, InputLayer, Rows, as_encoding
+from policies.layers.base import ByName, Encoding, InputLayer, Rows, as_encoding, refuse_too_many_pairs
 from policies.layers.vectors import Vectors, closeness, columns_of, geometry_for, squares_of
 
 _SHARPNESS = 4.0
@@ -28,6 +28,7 @@ class WithRelations(InputLayer):
         geometry = geometry_for("relations=true", spec)
         readers = {name: Vectors(geometry, group.features) for name, group in sorted(spec.groups.items())}
         self.located = [name for name, reader in readers.items() if reader.located]
+        refuse_too_many_pairs("A network with relations", sum(spec.groups[name].slots for name in self.located))
         self.readers = ByName({name: readers[name] for name in self.located})
         added = [feature.format(name) for feature in _FEATURES for name in self.located]
         wider = {name: Group(spec.groups[name].slots, [*spec.groups[name].features, *added]) for name in self.located}

@@ -7,7 +7,7 @@ import torch as th
 
 from entity_envs.errors import unknown_name
 from entity_envs.spec import EntitySpec, Pooled, Targeted
-from policies.layers.base import VALUE, InputLayer, Rows
+from policies.layers.base import VALUE, InputLayer, Rows, refuse_too_many_pairs
 from policies.layers.flat import FlatHead, FlatInput
 
 TYPES = "is_*, type, type_*"
@@ -41,11 +41,12 @@ class Order:
             before, tied = before | (tied & (theirs < mine)), tied & (theirs == mine)
         return before.sum(-1), tied
 
-    def sort(self, rows: Rows) -> th.Tensor:
-        """The rows in order: [..., slots, width]."""
+    def sort(self, rows: Rows) -> Rows:
         rank, tied = self.compare(rows)
         place = rank + tied.to(rank.dtype).tril(-1).sum(-1)
-        return th.zeros_like(rows.x).scatter_add(-2, place.unsqueeze(-1).expand_as(rows.x), rows.x)
+        x = th.zeros_like(rows.x).scatter_add(-2, place.unsqueeze(-1).expand_as(rows.x), rows.x)
+        visible_first = th.arange(x.shape[-2], device=x.device) < rows.mask.sum(-1, keepdim=True)
+        return Rows(x, visible_first)
 
 
 class SortedInput(FlatInput):
@@ -56,6 +57,7 @@ class SortedInput(FlatInput):
     :param type_features: rows with a higher value of the first of these come first, and so on
     :param distance_feature: then the rows with a lower value of this
     :param offset_features: in a group that has no such feature, the distance is the length of these
+    :param row_bias: as in `FlatInput`
     """
 
     def __init__(
@@ -65,12 +67,14 @@ class SortedInput(FlatInput):
         type_features: str = TYPES,
         distance_feature: str = DISTANCE,
         offset_features: str = OFFSETS,
+        row_bias: bool = False,
     ) -> None:
-        super().__init__(spec, size)
+        refuse_too_many_pairs("The network sorted", max((group.slots for group in spec.groups.values()), default=0))
+        super().__init__(spec, size, row_bias)
         self.orders = _orders(spec, type_features, distance_feature, offset_features)
 
     def forward(self, own: th.Tensor, groups: Mapping[str, Rows]) -> th.Tensor:
-        return self.linear(th.cat([own, *(self.orders[n].sort(rows).flatten(-2) for n, rows in groups.items())], -1))
+        return super().forward(own, {name: self.orders[name].sort(rows) for name, rows in groups.items()})
 
 
 class SortedHead(FlatHead):

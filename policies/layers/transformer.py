@@ -7,7 +7,19 @@ from torch import nn
 from torch.nn import functional as F
 
 from entity_envs.spec import EntitySpec, Pooled, Targeted
-from policies.layers.base import Affine, ByName, Encoding, Head, InputLayer, Rows, join, masked_mean, mlp, widths_of
+from policies.layers.base import (
+    Affine,
+    ByName,
+    Encoding,
+    Head,
+    InputLayer,
+    Rows,
+    join,
+    masked_mean,
+    mlp,
+    refuse_too_many_pairs,
+    widths_of,
+)
 
 _LARGEST_BATCH = 65_535  # CUDA's attention puts the batch on an axis of its grid that ends there.
 
@@ -17,6 +29,7 @@ class TokenEmbedding(nn.Module):
 
     def __init__(self, spec: EntitySpec, size: int, shared: bool) -> None:
         super().__init__()
+        refuse_too_many_pairs("A transformer", sum(group.slots for group in spec.groups.values()))
         widths = {"own": len(spec.own), **widths_of(spec)}
         self.width = max(widths.values())
         self.shared = Affine(self.width, size) if shared else None

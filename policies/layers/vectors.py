@@ -3,7 +3,9 @@
 Here the short axes come first, as in [vectors, dimensions, ...], because torch is slow along a short last axis.
 """
 
+import math
 from collections.abc import Sequence
+from itertools import combinations
 
 import numpy as np
 import torch as th
@@ -93,6 +95,21 @@ def columns_of(x: th.Tensor) -> th.Tensor:
 def products(a: th.Tensor, b: th.Tensor) -> th.Tensor:
     """Of every pair: [m, dimensions, ...], [n, dimensions, ...] -> [m * n, ...]"""
     return (a.unsqueeze(1) * b).sum(2).flatten(0, 1)
+
+
+def with_handed(vectors: th.Tensor) -> th.Tensor:
+    """[vectors, dimensions, ...], followed by vectors that turn with these but point the other way in a mirror.
+
+    In a plane they are each vector turned to its left, and in space the cross product of each pair.
+    """
+    if vectors.shape[1] == 2:
+        return th.cat([vectors, th.stack([-vectors[:, 1], vectors[:, 0]], 1)])
+    crossed = [th.linalg.cross(a, b, dim=0).unsqueeze(0) for a, b in combinations(vectors.unbind(), 2)]
+    return th.cat([vectors, *crossed])
+
+
+def count_with_handed(count: int, dimensions: int) -> int:
+    return 2 * count if dimensions == 2 else count + math.comb(count, 2)
 
 
 def squares_of(vectors: th.Tensor) -> th.Tensor:

@@ -20,10 +20,10 @@ class AsnInput(InputLayer):
 
     size_free = False
 
-    def __init__(self, spec: EntitySpec, size: int) -> None:
+    def __init__(self, spec: EntitySpec, size: int, row_bias: bool = False) -> None:
         super().__init__()
         self.row_sizes = dict.fromkeys(_aimed_at(spec), size)
-        self.flat = FlatInput(spec, size)
+        self.flat = FlatInput(spec, size, row_bias)
         self.whole = Affine(size, size)
         self.rows = ByName({name: mlp(spec.groups[name].width, size, size) for name in self.row_sizes})
 

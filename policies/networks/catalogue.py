@@ -59,17 +59,20 @@ class NetworkType:
         return (self.recurrent if recurrent else self.feed_forward) is not None
 
 
+_SEES_ZEROS = {"row_bias": True}
+"""In the papers' forms of these networks, a visible row of zeros looks like a hidden one."""
+
 BUILT_IN = {
-    "hpn": NetworkType(HyperInput, HyperHead, True, "hypernetworks generate each entity's weights"),
+    "hpn": NetworkType(HyperInput, HyperHead, True, "hypernetworks generate each entity's weights", _SEES_ZEROS),
     "geo": NetworkType(
         GeoInput,
         QueryHead,
         True,
         "distances, angles and who is nearest; it turns with the world, and needs a geometry",
-        {"relations": True, "layer_norm": True},
+        {"relations": True, "layer_norm": True, "rotation": None, "mirror": None},
         direction_head=MoveHead,
     ),
-    "dpn": NetworkType(SelectionInput, SelectionHead, True, "each entity selects its weights from a bank"),
+    "dpn": NetworkType(SelectionInput, SelectionHead, True, "each entity selects its weights from a bank", _SEES_ZEROS),
     "deepset": NetworkType(DeepSetInput, FlatHead, True, "one embedding for all of a group's rows, summed"),
     "hpn-set": NetworkType(DeepSetInput, HyperHead, True, "Deep Set's input layer with HPN's head"),
     "gnn": NetworkType(GraphInput, FlatHead, True, "messages among all entities; PIC with pooling=max"),
@@ -90,12 +93,12 @@ BUILT_IN = {
         AsnHead,
         False,
         "an aimed action is scored from its target's row",
-        {"hidden_size": 32},
+        {"hidden_size": 32, **_SEES_ZEROS},
         AsnFeedForward,
         AsnRecurrent,
         critic="mlp",
     ),
-    "sorted": NetworkType(SortedInput, SortedHead, True, "rows sorted by type and distance, then joined"),
-    "mlp": NetworkType(FlatInput, FlatHead, False, "all rows joined into one vector"),
-    "big": NetworkType(FlatInput, FlatHead, False, "mlp at twice the width", {"hidden_size": 128}),
+    "sorted": NetworkType(SortedInput, SortedHead, True, "rows sorted by type and distance, then joined", _SEES_ZEROS),
+    "mlp": NetworkType(FlatInput, FlatHead, False, "all rows joined into one vector", _SEES_ZEROS),
+    "big": NetworkType(FlatInput, FlatHead, False, "mlp at twice the width", {"hidden_size": 128, **_SEES_ZEROS}),
 }

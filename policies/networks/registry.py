@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Literal, get_args, get_origin
@@ -44,6 +45,12 @@ def register_network(
 def is_network_code(name: str) -> bool:
     """Whether using this name imports a user's module. Of the functions here, only `network_name` doesn't."""
     return ":" in name
+
+
+def is_imported(name: str) -> bool:
+    """Whether this network can be built without importing anything."""
+    modules = [part.strip().partition(":")[0] for part in name.split("+") if is_network_code(part)]
+    return all(module in sys.modules for module in modules)
 
 
 def network_name(name: str) -> str:

@@ -30,8 +30,10 @@ class EntityPolicy(BaseEntityPolicy, ActorCriticPolicy):
     :param network: the network's name, such as "hpn"
     :param network_kwargs: further arguments of `make_network`
     :param spec: needed only if a wrapper rebuilt the observation space and lost its spec
-    :param log_std_init: log of the first standard deviation of Box actions
-    :param statistics: those of an `EntityNormalize`, to build in. The policy then takes raw observations.
+    :param log_std_init: log of the first standard deviation of Box actions, in halves of their range
+    :param statistics: those of an `EntityNormalize`, to build in and keep as they are
+    :param normalize_obs: keep a running mean and variance of each feature among the weights (default: true)
+    :param scale_actions: scores of -1 and 1 stand for the bounds of a Box (default: true)
     """
 
     def __init__(
@@ -47,6 +49,8 @@ class EntityPolicy(BaseEntityPolicy, ActorCriticPolicy):
         optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
         optimizer_kwargs: dict[str, Any] | None = None,
         statistics: Arrays | None = None,
+        normalize_obs: bool | None = None,
+        scale_actions: bool | None = None,
     ) -> None:
         if optimizer_kwargs is None and optimizer_class is th.optim.Adam:
             optimizer_kwargs = {"eps": 1e-5}
@@ -59,6 +63,8 @@ class EntityPolicy(BaseEntityPolicy, ActorCriticPolicy):
             optimizer_class,
             optimizer_kwargs,
             statistics,
+            normalize_obs,
+            scale_actions,
         )
         if use_sde:
             raise EntityError("EntityPolicy has no state-dependent exploration: leave use_sde off.")
@@ -72,6 +78,8 @@ class EntityPolicy(BaseEntityPolicy, ActorCriticPolicy):
 
     def forward(self, obs: Any, deterministic: bool = False) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
         """Actions, values and log probabilities for a batch."""
+        if not (deterministic or th.is_grad_enabled()):  # SB3 is collecting a rollout.
+            self.count(obs)
         distribution = self.get_distribution(obs)
         actions = distribution.get_actions(deterministic)
         log_prob = _if_alive(distribution.log_prob(actions), obs)

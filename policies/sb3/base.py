@@ -10,15 +10,19 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.utils import get_device
 
 from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays, EntitySpace, spec_of
 from entity_envs.spec import EntitySpec, Invariant
+from entity_envs.vector.normalize import EntityNormalize, normalization_in
+from entity_envs.vector.normalizer import Normalizer
 from policies.actions import actions_of
+from policies.archive import read_policy
+from policies.defaults import Defaults
+from policies.migrations import upgraded_weights
 from policies.networks.network import EntityNetwork, Tensors
-from policies.normalizer import Normalizer
 from policies.optimizer import Adam
-from policies.released import upgraded_weights
 from policies.transfer import Carried, carry_over, check_same_features, is_resized
 
 
@@ -44,19 +48,21 @@ def resolve_spec(observation_space: spaces.Space, spec: EntitySpec | None) -> En
 
 
 class BaseEntityPolicy(BasePolicy):
-    """A policy whose networks are chosen by name.
+    """A policy whose networks are chosen by name. The arguments are those of `EntityPolicy`.
 
-    :param network: the network's name, such as "hpn"
-    :param network_kwargs: further arguments of `make_network`
-    :param spec: needed only if a wrapper rebuilt the observation space and lost its spec
-    :param statistics: those of an `EntityNormalize`, to build in. The policy then takes raw observations.
+    :ivar raw_spec: that of the observations as the game gives them
+    :ivar spec: that of the observations as the networks get them
+    :ivar normalize_obs: whether training counts observations toward the `normalizer`'s statistics
+    :ivar fed: whether an `EntityNormalize` has applied the `normalizer` to the tensors that SB3 hands it
     """
 
     observation_space: spaces.Dict
     actor: EntityNetwork
+    normalizer: Normalizer | None
     stochastic: ClassVar[bool] = True
     """Whether it is meant to be played by sampling, as well as greedily."""
     squashes_actions: ClassVar[bool] = False
+    can_be_fed: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -68,7 +74,8 @@ class BaseEntityPolicy(BasePolicy):
         optimizer_class: type[th.optim.Optimizer],
         optimizer_kwargs: dict[str, Any] | None,
         statistics: Arrays | None,
-        normalize_obs: bool = False,
+        normalize_obs: bool | None = None,
+        scale_actions: bool | None = None,
     ) -> None:
         # SB3's concrete policies would build a flat network here, so their constructors are skipped.
         BasePolicy.__init__(
@@ -79,77 +86,121 @@ class BaseEntityPolicy(BasePolicy):
             optimizer_kwargs=optimizer_kwargs,
         )
         self.spec = resolve_spec(observation_space, spec)
+        self.defaults = Defaults(observation_space, spec)
         self.network = network
-        self.network_kwargs = dict(network_kwargs or {})
+        self.network_kwargs = self.defaults.of_network(network, network_kwargs)
         if not self.spec.actions:
             flat = [Invariant("action", spaces.flatdim(action_space))]
             carried = getattr(observation_space, "spec", self.spec)
             self.spec = replace(self.spec, actions=carried.actions or flat, parts=carried.parts)
-        self.actions = actions_of(action_space, self.spec, squashed=self.squashes_actions)
-        self.normalizer: Normalizer | None = None
-        self._given: dict[str, Any] = {"spec": spec, "statistics": statistics}
-        if normalize_obs or statistics is not None:
-            self.normalizer, self.spec = Normalizer(self.spec), self.spec.normalized()
-        if self.normalizer and statistics is not None:
-            self.normalizer.set_statistics(statistics)
+        scale_actions = self.defaults.of_policy("scale_actions", scale_actions)
+        self.actions = actions_of(action_space, self.spec, squashed=self.squashes_actions, scaled=scale_actions)
+        if normalize_obs is None and statistics is not None:
+            normalize_obs = False
+        self.normalize_obs = self.defaults.of_policy("normalize_obs", normalize_obs)
+        self._given: dict[str, Any] = {"spec": spec, "statistics": statistics, "scale_actions": scale_actions}
+        self._given["normalize_obs"] = self.normalize_obs
+
+        self.raw_spec = self.spec
+        self.normalizer = None
+        self.fed = False
+        if normalization := normalization_in(observation_space):
+            self.raw_spec = replace(self.spec, geometry=normalization.spec.geometry)
+            self._take_normalizer(normalization.normalizer())
+        elif self.normalize_obs or statistics is not None:
+            self.normalizer = Normalizer(self.spec)
+            self.spec = self.spec.normalized()
+            if statistics is not None:
+                self.normalizer.set_statistics(statistics)
+
+    @classmethod
+    def load(cls, path: str, device: th.device | str = "auto", *, trust: bool = False) -> Self:
+        """As in SB3, but nothing that the file names is imported or run, unless you `trust` it."""
+        saved = read_policy(path, get_device(device), trust)
+        policy = cls(**saved["data"])
+        policy.load_state_dict(saved["state_dict"])
+        return policy.to(get_device(device))
 
     @property
     def acting_network(self) -> EntityNetwork:
         return self.actor
 
     def normalized(self, obs: Tensors) -> Tensors:
-        return self.normalizer(obs) if self.normalizer else obs
+        """From the tensors that the policy is handed, those that its networks read."""
+        return self.normalizer(obs) if self.normalizer and not self.fed else obs
+
+    def count(self, obs: Tensors) -> None:
+        """Add observations from training to the statistics, unless a wrapper does that."""
+        if self.normalizer and self.normalize_obs and not self.fed:
+            self.normalizer.update(obs)
 
     def normalizers(self) -> dict[str, Normalizer]:
-        """Those that are built in, by the prefix of their statistics' names."""
+        """By the prefix of their statistics' names."""
         return {"": self.normalizer} if self.normalizer else {}
 
+    def share_statistics_with(self, wrapper: EntityNormalize) -> None:
+        """Train under this wrapper from now on. It goes on from this policy's statistics."""
+        statistics = wrapper.statistics()
+        for prefix, normalizer in self.normalizers().items():
+            statistics |= normalizer.statistics(prefix)
+        wrapper.set_statistics(statistics)
+        self.observation_space = Defaults.carried(self.observation_space, wrapper.observation_space)
+        self._take_normalizer(wrapper.normalizers[""].to(self.device))
+
+    def _take_normalizer(self, of_a_wrapper: Normalizer) -> None:
+        self.normalizer = of_a_wrapper
+        self.normalize_obs = True
+        self.fed = self.can_be_fed
+
     def twin(self, observation_space: spaces.Space, action_space: Any, **changes: Any) -> tuple[Self, Carried]:
-        """A policy for other numbers of entities and agents, which shares all of this one's weights that fit it."""
-        saved, present = getattr(self.observation_space, "spec", self.spec), spec_of(observation_space)
-        check_same_features(saved, present)
-        changes |= {"observation_space": observation_space, "action_space": action_space, "spec": None}
+        """A policy for raw observations of other numbers of entities and agents. It shares all weights that fit it."""
+        present = spec_of(observation_space)
+        check_same_features(self.raw_spec, present)
+        changes |= {
+            "observation_space": Defaults.carried(self.observation_space, observation_space),
+            "action_space": action_space,
+            "spec": None,
+            "normalize_obs": self.normalize_obs,
+        }
         with th.random.fork_rng([]), warnings.catch_warnings(action="ignore"):
             twin = type(self)(**self._get_constructor_parameters() | changes).to(self.device)
         twin.optimizer = self.optimizer
-        return twin, carry_over(self.state_dict(keep_vars=True), twin, resized=is_resized(saved, present), share=True)
+        resized = is_resized(self.raw_spec, present)
+        return twin, carry_over(self.state_dict(keep_vars=True), twin, resized=resized, share=True)
 
     def playing(self, observation_space: spaces.Space, action_space: spaces.Space) -> Self:
-        """Itself or a twin, to play raw observations of this space. It gets a copy of any `EntityNormalize`."""
-        outside = getattr(self.observation_space, "normalization", None)
-        if not outside and not is_resized(
-            getattr(self.observation_space, "spec", self.spec), spec_of(observation_space)
-        ):
+        """Itself or a twin, to play observations of this space."""
+        if not is_resized(self.raw_spec, spec_of(observation_space)):
             return self
-        settings, statistics = outside.parts() if outside else (dict[str, Any](), self._given["statistics"])
-        twin, carried = self.twin(observation_space, action_space, statistics=statistics)
+        twin, carried = self.twin(observation_space, action_space)
         carried.require_whole_actor()
-        if outside and twin.normalizer:
-            twin.normalizer.clip, twin.normalizer.epsilon = float(settings["clip_obs"]), settings["epsilon"]
         return twin
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
-        return super().load_state_dict(upgraded_weights(state_dict), strict, assign)
+        weights = upgraded_weights(state_dict)
+        if normalization_in(self.observation_space):  # The statistics may have come with the space alone.
+            of_normalizers = ("normalizer.", "state_normalizer.")
+            weights = {key: own for key, own in self.state_dict().items() if key.startswith(of_normalizers)} | weights
+        return super().load_state_dict(weights, strict, assign)
 
     def make_optimizer(self, module: th.nn.Module, lr_schedule: Schedule) -> th.optim.Optimizer:
         settings: dict[str, Any] = {"lr": lr_schedule(1), **self.optimizer_kwargs}
         kind = self.optimizer_class
         if kind is th.optim.Adam and not settings.keys() & {"foreach", "differentiable"}:
-            kind, settings = (
-                Adam,
-                {"fused": True} | settings,
-            )  # Or its loop over small tensors rivals the backward pass.
+            kind = Adam
+            settings.setdefault("fused", True)  # Or its loop over small tensors rivals the backward pass.
         return kind([p for p in module.parameters() if p.requires_grad], **settings)
 
     def obs_to_tensor(self, observation: Any) -> tuple[dict[str, th.Tensor], bool]:
         """One observation or a batch as tensors [batch, ...], and whether it was a batch.
 
+        It may be raw, or come from an `EntityNormalize`.
         SB3's own version fails on empty groups, and reshapes a wrong size without a word.
         """
         if not isinstance(observation, Mapping) or "own" not in observation:
             raise EntityError(f"Expected one agent's observation or a batch, with keys {list(self.observation_space)}.")
         batch = np.shape(observation["own"])[:-1][:1]
-        tensors, device = {}, self.device
+        arrays = {}
         for key, box in self.observation_space.spaces.items():
             if key not in observation:
                 raise EntityError(f"The observation has no {key!r}.")
@@ -160,8 +211,20 @@ class BaseEntityPolicy(BasePolicy):
                     "For another number of entities, use policies.load(path, env=...)."
                 )
             array = array.astype(np.float32) if box.dtype == np.float32 or array.dtype == float else array.copy()
-            tensors[key] = th.as_tensor(array if batch else array[None], device=device)
-        return tensors, bool(batch)
+            arrays[key] = array if batch else array[None]
+        if self.normalizer:
+            arrays = self._as_in_training(arrays, observation, self.normalizer)
+        device = self.device
+        return {key: th.as_tensor(array, device=device) for key, array in arrays.items()}, bool(batch)
+
+    def _as_in_training(self, arrays: Arrays, observation: Mapping[str, Any], normalizer: Normalizer) -> Arrays:
+        """Normalised by this policy's statistics if it is `fed`, and else raw."""
+        if normalization := normalization_in(observation["own"]):
+            applied = normalization.normalizer()
+            if applied is normalizer and self.fed:
+                return arrays
+            arrays = applied.restore_arrays(arrays)
+        return normalizer.normalize_arrays(arrays) if self.fed else arrays
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         names = (

@@ -8,6 +8,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from entity_envs.errors import EntityError
 from entity_envs.spec import EntitySpec
+from policies.defaults import Defaults
 from policies.masking import check_masks
 from policies.networks.network import Tensors
 from policies.networks.registry import make_network, shared_options
@@ -32,12 +33,13 @@ class EntityExtractor(BaseFeaturesExtractor):
         spec: EntitySpec | None = None,
         **network_kwargs: Any,
     ) -> None:
+        defaults = Defaults(observation_space, spec)
         spec = resolve_spec(observation_space, spec).with_actions(())
         if network_kwargs.pop("recurrent", False):
             raise EntityError("A features extractor has no memory. RecurrentPPO adds its own after it.")
         # SB3's head can build no move from lengths and angles alone, so geo is told the axes.
         network_kwargs = shared_options(network, {"rotation": False}) | network_kwargs
-        built = make_network(network, spec, False, **network_kwargs)
+        built = make_network(network, spec, False, **defaults.of_network(network, network_kwargs))
         super().__init__(observation_space, built.size)
         self.network = built
 

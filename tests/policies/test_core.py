@@ -14,11 +14,11 @@ from stable_baselines3.common.vec_env import VecCheckNan, VecEnvWrapper, VecMoni
 import policies
 from entity_envs import EntityError, EntityNormalize, make_vec, spec_of
 from entity_envs.spaces import EntitySpace
+from entity_envs.vector.normalizer import Normalizer
 from entity_envs.vector.vec_env import EntityVecEnv
 from entity_envs.vector.worlds import Worlds
 from policies import IPPO, MADDPG, MAPPO, QMIX, VDN, MaskedDQN
 from policies.kernels import plain_torch
-from policies.normalizer import Normalizer
 from policies.team.common.experience import as_tensors
 from tests.policies.learners import every_learner, quick_model, spread
 from tests.policies.skirmish import skirmish, stored_batch

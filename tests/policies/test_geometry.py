@@ -24,11 +24,11 @@ from entity_envs import (
     make_vec,
     wrap,
 )
+from entity_envs.vector.normalizer import Normalizer
 from policies import MADDPG, MAPPO, VDN, make_network
 from policies.kernels import nearest_members, plain_torch
 from policies.layers.vectors import Vectors
 from policies.networks.registry import NETWORKS, make_critic
-from policies.normalizer import Normalizer
 from policies.team.common.experience import as_tensors
 from policies.team.maddpg.policy import LocalCritic
 from tests.policies.learners import quick_model, spread

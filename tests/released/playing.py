@@ -4,7 +4,6 @@ import numpy as np
 import torch as th
 
 from entity_envs import make_vec
-from entity_envs.spaces import stack
 from entity_marl import Run
 from policies.networks.network import EntityNetwork
 from tests.policies.skirmish import Skirmish
@@ -42,7 +41,8 @@ def behaviour_of(model, release, worlds, normalize=dict):
         actions.append(chosen.tolist())
     policy = getattr(model, "policy", model)
     network = next(module for module in policy.modules() if isinstance(module, EntityNetwork))
-    tensors = getattr(policy, "normalized", dict)({key: th.as_tensor(array) for key, array in stack(steps).items()})
+    read = [policy.obs_to_tensor(obs)[0] for obs in steps]
+    tensors = getattr(policy, "normalized", dict)({key: th.stack([obs[key] for obs in read]) for key in read[0]})
     scores, _ = network(tensors) if network.spec.actions else network.features(tensors)
     return {"actions": actions, "scores": [float(f"{score:.6g}") for score in scores[-1].flatten().tolist()]}
 

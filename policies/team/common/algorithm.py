@@ -14,6 +14,7 @@ from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import MaybeCallback
+from stable_baselines3.common.utils import update_learning_rate
 from stable_baselines3.common.vec_env import VecEnv
 
 from entity_envs.errors import EntityError, refuse_unknown
@@ -21,16 +22,18 @@ from entity_envs.spec import EntitySpec
 from entity_envs.vector.mixture import MixedVecEnv
 from entity_envs.vector.vec_env import EntityVecEnv, entity_vec_env
 from entity_envs.vector.wrapped import WrappedWorlds
+from policies.loading import SavedSafely
+from policies.migrations import saved_learner_state
 from policies.networks.registry import shared_options
-from policies.released import saved_learner_state, warn_of_moved_methods
 from policies.sb3.actor_critic import EntityPolicy
 from policies.sb3.base import resolve_spec
-from policies.seeding import KeepsWorldsSeed
+from policies.schedules import share_of_rate
 from policies.team.common.collector import Collector
 from policies.team.common.learner import Figures, Learner
 from policies.team.common.mixture import MixedCollector, policy_for
 from policies.team.common.policy import TeamPolicy
 from policies.team.common.reader import Reader
+from policies.team.common.rivals import refuse_declared_rivals
 from policies.team.common.settings import Settings
 from policies.team.common.state import state_spec_for
 
@@ -44,7 +47,7 @@ _NOT_IN_A_ZIP = ("optimizer", "generator", "episodes")  # SB3 saves the first, a
 _STEPS_BETWEEN_PAUSES = 500
 
 
-class TeamAlgorithm(KeepsWorldsSeed):
+class TeamAlgorithm(SavedSafely):
     """Trains a whole team with its `learner_class`. `learn(total_timesteps)` counts seats, as SB3 does.
 
     Its keywords are the fields of the learner's settings, and SB3's `policy_kwargs`, `seed`, `device`, `verbose`,
@@ -70,6 +73,7 @@ class TeamAlgorithm(KeepsWorldsSeed):
     collector: Any
     _absent_slots = 0
     """Over all steps, the agents that a mixture's worlds had fewer than its largest."""
+    _share_of_rate = 1.0
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -85,6 +89,8 @@ class TeamAlgorithm(KeepsWorldsSeed):
     @staticmethod
     def of(learner_class: type[Learner]) -> "type[TeamAlgorithm]":
         """The algorithm that trains with a learner of your own."""
+        if not (isinstance(learner_class, type) and issubclass(learner_class, Learner)):
+            raise EntityError(f"{learner_class!r} is no subclass of policies.Learner.")
         attributes = {"learner_class": learner_class, "__doc__": learner_class.__doc__, "__module__": __name__}
         return type(learner_class.__name__, (TeamAlgorithm,), attributes)
 
@@ -105,7 +111,9 @@ class TeamAlgorithm(KeepsWorldsSeed):
         common = {name: given[name] for name in _OF_SB3 if name in given}
         super().__init__(policy, env, self.settings.learning_rate, support_multi_env=True, **common)
         vars(self).update(vars(self.settings))
-        self.algorithm_class = type(self)  # For `policies.load`.
+        self.algorithm_class: type = type(self)  # For `policies.load`.
+        if type(self).__module__ == __name__:  # `of` made it, so it has no name to be saved by.
+            vars(self).update(algorithm_class=TeamAlgorithm, learner_class=self.learner_class)
         self.state_spec: EntitySpec | None = None
         if given.get("_init_setup_model", True):
             self._setup_model()
@@ -117,6 +125,8 @@ class TeamAlgorithm(KeepsWorldsSeed):
             self.settings = replace(self.settings, **{name: value})
             self._tell_learners(settings=self.settings)
         super().__setattr__(name, value)
+        if is_set_up and name == "learning_rate":
+            self._setup_lr_schedule()
         if is_set_up and name in ("policy", "env"):
             self._connect()
 
@@ -141,7 +151,7 @@ class TeamAlgorithm(KeepsWorldsSeed):
         arguments = self._policy_arguments() | self.policy_kwargs
         if self.reads_state and self.env is not None:
             spec = resolve_spec(self.observation_space, arguments.get("spec"))
-            self.state_spec = state_spec_for(self.env, entity_vec_env(self.env), spec)
+            self.state_spec = state_spec_for(entity_vec_env(self.env), spec)
         given = dict(arguments.get("network_kwargs") or {})
         suitable = shared_options(arguments.get("network", "hpn"), self.network_defaults | given)
         arguments["network_kwargs"] = suitable | given
@@ -196,14 +206,15 @@ class TeamAlgorithm(KeepsWorldsSeed):
 
         :param in_world_steps: `total_timesteps` counts the steps of a world, whatever the size of its team
         """
-        warn_of_moved_methods(self)
         self.reserve_memory()
         restarting = reset_num_timesteps or self._last_obs is None
-        self._absent_slots *= not reset_num_timesteps
+        if reset_num_timesteps:
+            self._absent_slots = 0
         slots = total_timesteps * self.policy.n_agents if in_world_steps else total_timesteps
-        total_timesteps, callback = self._setup_learn(
-            slots, callback, reset_num_timesteps, tb_log_name or type(self).__name__, progress_bar
-        )
+        with self.collector.passing_raw():
+            total_timesteps, callback = self._setup_learn(
+                slots, callback, reset_num_timesteps, tb_log_name or type(self).__name__, progress_bar
+            )
         total = total_timesteps + in_world_steps * self._absent_slots
 
         def progress() -> float:
@@ -213,14 +224,20 @@ class TeamAlgorithm(KeepsWorldsSeed):
         if restarting:
             self.collector.begin(self._last_obs)
         callback.on_training_start(locals(), globals())
-        rounds = count(1)
+        rounds, this_call = count(1), 1 - progress()
         while progress() < 1:
             self._set_training_mode(False)
             callback.on_rollout_start()
+            before = progress()
             if not self._collect(callback, progress):
                 break
             callback.on_rollout_end()
             self._current_progress_remaining = max(1 - progress(), 0)
+            self._share_of_rate = share_of_rate(
+                self._current_progress_remaining / this_call,
+                (progress() - before) / this_call,
+                anneal=self.settings.anneal and not callable(self.learning_rate),
+            )
             if self._learners_due():
                 self.train()
             if log_interval and next(rounds) % log_interval == 0:
@@ -228,6 +245,7 @@ class TeamAlgorithm(KeepsWorldsSeed):
         callback.on_training_end()
         for learner in self.learners:
             learner.finish()
+        self.collector.finish()
         return self
 
     def _collect(self, callback: BaseCallback, progress: Callable[[], float]) -> bool:
@@ -255,7 +273,9 @@ class TeamAlgorithm(KeepsWorldsSeed):
     def train(self) -> None:
         """Update the policy from what has been collected."""
         self._set_training_mode(True)
-        self._update_learning_rate(self.policy.optimizer)
+        rate = self._share_of_rate * self.lr_schedule(self._current_progress_remaining)
+        update_learning_rate(self.policy.optimizer, rate)
+        self.logger.record("train/learning_rate", rate)
         self._tell_learners(progress_remaining=self._current_progress_remaining)
         updates = [learner.update() or () for learner in self._learners_due() or self.learners]
         self._record(figures for turn in zip_longest(*updates, fillvalue={}) for figures in turn)
@@ -275,7 +295,9 @@ class TeamAlgorithm(KeepsWorldsSeed):
         """Make whatever training keeps, or refuse if it can't fit. `learn` calls this first."""
         if self.env is None:
             raise EntityError("This model has no environment: load it with env=, or call set_env.")
-        for learner in self.learners:
+        for learner, part in zip(self.learners, entity_vec_env(self.env).parts, strict=True):
+            if not learner.own_rewards:
+                refuse_declared_rivals(part.info)
             learner.prepare()
 
     def episodes_snapshot(self) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """The one loop that steps worlds for a team."""
 
-import warnings
 from collections import UserList
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 from typing import Any
 
@@ -17,15 +17,14 @@ from entity_envs.vector.mixture import MixedVecEnv
 from entity_envs.vector.vec_env import EntityVecEnv, entity_vec_env
 from policies.team.common.experience import Step, View, as_tensor, as_tensors
 from policies.team.common.learner import Learner
-
-_STEPS_THAT_SHOW_RIVALS = 8
+from policies.team.common.rivals import CancellingRewards
 
 
 class Collector:
     """Has a learner act on a batch of worlds, and shows it what came of that.
 
     It reads the batch's own arrays. If the user has wrapped the `VecEnv`, it steps through those wrappers instead.
-    Either way the learner gets raw values: the work of a `VecNormalize` is undone, and left to its reader.
+    Either way the learner gets raw values: the work of an `EntityNormalize` is left to its reader.
 
     :param batch: the part of a mixture that it plays (default: all worlds)
     """
@@ -38,7 +37,7 @@ class Collector:
         steps_itself = type(env).step_wait in (EntityVecEnv.step_wait, MixedVecEnv.step_wait)
         self.direct = steps_itself and type(env).step is VecEnv.step
         self._moves: int | None = None
-        self._steps_that_cancel: float = 0
+        self.cancelling = CancellingRewards()
 
     @property
     def disturbed(self) -> bool:
@@ -48,10 +47,16 @@ class Collector:
     def start_round(self, progress: float) -> None:
         """A round of collecting begins, with this share of training done."""
 
+    def passing_raw(self) -> AbstractContextManager[None]:
+        return self._reader.wrapper.passing_raw() if self._reader.wrapper else nullcontext()
+
+    def finish(self) -> None:
+        self.cancelling.refuse_if_seen()
+
     def begin(self, obs: Any) -> None:
         """Take over worlds that have just been reset, and gave `obs`."""
         self._learner.start_episodes()
-        self._look(self.batch.obs if self.direct else self._raw(obs, self.batch.obs))
+        self._look(self.batch.obs if self.direct else self._by_world(obs))
         self._reader.count(self.view)
 
     def resume(self) -> None:
@@ -60,10 +65,11 @@ class Collector:
 
     def step(self) -> dict[str, Any]:
         """Returns what SB3's callbacks look for among their `locals`, by slot."""
-        if self.disturbed:
-            self.begin(self.env.reset())
-        actions = self.act()
-        return self.finish_step(actions, None if self.direct else self.env.step(by_slot(actions)))
+        with self.passing_raw():
+            if self.disturbed:
+                self.begin(self.env.reset())
+            actions = self.act()
+            return self.finish_step(actions, None if self.direct else self.env.step(by_slot(actions)))
 
     def act(self) -> Any:
         """The learner's actions [worlds, agents, ...], as the worlds take them."""
@@ -81,9 +87,11 @@ class Collector:
         self.view = _view_of(obs, result.state)
         final = _view_of(final_obs, result.final_state) if batch.finished else self.view
         self._reader.count(self.view)
-        self._notice_rivals(result.rewards)
+        if not self._learner.own_rewards:
+            self.cancelling.watch(result.rewards, len(batch.finished))
         rewards, endings = as_tensor(rewards), (on_host(result.terminated), result.ended)
         own = rewards if result.paid is None else rewards * as_tensor(result.paid)
+        self._reader.count_rewards(own if self._learner.own_rewards else rewards.mean(1))
         self._learner.observe(Step(view, self._chosen, rewards, final, self.view, *endings, own))
         return shown
 
@@ -104,53 +112,25 @@ class Collector:
         step = self.batch.last_step
         if not np.array_equal(dones, step.ended.repeat(self.batch.n_agents)):
             raise EntityError("A VecEnv wrapper changed when episodes end. Wrap each environment instead.")
-        obs = final_obs = self._raw(new_obs, step.obs)
+        obs = final_obs = self._by_world(new_obs)
         if ends := [infos[slot] for slot in np.flatnonzero(dones)]:
             assert isinstance(new_obs, dict)
             last = {key: array.copy() for key, array in new_obs.items()}
             for key, array in stack([info["terminal_observation"] for info in ends]).items():
                 last[key][dones] = array
-            final_obs = self._raw(last, step.final_obs)
+            final_obs = self._by_world(last)
         paid = np.array(rewards, np.float32).reshape(self.batch.n_worlds, -1)
-        if scaler := self._reader.reward_scaler:
-            raw = on_host(step.rewards)
-            paid = _undone(paid, raw, scaler.normalize_reward(raw), scaler.unnormalize_reward(paid))
         shown = {"actions": by_slot(actions), "new_obs": new_obs, "rewards": rewards, "dones": dones, "infos": infos}
         return obs, paid, final_obs, shown | {"reports": ends}
 
-    def _raw(self, obs: Any, of_the_batch: Arrays) -> Arrays:
-        """What came out of the wrappers, as [worlds, agents, ...] and before any normalisation."""
+    def _by_world(self, obs: Any) -> Arrays:
+        """What came out of the wrappers, as [worlds, agents, ...]."""
         teams = (self.batch.n_worlds, self.batch.n_agents)
-        obs = {key: np.array(array).reshape(*teams, *array.shape[1:]) for key, array in obs.items()}
-        scaler: Any = self._reader.obs_scaler
-        if not scaler:
-            return obs
-        if scaler.observation_space != self.env.unwrapped.observation_space:  # A wrapper below it changed that.
-            return {key: array.astype(obs[key].dtype) for key, array in scaler.unnormalize_obs(obs).items()}
-        raw = {key: on_host(of_the_batch[key]) for key in obs}
-        expected = scaler.normalize_obs(raw)
-        if all(np.array_equal(obs[key], expected[key]) for key in obs):
-            return raw
-        inverted = scaler.unnormalize_obs(obs)
-        return {key: _undone(obs[key], raw[key], expected[key], inverted[key]) for key in obs}
+        return {key: np.array(array).reshape(*teams, *array.shape[1:]) for key, array in obs.items()}
 
     def _look(self, obs: Arrays) -> None:
         self.view = _view_of(obs, self.batch.state() if self._reader.reads_state else None)
         self._moves = self.batch.moves
-
-    def _notice_rivals(self, rewards: Any) -> None:
-        """Warn, once, if the first rewards [worlds, agents] that aren't 0 all cancel within their team."""
-        watching = self._steps_that_cancel < _STEPS_THAT_SHOW_RIVALS and not self._learner.own_rewards
-        if watching and (rewards := on_host(rewards)).any():
-            cancel = (abs(rewards.sum(1)) <= 1e-5 * abs(rewards).max(1)).all()
-            self._steps_that_cancel += rewards.any(1).sum() if cancel else np.inf
-            if cancel and self._steps_that_cancel >= _STEPS_THAT_SHOW_RIVALS:
-                warnings.warn(
-                    "The agents' rewards cancel, as in a zero-sum game, so the team's reward is 0 and nothing can be "
-                    "learned. Train with --teams or own_rewards, or give wrap the side that learns as team=, and a "
-                    "policy for the other as others=.",
-                    stacklevel=2,
-                )
 
 
 class InfosOnDemand(UserList):
@@ -180,8 +160,3 @@ def _view_of(obs: Arrays, state: Arrays | None) -> View:
 def by_slot(array: Any) -> Any:
     array = array if isinstance(array, np.ndarray) else as_tensor(array)
     return array.reshape(array.shape[0] * array.shape[1], *array.shape[2:])
-
-
-def _undone(seen: np.ndarray, raw: np.ndarray, expected: np.ndarray, inverted: np.ndarray) -> np.ndarray:
-    """The raw value wherever no other wrapper has changed it, since clipping can't be inverted."""
-    return np.where(seen == expected, raw, inverted).astype(raw.dtype)

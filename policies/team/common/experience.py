@@ -41,6 +41,8 @@ def merge_axes(tensors: Mapping[str, th.Tensor], first: int) -> TensorDict:
 
 def as_tensor(array: Any) -> th.Tensor:
     """Without a copy."""
+    if isinstance(array, th.Tensor):  # DLPack refuses one that isn't on the current CUDA device.
+        return array
     return th.from_numpy(array) if isinstance(array, np.ndarray) else th.from_dlpack(array)
 
 

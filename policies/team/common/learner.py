@@ -123,7 +123,7 @@ class Learner(ABC):
             parameter.grad = None  # The optimiser's own zero_grad takes as long as a small layer.
         loss.backward(inputs=[p for group in parameters for p in group])
         for group in filter(None, parameters):
-            nn.utils.clip_grad_norm_(group, max_grad_norm, foreach=True)
+            nn.utils.clip_grad_norm_(group, max_grad_norm)
         self.policy.optimizer.step()
         self.lead.n_updates += 1
 

@@ -1,14 +1,14 @@
 """Training one policy on a mixture: each variant is collected and learned from at its own size."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecEnv
 
-from entity_envs import EntityError, EntityNormalize
-from entity_envs.spaces import EntitySpace, take
+from entity_envs import EntityError
+from entity_envs.arrays import on_host
+from entity_envs.spaces import take
 from entity_envs.vector.mixture import MixedVecEnv
 from entity_envs.vector.vec_env import EntityVecEnv
 from policies.team.common.collector import Collector, InfosOnDemand, by_slot
@@ -17,19 +17,12 @@ from policies.team.common.policy import TeamPolicy
 from policies.team.common.state import state_spec_for
 
 
-def space_for(part: EntityVecEnv, policy: TeamPolicy) -> EntitySpace:
-    """A variant's observation space, in the units of any `EntityNormalize` that the policy is under."""
-    space = part.info.observation_space
-    scaled = hasattr(policy.observation_space, "normalization")
-    return space.with_spec(replace(space.spec, geometry=policy.spec.geometry)) if scaled else space
-
-
 def policy_for(part: EntityVecEnv, env: VecEnv, policy: TeamPolicy) -> TeamPolicy:
     """The twin that plays a `part` of the mixture under `env`. It shares every weight."""
-    space, wrapper = space_for(part, policy), unwrap_vec_normalize(env)
-    if env.observation_space != env.unwrapped.observation_space or not isinstance(wrapper, EntityNormalize | None):
-        raise EntityError("Over a mixture, a team learner takes EntityNormalize, and wrappers that keep the spaces.")
-    state_spec = policy.state_spec and state_spec_for(env, part, space.spec)
+    if env.observation_space != env.unwrapped.observation_space:
+        raise EntityError("Over a mixture, a team learner takes only wrappers that keep the spaces.")
+    space = part.info.observation_space
+    state_spec = policy.state_spec and state_spec_for(part, space.spec)
     twin, carried = policy.twin(space, part.action_space, state_spec=state_spec)
     if carried.fresh:
         raise EntityError(
@@ -54,6 +47,13 @@ class MixedCollector:
         for index, collector in enumerate(self._each):
             collector.begin(None if self._direct else self._share(obs, index))
 
+    def passing_raw(self) -> Any:
+        return self._each[0].passing_raw()
+
+    def finish(self) -> None:
+        for collector in self._each:
+            collector.finish()
+
     def resume(self) -> None:
         for collector in self._each:
             collector.resume()
@@ -67,13 +67,17 @@ class MixedCollector:
 
     def step(self) -> dict[str, Any]:
         """As `Collector.step`. A variant that sits out shows zeros."""
+        with self.passing_raw():
+            return self._step()
+
+    def _step(self) -> dict[str, Any]:
         if any(collector.disturbed for collector in self._each):
             self.begin(self.env.reset())
         batch, chosen = self.batch, {index: self._each[index].act() for index in self._playing}
         blank = np.zeros((batch.num_envs, *(batch.action_space.shape or ())), batch.action_space.dtype)
         shown: dict[str, Any] = {"actions": blank, "reports": []}
         for index, actions in chosen.items():
-            blank[batch.slots[index]] = batch.embeddings[index].union_actions(np.asarray(by_slot(actions)))
+            blank[batch.slots[index]] = batch.embeddings[index].union_actions(on_host(by_slot(actions)))
         if self._direct:
             results = {index: self._each[index].finish_step(actions, None) for index, actions in chosen.items()}
             batch.note_step(self._playing)
@@ -82,7 +86,7 @@ class MixedCollector:
             shown |= {"rewards": np.zeros(batch.num_envs, np.float32), "dones": np.zeros(batch.num_envs, bool)}
             for index, result in results.items():
                 for key in ("rewards", "dones"):
-                    shown[key][batch.slots[index]] = result[key]
+                    shown[key][batch.slots[index]] = on_host(result[key])
         else:
             shown |= dict(zip(("new_obs", "rewards", "dones", "infos"), self.env.step(blank), strict=True))
             results = {i: self._each[i].finish_step(actions, self._wrapped(shown, i)) for i, actions in chosen.items()}

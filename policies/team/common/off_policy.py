@@ -1,6 +1,5 @@
 """Learning from a replay of whole episodes."""
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Mapping
 from copy import deepcopy
@@ -8,10 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.save_util import load_from_pkl, save_to_pkl
+from stable_baselines3.common.save_util import open_path, save_to_pkl
 
 from entity_envs.errors import EntityError, endless_episode
 from entity_envs.spaces import Arrays, EntitySpace, take
+from entity_envs.unpickling import read_values
 from policies.team.common.algorithm import TeamAlgorithm
 from policies.team.common.augmentation import Permutation
 from policies.team.common.experience import Step, as_arrays
@@ -110,7 +110,7 @@ class OffPolicyLearner(Learner):
         steps = self._staging.lengths.max(initial=0)
         if self.replay and not self.replay.episodes and steps + self._steps_cut_off > self.settings.steps_per_episode:
             reason = _RESET_TOO_OFTEN if self._steps_cut_off > steps else endless_episode(steps)
-            warnings.warn(f"Nothing was learned, because replay holds whole episodes. {reason}", stacklevel=3)
+            raise EntityError(f"Nothing was learned, because replay holds whole episodes. {reason}")
 
     def state_dict(self) -> dict[str, Any]:
         """Without the replay, which has a snapshot of its own and may be left out."""
@@ -147,14 +147,15 @@ class OffPolicyAlgorithm(TeamAlgorithm):
         self.learner.replay = replay
 
     def save_replay_buffer(self, path: Any) -> None:
-        """Write the stored episodes, which `save` leaves out. The file is a pickle."""
+        """Write the stored episodes, which `save` leaves out."""
         stored: list[Any] = [learner.replay.stored_episodes() if learner.replay else [] for learner in self.learners]
         save_to_pkl(path, stored[0] if len(stored) == 1 else dict(enumerate(stored)), self.verbose)
 
     def load_replay_buffer(self, path: Any, truncate_last_traj: bool = True) -> None:
         """Put saved episodes in place of the stored ones. If they don't all fit, the latest stay."""
         self.reserve_memory()
-        stored = load_from_pkl(path, self.verbose)
+        with open_path(path, "r", suffix="pkl") as file:
+            stored = read_values(file, path)
         if len(stored := list(stored.values()) if isinstance(stored, dict) else [stored]) != len(self.learners):
             raise EntityError("The saved episodes are of another mixture than this model's.")
         for learner, episodes in zip(self.learners, stored, strict=True):

@@ -11,12 +11,13 @@ from stable_baselines3.common.type_aliases import Schedule
 
 from entity_envs.spaces import Arrays
 from entity_envs.spec import EntitySpec
-from entity_envs.vector.normalize import STATE_PREFIX
+from entity_envs.vector.normalize import EntityNormalize, normalization_in
+from entity_envs.vector.normalizer import STATE_PREFIX, Normalizer
 from policies.actions import ActionDistribution
 from policies.masking import check_masks, check_scores
 from policies.networks.network import Tensors
 from policies.networks.registry import make_network
-from policies.normalizer import Normalizer
+from policies.rewards import RewardScale
 from policies.sb3.actor_critic import INITIAL_SCORE_GAIN
 from policies.sb3.base import BaseEntityPolicy
 from policies.team.common.settings import checked_options
@@ -28,11 +29,13 @@ class TeamPolicy(BaseEntityPolicy):
     :param state_spec: the spec of the global state, if the learner reads it
     :param network: the network's name, such as "hpn"
     :param network_kwargs: further arguments of `make_network`, such as `recurrent`
-    :param normalize_obs: keep running statistics of observations and states, and normalise them. Unlike with
-        `EntityNormalize`, they are among the weights, and `predict` takes raw observations.
+    :param normalize_obs: keep a running mean and variance of each feature of observations and states (default: true)
+    :param scale_actions: scores of -1 and 1 stand for the bounds of a Box (default: true)
+    :param scale_rewards: learn from rewards in units of their typical size (default: true)
     """
 
     stochastic = False
+    can_be_fed = False  # The collector has an EntityNormalize pass raw values.
     state_normalizer: Normalizer | None
 
     def __init__(
@@ -47,7 +50,9 @@ class TeamPolicy(BaseEntityPolicy):
         optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
         optimizer_kwargs: dict[str, Any] | None = None,
         statistics: Arrays | None = None,
-        normalize_obs: bool = False,
+        normalize_obs: bool | None = None,
+        scale_actions: bool | None = None,
+        scale_rewards: bool | None = None,
         **parts: Any,
     ) -> None:
         super().__init__(
@@ -60,17 +65,22 @@ class TeamPolicy(BaseEntityPolicy):
             optimizer_kwargs,
             statistics,
             normalize_obs,
+            scale_actions,
         )
         self.state_spec = state_spec and (state_spec.normalized() if self.normalizer else state_spec)
         self.n_agents = self.spec.n_agents or 1
         self.actor = make_network(network, self.spec, **self.network_kwargs)
-        self._given |= {"state_spec": state_spec, "normalize_obs": normalize_obs, **parts}
+        scale_rewards = self.defaults.of_policy("scale_rewards", scale_rewards)
+        self._given |= {"state_spec": state_spec, "scale_rewards": scale_rewards, **parts}
         self.build(**checked_options("key of policy_kwargs", parts, type(self).build))
-        self.normalize_obs, self.state_normalizer = normalize_obs, None
-        if self.normalizer and state_spec:
+        self.reward_scale = RewardScale() if scale_rewards else None
+        self.state_normalizer = None
+        if state_spec and (normalization := normalization_in(observation_space)):
+            self.state_normalizer = normalization.normalizer(state_spec, STATE_PREFIX)
+        elif state_spec and self.normalizer:
             self.state_normalizer = Normalizer(state_spec)
-        if self.state_normalizer and statistics is not None:
-            self.state_normalizer.set_statistics(statistics, STATE_PREFIX)
+            if statistics is not None:
+                self.state_normalizer.set_statistics(statistics, STATE_PREFIX)
         self.optimizer = self.make_optimizer(self, lr_schedule)
 
     def build(self) -> None:
@@ -78,6 +88,11 @@ class TeamPolicy(BaseEntityPolicy):
 
     def normalizers(self) -> dict[str, Normalizer]:
         return super().normalizers() | ({STATE_PREFIX: self.state_normalizer} if self.state_normalizer else {})
+
+    def share_statistics_with(self, wrapper: EntityNormalize) -> None:
+        super().share_statistics_with(wrapper)
+        if self.state_normalizer and STATE_PREFIX in wrapper.normalizers:
+            self.state_normalizer = wrapper.normalizers[STATE_PREFIX].to(self.device)
 
     def choose(self, scores: th.Tensor, obs: Tensors, deterministic: bool) -> th.Tensor:
         """The actions for scores [slots, actions]."""

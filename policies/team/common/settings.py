@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Annotated, Any, get_type_hints
 
@@ -45,6 +45,8 @@ class Settings:
 
     learning_rate: Scheduled = 1e-3
     """Adam's. A function is given the share of training that remains."""
+    anneal: bool = field(default=False, kw_only=True)
+    """Lower a `learning_rate` that is a number linearly to zero, over each call of `learn`."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

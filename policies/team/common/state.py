@@ -1,11 +1,7 @@
 """The global state as critics and mixers read it."""
 
-import warnings
-
 import torch as th
-from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_wrapper
 
-from entity_envs import EntityNormalize
 from entity_envs.spec import EntitySpec, Group, mask_key
 from entity_envs.vector.vec_env import EntityVecEnv
 from policies.networks.network import Tensors, rows_of
@@ -23,17 +19,10 @@ def flatten(spec: EntitySpec, entities: Tensors) -> th.Tensor:
     return th.cat([entities["own"], *(rows_of(entities, name).x.flatten(-2) for name in sorted(spec.groups))], -1)
 
 
-def state_spec_for(env: VecEnv, batch: EntityVecEnv, spec: EntitySpec) -> EntitySpec:
-    """That of the state of a `batch` under `env`. If it has none, the agents' observations stand in for it."""
+def state_spec_for(batch: EntityVecEnv, spec: EntitySpec) -> EntitySpec:
+    """That of the worlds' state. If they have none, the agents' joined observations stand in for it."""
     if batch.state_space is not None:
-        wrapper = unwrap_vec_wrapper(env, EntityNormalize)
-        return wrapper.normalized(batch.state_space.spec) if wrapper else batch.state_space.spec
-    if batch.n_agents > 1:
-        warnings.warn(
-            "This environment has no entity state, so the agents' joined observations stand in for it. "
-            "They depend on the order and number of entities: give wrap a state_spec to avoid that.",
-            stacklevel=2,
-        )
+        return batch.state_space.spec
     return EntitySpec(groups={"agents": Group(batch.n_agents, flat_names(spec))}, team="agents")
 
 

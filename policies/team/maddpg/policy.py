@@ -76,6 +76,7 @@ class MADDPGPolicy(TeamPolicy):
         """
         critic_network = critic_network or self.network
         options = shared_options(critic_network, self.network_kwargs) | {"agent_id": False} | dict(critic_kwargs or {})
+        options = self.defaults.of_network(critic_network, options)
         critic_class = LocalCritic if needs_geometry(critic_network, options) else JointCritic
         self.critic = critic_class(critic_network, self.spec, options)
         if self.actor.recurrent or self.critic.network.recurrent:

@@ -21,9 +21,14 @@ class TeamPPOPolicy(StochasticPolicy):
         :param critic_kwargs: the critic's options, where they differ from the actor's
         :param log_std_init: log of the first standard deviation of Box actions
         """
-        if critic_network is None:
-            critic_network = "hpn" if self.state_spec and not network_type(self.network).suits_critic else self.network
-        options = shared_options(critic_network, self.network_kwargs) | dict(critic_kwargs or {})
+        options = self.network_kwargs
+        actor = network_type(self.network)
+        if critic_network is None and self.state_spec and not actor.suits_critic:
+            critic_network = "hpn"
+            options = {"row_bias": actor.defaults.get("row_bias", False)} | options
+        critic_network = critic_network or self.network
+        options = shared_options(critic_network, options) | dict(critic_kwargs or {})
+        options = self.defaults.of_network(critic_network, options)
         super().build(log_std_init)
         self.critic = AgentCritic(critic_network, self.spec, self.state_spec, options)
         self.value_normalizer = ValueNormalizer()

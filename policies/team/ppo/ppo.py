@@ -47,6 +47,7 @@ class PPOSettings(Settings):
     normalize_values: bool = True
     """Train the critic on returns scaled by their moving mean and deviation."""
     _: KW_ONLY
+    anneal: bool = True
     batch_size: Count | None = None
     """Seats in a minibatch, as in SB3. It takes the place of `n_minibatches`, and a team is never split."""
     vf_coef: Weight = 1.0

@@ -1,7 +1,8 @@
-"""What earlier releases saved, in today's form."""
+"""What earlier releases saved, in today's form.
 
-import sys
-import warnings
+Format 1 is that of release 714f8bf, and format 2 that of ff4d6c3. Their zips say neither, and both count as 2.
+"""
+
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch as th
 
 from entity_envs.spaces import Arrays
+from entity_envs.spec import FORMAT as FORMAT
 
 MOVED_MODULES = {
     "policies.team.base": "policies.team.common.algorithm",
@@ -20,24 +22,42 @@ MOVED_MODULES = {
 }
 """SB3's zips are pickles, which name a class by the module that it was in."""
 
-_MOVED_METHODS = (
-    *("_start_episodes", "_step_worlds", "_explore", "_update", "_fit", "_descend", "_descend_on", "_losses"),
-    *("_td_loss", "_td_errors", "_count_toward_target_update", "_values", "_estimate_returns"),
-)
 _COUNTERS = ("n_updates", "episodes_learned", "episodes_since_predictors")
 
+# A change of a default adds the old value here, under the last format that had it.
+_POLICY_DEFAULTS = {2: {"normalize_obs": False, "scale_actions": False, "scale_rewards": False}}
+_LEARNER_DEFAULTS = {2: {"anneal": False}}
+_NETWORK_DEFAULTS: dict[int, dict[str, dict[str, Any]]] = {
+    2: {
+        **{name: {"row_bias": False} for name in ("hpn", "dpn", "mlp", "big", "sorted", "asn")},
+        "geo": {"rotation": True, "mirror": True},
+    }
+}
 
-def keep_moved_modules_importable() -> None:
-    sys.modules.update({old: sys.modules[new] for old, new in MOVED_MODULES.items()})
+
+def earlier_policy_defaults(written_as: int) -> dict[str, Any]:
+    """Those that a file of this format was written with, where today's differ."""
+    return _since(written_as, _POLICY_DEFAULTS)
 
 
-def warn_of_moved_methods(model: Any) -> None:
-    if overridden := [name for name in _MOVED_METHODS if callable(getattr(type(model), name, None))]:
-        warnings.warn(
-            f"Training doesn't call {type(model).__name__}'s {', '.join(overridden)}. Acting and updating belong to "
-            f"{model.learner_class.__name__}: extend that class, and make yours the learner_class.",
-            stacklevel=3,
-        )
+def earlier_network_defaults(written_as: int, network: str) -> dict[str, Any]:
+    input_layer = network.partition("+")[0]
+    return _since(written_as, {last: by_name.get(input_layer, {}) for last, by_name in _NETWORK_DEFAULTS.items()})
+
+
+def _since(written_as: int, by_last_format: Mapping[int, Mapping[str, Any]]) -> dict[str, Any]:
+    defaults: dict[str, Any] = {}
+    for last in sorted(by_last_format, reverse=True):
+        if last >= written_as:
+            defaults |= by_last_format[last]
+    return defaults
+
+
+def upgraded_attributes(saved: dict[str, Any]) -> dict[str, Any]:
+    """A zip's. A team learner saves all its settings, so one that is missing is newer than the zip."""
+    if "state_spec" not in saved:
+        return saved
+    return _since(1, _LEARNER_DEFAULTS) | saved
 
 
 def upgraded_weights(weights: Mapping[str, th.Tensor]) -> dict[str, th.Tensor]:
@@ -45,6 +65,9 @@ def upgraded_weights(weights: Mapping[str, th.Tensor]) -> dict[str, th.Tensor]:
     if (moments := upgraded.pop("value_normalizer.moments", None)) is not None:
         weight, mean, mean_square = moments[0], *moments[1:].double() / moments[0]
         upgraded["value_normalizer.statistics"] = th.stack([weight, mean, mean_square - mean**2]).float()
+    for name in ("normalizer", "state_normalizer"):
+        if f"{name}.keeps_geometry" in upgraded:
+            upgraded.setdefault(f"{name}.limits", th.tensor([10.0, 1e-8]))
     return upgraded
 
 
@@ -76,12 +99,11 @@ def upgraded_snapshot(snapshot: dict[str, Any], model: Any, statistics: Arrays) 
 def _unnormalized(rows: Arrays, model: Any, statistics: Arrays) -> Arrays:
     """Replay held normalised values. The statistics of their own time are lost, so the latest stand in."""
     wrapper, raw = model.get_vec_normalize_env(), {}
-    scaled = model.policy.normalizer or (wrapper and wrapper.norm_obs)
     for key, array in rows.items():
         if key.startswith("state/") and not model.learner.read.reads_state:
             continue  # Observations that stood in for a state are now joined as they are read.
         raw[key], name = array, key.removeprefix("obs/")
-        if scaled and f"{name}.mean" in statistics:
+        if model.policy.normalizer and f"{name}.mean" in statistics:
             raw[key] = (array * np.sqrt(statistics[f"{name}.var"]) + statistics[f"{name}.mean"]).astype(array.dtype)
     if wrapper:
         raw["reward"] = wrapper.unnormalize_reward(raw["reward"]).astype(np.float32)
