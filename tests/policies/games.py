@@ -87,6 +87,15 @@ class Recall(TwoAgentGame):
         return (self.stage == 3) * (int(x == self.coin) + int(y == self.coin)) / 2, self.stage == 3
 
 
+class SeeAndRecall(Recall):
+    """Each agent also gets 0.5 for naming the coin while it is shown."""
+
+    def play(self, x, y):
+        seen = (self.stage == 0) * (int(x == self.coin) + int(y == self.coin)) / 2
+        recalled, over = super().play(x, y)
+        return seen + recalled, over
+
+
 class Lottery(TwoAgentGame):
     """A coin that only the state shows pays 100 or -100. Beside it, each agent gets 0.5 for action 1."""
 

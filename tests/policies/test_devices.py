@@ -12,7 +12,7 @@ from policies import MADDPG, QMIX, kernels, make_network, memory
 from policies.devices import RUNS_PER_GPU, available_gpu_memory
 from policies.layers import transformer
 from policies.networks.registry import NETWORKS
-from policies.team.common.experience import Step, View
+from policies.team.common.experience import Step, View, as_tensor
 from policies.team.common.replay import EpisodeReplay
 from tests.policies.back_ends import without_tf32
 from tests.policies.learners import OFF_POLICY, ON_POLICY, TEAM_LEARNERS, every_learner, first_rollout, quick_model
@@ -50,12 +50,15 @@ def figures_of_an_update(model, device):
 
 
 @every_learner
-def test_an_update_stays_on_its_device_and_never_waits_for_it(learner, monkeypatch):
+def test_an_update_stays_on_its_device_and_never_waits_for_it(learner):
     model = briefly_trained(learner)
-    clip = th.nn.utils.clip_grad_norm_
-    monkeypatch.setattr(th.nn.utils, "clip_grad_norm_", lambda weights, norm, foreach: clip(weights, norm))
     figures = figures_of_an_update(model, "meta")
     assert figures and all(figure.is_meta for figure in figures.values())
+
+
+def test_a_simulators_tensor_is_taken_on_whichever_device_it_is():
+    elsewhere = th.empty(3, device="meta")  # DLPack refuses this device, as it does a GPU that isn't the current one.
+    assert as_tensor(elsewhere) is elsewhere
 
 
 def test_the_gpus_gru_never_waits_to_learn_where_episodes_start():

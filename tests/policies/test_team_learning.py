@@ -9,10 +9,8 @@ from entity_envs import make_vec, spec_of
 from policies import IPPO, IQL, MADDPG, MAPPO, PQN, QMIX, QPLEX, VDN, SetQMIX
 from policies.team.q_learning.mixers import Choices, DuplexMixer, MonotonicMixer
 from scripts.kickstart import Kickstart
-from tests.policies.games import Lottery, NonMonotonic, Recall, TwoStep
+from tests.policies.games import Lottery, NonMonotonic, Recall, SeeAndRecall, TwoStep
 from tests.policies.tasks import pick_weakest, sacrifice, salary
-
-pytestmark = pytest.mark.filterwarnings("ignore:This environment has no entity state")
 
 Q = {
     "learning_rate": 5e-3,
@@ -39,9 +37,9 @@ def settings_of(learner):
     )
 
 
-def trained(learner, game, world_steps, settings=None, network=None, **env_kwargs):
+def trained(learner, game, world_steps, settings=None, network=None, scale_rewards=True, **env_kwargs):
     env = make_vec(game, 8, seed=0, env_kwargs=env_kwargs)
-    policy_kwargs = {"network_kwargs": {"hidden_size": 32, **(network or {})}}
+    policy_kwargs = {"network_kwargs": {"hidden_size": 32, **(network or {})}, "scale_rewards": scale_rewards}
     model = learner("EntityPolicy", env, seed=0, policy_kwargs=policy_kwargs, **settings or settings_of(learner))
     return model.learn(world_steps * env.n_agents)
 
@@ -77,9 +75,17 @@ def test_only_qplexs_mixer_fits_a_game_that_is_not_monotonic(mixer_class, seed):
     assert errors.abs().max() < 0.5 if mixer_class is DuplexMixer else errors.abs().max() > 5
 
 
-@pytest.mark.parametrize("learner", [VDN, QMIX])
-def test_monotonic_mixers_settle_for_the_safe_action(learner):
-    assert score(trained(learner, NonMonotonic, 2500, ALWAYS_EXPLORING)) == 0
+@pytest.mark.parametrize(("learner", "of_daring", "of_safety"), [(VDN, -56 / 9, -32 / 9), (QMIX, -8, 0)])
+def test_monotonic_mixers_settle_for_the_safe_action(learner, of_daring, of_safety):
+    """The values are the least-squares fits of the payoffs, by a sum and by a monotonic function (Son et al.)."""
+    model = trained(learner, NonMonotonic, 4000, ALWAYS_EXPLORING | {"anneal": True}, scale_rewards=False)
+    obs, state = model.learner.read(model.collector.view)
+    q_values = model.policy.actor({key: tensor[:1] for key, tensor in obs.items()})[0][0]
+    joint = th.tensor([[0, 0], [1, 1]])
+    choices = Choices(q_values[[0, 1], joint], q_values.amax(-1).expand(2, 2), joint)
+    values = model.policy.mixer(choices, {key: tensor[:2] for key, tensor in state.items()})
+    assert values.flatten().tolist() == pytest.approx([of_daring, of_safety], abs=1)
+    assert score(model) == 0
 
 
 class Daring:
@@ -88,7 +94,8 @@ class Daring:
 
 
 def test_a_teacher_leads_mappo_to_an_optimum_that_it_misses_alone():
-    assert score(trained(MAPPO, NonMonotonic, 2000)) == 0
+    alone = trained(MAPPO, NonMonotonic, 2000)
+    assert -1 < policies.evaluate(alone, alone.env, 200, deterministic=False).mean_return < 1  # Chance gets -4.4.
     assert score(trained(Kickstart, NonMonotonic, 2000, PPO | {"teacher": f"{__name__}:Daring"})) == 8
 
 
@@ -97,8 +104,9 @@ def test_recurrent_agents_remember(learner):
     assert score(trained(learner, Recall, 3000, network={"recurrent": True})) == 1
 
 
-def test_feed_forward_agents_cannot_remember():
-    assert score(trained(MAPPO, Recall, 1000), 200) < 0.65
+def test_feed_forward_agents_learn_what_they_see_and_cannot_remember():
+    """Chance gets 1, and memory 2."""
+    assert score(trained(MAPPO, SeeAndRecall, 2000), 400) == pytest.approx(1.5, abs=0.1)
 
 
 def test_only_the_central_critic_sees_through_the_lottery():
@@ -129,8 +137,8 @@ def test_targeted_actions_are_learned_and_never_illegal(learner):
 @pytest.mark.parametrize(("time_limit", "value"), [(True, 2.0), (False, 1.0)])
 def test_values_bootstrap_at_a_time_limit_only(learner, time_limit, value):
     settings = settings_of(learner) | {"gamma": 0.5}
-    model = trained(learner, salary, 1200, settings, {"recurrent": False}, time_limit=time_limit)
-    obs = {key: tensor[None] for key, tensor in model.collector.view.obs.items()}
+    model = trained(learner, salary, 1200, settings, {"recurrent": False}, scale_rewards=False, time_limit=time_limit)
+    obs = {key: tensor[None] for key, tensor in model.learner.read(model.collector.view).obs.items()}
     if learner is MAPPO:
         learned = model.learner._values(model.learner.read(model.collector.view), None)[0]
     elif learner in (VDN, PQN):
