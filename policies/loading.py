@@ -8,7 +8,6 @@ from copy import copy
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch as th
 from sb3_contrib import QRDQN, TQC, TRPO, CrossQ, MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
@@ -112,6 +111,8 @@ def _load(
             saved_spec = _take_spec_from(saved)
             check_same_features(saved_spec, spec_of(env))
         space = Defaults.carried(saved["observation_space"], env.observation_space, saved.get("policy_kwargs"))
+        if not unwrap_vec_normalize(env):
+            saved["_last_original_obs"] = None
         saved |= {"observation_space": space, "action_space": env.action_space, "n_envs": env.num_envs}
         if force_reset or resized:
             saved["_last_obs"] = None
@@ -158,15 +159,10 @@ def _under(normalization: Normalization | None, env: VecEnv) -> VecEnv:
 
 def _refuse_if_normalizer_is_missing(saved: dict[str, Any], env: VecEnv) -> None:
     """Where a zip has no statistics, SB3's copy of the raw observation is the only trace of a normaliser."""
-    raw, shown = saved.get("_last_original_obs"), saved.get("_last_obs")
     # SB3's off-policy learners keep that copy without a normaliser too.
-    if unwrap_vec_normalize(env) or not isinstance(raw, dict) or "replay_buffer_class" in saved:
-        return
-    if shown is None:  # A team learner's zip has none, and has had the statistics since it has had its learner's state.
-        scaled = "learner_state" not in saved
-    else:
-        scaled = any(not np.array_equal(raw[key], shown[key]) for key in raw)
-    if scaled:
+    trained_under_one = saved.get("_last_original_obs") is not None and "replay_buffer_class" not in saved
+    all_is_saved = hasattr(saved["observation_space"], "under_entity_normalize")
+    if trained_under_one and not all_is_saved and not unwrap_vec_normalize(env):
         raise EntityError(
             "This model trained under a normaliser whose statistics aren't in its zip. Wrap the worlds with "
             "EntityNormalize.load(path, worlds), or with EntityNormalize(worlds, norm_obs=False) if it scaled only "

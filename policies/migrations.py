@@ -54,9 +54,14 @@ def _since(written_as: int, by_last_format: Mapping[int, Mapping[str, Any]]) -> 
 
 
 def upgraded_attributes(saved: dict[str, Any]) -> dict[str, Any]:
-    """A zip's. A team learner saves all its settings, so one that is missing is newer than the zip."""
+    """A zip's."""
+    space = saved.get("observation_space")
+    spec = getattr(space, "spec", None)
+    if spec and spec.format == 2 and "parts" in vars(spec):  # ff4d6c3, whose zips hold the statistics if there are any.
+        vars(space)["under_entity_normalize"] = True
     if "state_spec" not in saved:
         return saved
+    # A team learner saves all its settings, so one that is missing is newer than the zip.
     return _since(1, _LEARNER_DEFAULTS) | saved
 
 

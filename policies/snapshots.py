@@ -11,6 +11,7 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.buffers import DictReplayBuffer
 
+from entity_envs.vector.normalize import mark_as_normalized, normalization_in
 from policies.migrations import upgraded_snapshot
 from policies.team.common.algorithm import TeamAlgorithm
 from policies.transfer import statistics_of
@@ -83,8 +84,8 @@ def _restore_sb3(model: Any, snapshot: Snapshot, mid_episode: bool) -> None:
             array[:] = saved["arrays"][name]
     if mid_episode:
         vars(model).update(snapshot["episodes"])
-        if wrapper := model.get_vec_normalize_env():  # So that it says that it is normalised.
-            model._last_obs = wrapper.normalize_obs(model._last_original_obs)
+        if normalization := normalization_in(model.observation_space):
+            model._last_obs["own"] = mark_as_normalized(model._last_obs["own"], normalization)
     model.action_space.np_random.bit_generator.state = snapshot["generator"]
 
 

@@ -179,11 +179,12 @@ class EntityNormalize(VecNormalize):
 
     def _sign_space(self) -> None:
         """A policy finds this wrapper through the space that it is built on. SB3 saves that space with the model."""
+        space: Any = copy(self.venv.observation_space)
         if self.norm_obs:
-            space: Any = copy(self.venv.observation_space)
             space.normalization = Normalization(self)
             space.spec = self._spec.normalized() if self.keeps_geometry else replace(self._spec, geometry=None)
-            self.observation_space = space
+        space.under_entity_normalize = True
+        self.observation_space = space
 
     def _observe(self, obs: Any) -> Arrays:
         self.old_obs = obs
