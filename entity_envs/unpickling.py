@@ -10,7 +10,7 @@ from typing import IO, Any
 from entity_envs.errors import EntityError
 
 _VALUES = {
-    "builtins": "bytearray complex frozenset range set slice",
+    "builtins": "bytearray bytes complex frozenset range set slice",
     "_codecs": "encode",
     "collections": "OrderedDict deque",
     "pathlib": "PosixPath WindowsPath",

@@ -12,7 +12,7 @@ from entity_envs.errors import EntityError, endless_episode
 from entity_envs.spaces import take
 from entity_envs.spec import checked_count
 from entity_envs.vector.mixture import MixedVecEnv
-from entity_envs.vector.normalize import EntityNormalize
+from entity_envs.vector.normalize import outermost_normalize
 from entity_envs.vector.vec_env import Episode, called_from_sb3, entity_vec_env
 from policies.team.common.algorithm import TeamAlgorithm
 from policies.transfer import normalization_of, policy_of
@@ -96,8 +96,8 @@ def _as_in_training(model: Any, env: VecEnv, until: ExitStack) -> VecEnv:
         wrapper.training = False
     has_its_own = getattr(policy_of(model), "normalizer", None)
     normalization = normalization_of(model)
-    if isinstance(wrapper, EntityNormalize) and (has_its_own or normalization):
-        until.enter_context(wrapper.passing_raw())
+    if (has_its_own or normalization) and (outermost := outermost_normalize(env)):
+        until.enter_context(outermost.passing_raw())
     if normalization and not has_its_own:
         env = normalization.onto(env)
         env.training = False

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch as th
 from stable_baselines3.common.running_mean_std import RunningMeanStd
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
+from stable_baselines3.common.vec_env import VecCheckNan, VecEnv, VecEnvWrapper, VecMonitor, VecNormalize
 
 from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays, spec_of, stack, take
@@ -257,6 +257,13 @@ def mark_as_normalized(own: np.ndarray, normalization: Normalization | None) -> 
     marked = own.view(_Normalized)
     marked.normalization = normalization
     return marked
+
+
+def outermost_normalize(env: VecEnv) -> EntityNormalize | None:
+    """The `EntityNormalize` around the worlds, unless a wrapper above it may depend on what it gives."""
+    while isinstance(env, VecMonitor | VecCheckNan):
+        env = env.venv
+    return env if isinstance(env, EntityNormalize) else None
 
 
 def normalization_in(source: Any) -> Normalization | None:

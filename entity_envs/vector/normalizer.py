@@ -101,7 +101,7 @@ class Normalizer(nn.Module):
         keeps_geometry = bool(arrays.get(KEEPS_GEOMETRY))
         if keeps_geometry and self.spec.geometry is None and prefix != STATE_PREFIX:
             raise EntityError("These statistics were made for a spec with a geometry, and this one has none.")
-        self.keeps_geometry.fill_(keeps_geometry)
+        self.keeps_geometry.fill_(keeps_geometry and self.spec.geometry is not None)
         for key, module in self._moments.items():
             if np.shape(arrays.get(f"{prefix}{key}.mean", 0)) == module.moments.shape[1:]:
                 for row, name in zip(module.moments, MOMENTS, strict=True):

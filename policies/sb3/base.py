@@ -223,7 +223,8 @@ class BaseEntityPolicy(BasePolicy):
             applied = normalization.normalizer()
             if applied is normalizer and self.fed:
                 return arrays
-            arrays = applied.restore_arrays(arrays)
+            if applied.spec.features == normalizer.spec.features:  # Or else a later wrapper has remade them.
+                arrays = applied.restore_arrays(arrays)
         return normalizer.normalize_arrays(arrays) if self.fed else arrays
 
     def _get_constructor_parameters(self) -> dict[str, Any]:

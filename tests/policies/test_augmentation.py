@@ -41,7 +41,6 @@ def test_the_states_rows_follow_the_agents_and_the_observed_group_of_the_same_na
         assert any(not th.equal(copy.state[group], batch.state[group]) for copy in copies)
 
 
-@pytest.mark.filterwarnings("ignore:This environment has no entity state")
 def test_joined_observations_that_stand_in_for_the_state_stay_joined_observations():
     model = briefly_trained(QMIX, env=skirmish(with_state=False))
     model.permuted_copies = 6

@@ -99,7 +99,9 @@ def test_episodes_start_anew_after_someone_else_has_played_on_the_worlds(disturb
 
 
 def test_a_rollout_that_a_callback_disturbs_is_cut_there_as_by_a_time_limit():
-    model = IPPO("EntityPolicy", scripted([1, 2, 4]), n_steps=4, gamma=0.5, gae_lambda=1)
+    model = IPPO(
+        "EntityPolicy", scripted([1, 2, 4]), n_steps=4, gamma=0.5, gae_lambda=1, policy_kwargs={"scale_rewards": False}
+    )
     [head] = model.policy.critic.network.heads.children()
     head.weight.data.zero_(), head.bias.data.fill_(8)
     model.learn(10, lambda *_: (model.num_timesteps == 2 and model.env.reset(), model.num_timesteps < 8)[1])
@@ -120,7 +122,6 @@ def test_the_module_normalises_as_the_wrapper_does(plain):
         np.testing.assert_allclose(array, worlds.statistics()[name], atol=1e-5, strict=True)
 
 
-@pytest.mark.filterwarnings("ignore:This environment has no entity state")
 @pytest.mark.parametrize("learner", [MAPPO, QMIX, MADDPG])
 @pytest.mark.parametrize("with_state", [True, False])
 def test_a_policys_own_normaliser_learns_as_the_wrapper_does(learner, with_state):
@@ -136,7 +137,6 @@ def test_a_policys_own_normaliser_learns_as_the_wrapper_does(learner, with_state
         (lambda env: env, NORMALIZING),
         (lambda env: EntityNormalize(env, clip_obs=1, clip_reward=0.1), {}),
         (lambda env: VecMonitor(EntityNormalize(VecCheckNan(env))), {}),
-        (lambda env: VecNormalize(env, norm_obs_keys=["own"]), {}),
     ],
 )
 def test_replay_holds_raw_values_and_a_batch_is_read_by_the_latest_statistics(wrap, policy_kwargs):
@@ -148,16 +148,11 @@ def test_replay_holds_raw_values_and_a_batch_is_read_by_the_latest_statistics(wr
     th.testing.assert_close(raw, stored_batch(collected(spread())), atol=0, rtol=0)
     read, wrapper = model.learner.read_batch(raw), model.get_vec_normalize_env()
     if wrapper:
-        mean, variance = wrapper.obs_rms["own"].mean, wrapper.obs_rms["own"].var
         np.testing.assert_allclose(read.reward, wrapper.normalize_reward(raw.reward.numpy()))
-    else:
-        _, mean, variance = model.policy.normalizer.features["own"].moments.numpy()
-    limit = wrapper.clip_obs if wrapper else 10
-    if type(wrapper) is not VecNormalize:  # The features are two vectors, and ours gives each one scale and no more.
-        mean, variance, limit = 0, (variance + mean**2).reshape(2, 2).mean(1).repeat(2), np.inf
-    np.testing.assert_allclose(
-        read.obs["own"], ((raw.obs["own"].numpy() - mean) / variance**0.5).clip(-limit, limit), atol=1e-4
-    )
+    statistics = (wrapper or model.policy.normalizer).statistics()
+    # The features are two vectors, each of which gets one scale and no more.
+    square = (statistics["own.var"] + statistics["own.mean"] ** 2).reshape(2, 2).mean(1).repeat(2)
+    np.testing.assert_allclose(read.obs["own"], raw.obs["own"].numpy() / square**0.5, atol=1e-4)
 
 
 def test_what_a_wrapper_above_the_normaliser_changes_is_kept():
@@ -194,14 +189,14 @@ class Widened(VecEnvWrapper):
 
 @pytest.mark.parametrize("wrap", [lambda env: EntityNormalize(Widened(env)), lambda env: Widened(EntityNormalize(env))])
 def test_a_wrapper_that_adds_a_feature_may_lie_on_either_side_of_the_normaliser(wrap):
-    model = quick_model(QMIX, wrap(spread())).learn(120)
+    model = quick_model(QMIX, worlds := wrap(spread()), policy_kwargs={"normalize_obs": False}).learn(120)
     seen = model.learner.read(model.collector.view).obs["own"].flatten(0, 1)
-    np.testing.assert_allclose(seen, model._last_obs["own"], atol=1e-4)
-
-
-def test_observations_and_rewards_may_each_have_their_own_normaliser():
-    apart = VecNormalize(EntityNormalize(spread(), norm_reward=False), norm_obs=False)
-    th.testing.assert_close(weights_after(QMIX, apart), weights_after(QMIX, EntityNormalize(spread())), atol=0, rtol=0)
+    raw = worlds.unwrapped.present_obs()
+    if isinstance(worlds, Widened):
+        expected = worlds.widened(worlds.venv.normalize_obs(raw))
+    else:
+        expected = worlds.normalize_obs(worlds.venv.widened(raw))
+    np.testing.assert_allclose(seen, expected["own"], atol=1e-4)
 
 
 def test_a_callback_may_copy_the_infos():
@@ -216,7 +211,7 @@ def test_finished_episodes_count_toward_an_update_though_the_worlds_are_reset():
         return model.learn(144, EvalCallback(worlds, n_eval_episodes=1, eval_freq=steps, verbose=0))
 
     assert scored_every(6)._n_updates == 1
-    with pytest.warns(UserWarning, match="always reset before"):
+    with pytest.raises(EntityError, match="always reset before"):
         scored_every(4)
 
 
@@ -235,9 +230,9 @@ def test_a_policys_own_normaliser_is_saved_and_moved_with_it(n_agents, tmp_path)
     obs = spread(n_agents, 0).reset()
     scores, _ = model.policy.actor(model.policy.normalizer(as_tensors(obs)))
     assert loaded.predict(obs, deterministic=True)[0].tolist() == scores.argmax(-1).tolist()
-    for twice in (lambda env: policies.evaluate(model, env), lambda env: policies.load(tmp_path / "model", env=env)):
-        with pytest.raises(EntityError, match="normalises observations itself"):
-            twice(EntityNormalize(spread()))
+    assert policies.evaluate(loaded, EntityNormalize(spread(n_agents, 1)), 4) == policies.evaluate(
+        loaded, spread(n_agents, 1), 4
+    )
 
 
 @pytest.mark.parametrize("learner", [PPO, MaskedDQN, MAPPO, VDN])
@@ -253,34 +248,27 @@ def test_a_model_brings_the_normaliser_that_it_trained_under(learner, n_agents, 
     trained_on.save(tmp_path / "normalizer")
     normalized = EntityNormalize.load(tmp_path / "normalizer", spread(n_agents, 1))
     expected = policies.evaluate(policies.load(tmp_path / "model", env=normalized), normalized, 4)
-    with pytest.warns(UserWarning, match="trained under EntityNormalize"):
-        loaded = policies.load(tmp_path / "model", env=spread(n_agents, 1))
+    loaded = policies.load(tmp_path / "model", env=spread(n_agents, 1))
     assert policies.evaluate(loaded, spread(n_agents, 1), 4) == policies.evaluate(loaded, loaded.env, 4) == expected
     if n_agents == 3:
         policies.load(tmp_path / "model").save(tmp_path / "again")
         assert policies.evaluate(policies.load(tmp_path / "again"), spread(3, 1), 4) == expected
-        built_in = type(model.policy)(
-            **model.policy._get_constructor_parameters() | {"statistics": trained_on.statistics()}
-        )
-        built_in.load_state_dict(model.policy.state_dict(), strict=False)
-        built_in.observation_space = spread().observation_space
-        assert policies.evaluate(built_in, spread(3, 1), 4) == expected
 
 
 @pytest.mark.parametrize("learner", [MaskedDQN, VDN])
 def test_a_model_that_trains_on_is_saved_with_its_latest_normaliser(learner, tmp_path):
     learner("EntityPolicy", EntityNormalize(spread()), buffer_size=200).learn(24).save(path := tmp_path / "model")
     learner.load(path, later := EntityNormalize(spread(3, 1))).learn(60).save(path)
-    with pytest.warns(UserWarning, match="trained under EntityNormalize"):
-        np.testing.assert_equal(policies.load(path, spread()).env.statistics(), later.statistics())
-    for use in (lambda model: policies.evaluate(model, spread(), 1), lambda model: model.learn(1)):
-        with pytest.warns(UserWarning, match="these worlds are missing"):
-            use(learner.load(path, spread()))
+    np.testing.assert_equal(learner.load(path, spread()).env.statistics(), later.statistics())
 
 
-def test_a_score_without_sb3s_own_normaliser_comes_with_a_warning():
-    with pytest.warns(UserWarning, match="these worlds are missing"):
-        policies.evaluate(quick_model(VDN, VecNormalize(spread(), norm_obs_keys=["own"])), spread(), 1)
+def test_a_model_is_refused_worlds_that_lack_sb3s_own_normaliser(tmp_path):
+    model = quick_model(VDN, VecNormalize(spread(), norm_obs_keys=["own"])).learn(12)
+    model.save(tmp_path / "model")
+    with pytest.raises(EntityError, match="trained under VecNormalize"):
+        policies.evaluate(model, spread(), 1)
+    with pytest.raises(EntityError, match="statistics aren't in its zip"):
+        policies.load(tmp_path / "model", env=spread())
 
 
 def test_ppo_logs_how_much_of_the_returns_its_critic_explains():

@@ -96,6 +96,7 @@ def built(spec, name="geo", **options):
 def test_any_turn_or_mirror_and_any_order_leave_the_scores_alone(spec, recurrent, mirrored, crowded):
     matrix = np.linalg.qr(th.randn(*[spec.geometry.dimensions] * 2).double().numpy())[0]
     matrix[0] *= np.sign(np.linalg.det(matrix)) * (-1 if mirrored else 1)
+    spec = replace(spec, geometry=replace(spec.geometry, mirror=mirrored))
     obs = random_obs(spec, 3, 4)
     if crowded:  # Rows on top of each other, and on top of the agent.
         obs["foes"][..., 1:, :], obs["foes"][0] = obs["foes"][..., :1, :].clone(), 0
@@ -120,11 +121,12 @@ QUARTER, FLIP_X, FLIP_Y = np.array([[0, -1], [1, 0]]), np.diag([-1, 1]), np.diag
 @pytest.mark.parametrize(
     ("geometry", "options", "kept"),
     [
-        ({}, {}, [True, True, True]),
-        ({"walls": [(2, 6), (-1, 3)]}, {}, [True, True, True]),
-        ({"walls": [(2, 6), (0, 1)]}, {}, [False, True, True]),
-        ({"fixed": [(3, 0)]}, {}, [False, False, True]),
-        ({}, {"rotation": False}, [False, False, False]),
+        ({}, {}, [True, False, False]),
+        ({"mirror": True}, {}, [True, True, True]),
+        ({"mirror": True, "walls": [(2, 6), (-1, 3)]}, {}, [True, True, True]),
+        ({"mirror": True, "walls": [(2, 6), (0, 1)]}, {}, [False, True, True]),
+        ({"mirror": True, "fixed": [(3, 0)]}, {}, [False, False, True]),
+        ({"mirror": True}, {"rotation": False}, [False, False, False]),
     ],
 )
 def test_exactly_the_symmetries_of_the_walls_and_fixed_directions_remain(geometry, options, kept):
@@ -201,11 +203,6 @@ def test_relations_go_with_any_input_layer_and_keep_its_symmetry(name):
 def test_without_a_geometry_it_is_refused_with_advice(name, options):
     with pytest.raises(EntityError, match=r"no geometry.*geometry=Geometry\(offset="):
         make_network(name, replace(room(), geometry=None), **options)
-
-
-def test_geo_warns_if_no_action_could_ever_depend_on_a_direction():
-    with pytest.warns(UserWarning, match="rotation=false"):
-        make_network("geo", replace(room(), geometry=replace(room().geometry, directions={})))
 
 
 @pytest.mark.parametrize(

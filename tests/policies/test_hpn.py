@@ -26,7 +26,7 @@ def literal_scores(net, obs, heads, options):
         x = x.tanh() if options.get("squash_rows") else x
         generated = layer.generators[name](layer.hidden[name](x).relu()).unflatten(-1, (heads, SIZE, -1))
         matrices, biases = generated[..., : x.shape[-1]], generated[..., x.shape[-1] :]
-        assert biases.shape[-1] == options.get("row_bias", False)
+        assert biases.shape[-1] == options.get("row_bias", True)
         z = z + average_heads(layer, th.einsum("...jd,...jkhd->...kh", x, matrices))
         z = z + average_heads(layer, th.einsum("...j,...jkhb->...kh", obs[f"{name}_mask"].to(x.dtype), biases))
     h = net.backbone(as_encoding(z), None, None)[0].agent
@@ -98,5 +98,5 @@ def test_the_initial_gain_scales_what_the_entities_add_and_not_the_own_features(
     ids=["5m_vs_6m", "3s_vs_5z", "6h_vs_8z"],
 )
 def test_the_recurrent_agent_has_the_authors_parameter_count(spec, heads, expected):
-    net = make_network("hpn", spec, recurrent=True, agent_id=True, heads=heads)
+    net = make_network("hpn", spec, recurrent=True, agent_id=True, heads=heads, row_bias=False)
     assert sum(parameter.numel() for parameter in net.parameters()) == expected

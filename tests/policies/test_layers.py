@@ -12,6 +12,7 @@ from policies import make_network
 from policies.layers.base import Rows, as_encoding
 from policies.layers.transformer import Block
 from policies.networks.network import read_entities
+from policies.networks.registry import shared_options
 from tests.policies.samples import battle_spec, names, quick, random_obs, shuffled, specs
 
 SIZE = 8
@@ -33,6 +34,7 @@ def build(name, spec, recurrent=False, **options):
 
 
 def count(name, spec, **options):
+    options |= shared_options(name, {"row_bias": False})
     return sum(p.numel() for p in make_network(name, spec, True, agent_id=True, **options).parameters())
 
 
@@ -62,7 +64,7 @@ def straight_through(selector, x, temperature):
 def test_dpn_matches_equations_4_to_6_in_outputs_and_gradients(spec, bank, temperature):
     aimed = [Targeted(a.name, a.group, a.size) for a in spec.actions if not isinstance(a, Invariant)]
     spec = replace(spec, actions=[Invariant("move", 2), *aimed])
-    net, obs = build("dpn", spec, bank_size=bank, temperature=temperature), random_obs(spec, 5)
+    net, obs = build("dpn", spec, bank_size=bank, temperature=temperature, row_bias=False), random_obs(spec, 5)
     inputs = [*net.parameters(), *(obs[key].requires_grad_() for key in ["own", *spec.groups])]
     rows = {name: obs[name] * obs[f"{name}_mask"].unsqueeze(-1) for name in spec.groups}
     z = net.input_layer.own(obs["own"])
@@ -184,7 +186,7 @@ def test_rows_are_sorted_by_type_then_distance_and_scores_go_back_to_them(featur
     x = th.tensor([[-3.0, 0, 0], [1, 1, 0], [4, 4, 1], [0, 0, 0], [9, 9, 0]]).double()
     mask = th.tensor([1, 1, 1, 0, 1]).bool()
     net = build("sorted", spec, **options)
-    assert th.equal(net.input_layer.orders["units"].sort(Rows(x, mask)), x[expected])
+    assert th.equal(net.input_layer.orders["units"].sort(Rows(x, mask)).x, x[expected])
     net.scale_output(0)
     net.heads["attack"].linear.bias.data = th.arange(5).double()
     assert net({"own": x[0, :0], "units": x, "units_mask": mask})[0].argsort().tolist() == expected
@@ -197,5 +199,5 @@ def test_sorting_keeps_its_symmetry_among_equally_distant_and_equal_rows():
     reordered, actions = shuffled(spec, obs)
     th.testing.assert_close(net(reordered)[0], net(obs)[0][..., actions])
     x = obs["units"]
-    kept = net.input_layer.orders["units"].sort(Rows(x, th.ones(50, 6).bool()))
+    kept = net.input_layer.orders["units"].sort(Rows(x, th.ones(50, 6).bool())).x
     assert [sorted(rows) for rows in kept.tolist()] == [sorted(rows) for rows in x.tolist()]

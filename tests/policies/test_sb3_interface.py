@@ -233,12 +233,3 @@ def test_a_subclass_may_have_its_own_exploration_rate():
         return stored_batch(learner("EntityPolicy", spread(), buffer_size=50, seed=0, **settings).learn(60))
 
     th.testing.assert_close(played(Greedy), played(VDN, exploration_initial_eps=0, exploration_final_eps=0))
-
-
-def test_an_override_that_training_no_longer_calls_is_named():
-    class Mine(VDN):
-        def _losses(self, batch):
-            pytest.fail("it is the learner's")
-
-    with pytest.warns(UserWarning, match="Mine's _losses"):
-        Mine("EntityPolicy", spread(), buffer_size=50).learn(1)

@@ -18,8 +18,6 @@ from tests.policies.learners import OFF_POLICY, every_learner, first_rollout, qu
 from tests.policies.skirmish import skirmish
 from tests.policies.tasks import dial, salary, scripted
 
-pytestmark = pytest.mark.filterwarnings("ignore:This environment has no entity state")
-
 
 def make_constant(network, scores):
     [head] = network.heads.children()

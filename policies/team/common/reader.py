@@ -3,9 +3,9 @@
 from typing import Any
 
 import torch as th
-from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_wrapper
+from stable_baselines3.common.vec_env import VecEnv
 
-from entity_envs import EntityNormalize
+from entity_envs.vector.normalize import normalization_in, outermost_normalize
 from entity_envs.vector.vec_env import entity_vec_env
 from policies.devices import to_device
 from policies.networks.network import Tensors
@@ -25,9 +25,11 @@ class Reader:
         self.policy = policy
         self.device = policy.device
         self.reads_state = policy.state_spec is not None and entity_vec_env(env).state_space is not None
-        self.wrapper: Any = unwrap_vec_wrapper(env, EntityNormalize)
+        self.wrapper: Any = outermost_normalize(env)
         if self.wrapper and self.wrapper.norm_obs and not policy.normalizer:
             self.wrapper = None  # To a policy that has no statistics, it is a wrapper like any other.
+        # Below other wrappers, it applies the policy's statistics itself.
+        self._fed = bool(self.wrapper is None and policy.normalizer and normalization_in(env.observation_space))
         self._counted: tuple[Any, Any] = None, None
 
     def __call__(self, view: View) -> View:
@@ -38,7 +40,8 @@ class Reader:
 
     def obs(self, raw: Tensors) -> TensorDict:
         """With any leading axes."""
-        return dict(self.policy.normalized(self._on_device(raw)))
+        obs = self._on_device(raw)
+        return obs if self._fed else dict(self.policy.normalized(obs))
 
     def state(self, raw: Tensors) -> TensorDict:
         state = self._on_device(raw)
@@ -61,7 +64,8 @@ class Reader:
             return
         on_device = View(self._on_device(view.obs), self._on_device(view.state))
         self._counted = view, on_device
-        self.policy.count(on_device.obs)
+        if not self._fed:
+            self.policy.count(on_device.obs)
         if self.reads_state and self.policy.state_normalizer:
             self.policy.state_normalizer.update(on_device.state)
 
