@@ -98,6 +98,7 @@ def inherit(config: TrainConfig) -> TrainConfig:
     if network_name(config.net) != earlier.net:
         flag = shlex.join(["--net", earlier.net])
         raise EntityError(f"{config.init_from} trained the network {earlier.net!r}. Add: {flag}")
+    scales = {name: earlier.policy_arg[name] is True for name in ("scale_actions", "scale_rewards")}
     # Its learner and its game play no part here, so they needn't be named.
     unused: dict[str, Any] = {"algo": TrainConfig.algo, "algo_arg": {}, "policy_arg": {}}
     earlier = admit(replace(without_game(earlier), **unused), names_in([config]))
@@ -107,9 +108,7 @@ def inherit(config: TrainConfig) -> TrainConfig:
     # A new Adam moves every weight by the full rate at first, which undoes what was learnt.
     inherited = {"net_arg": net_arg, "normalize_obs": earlier.normalize_obs, "warmup": 0.1}
     inherited["sides"] = list(origin_of(config).spec().sides)
-    inherited["policy_arg"] = {"scale_actions": earlier.policy_arg["scale_actions"]}
-    if config.algo == earlier.algo:  # So its critic or mixer carries over too.
-        inherited["policy_arg"] = earlier.policy_arg
+    inherited["policy_arg"] = scales
     unset = {key: getattr(earlier, key) for key in _SHOWN if getattr(config, key) == getattr(TrainConfig(), key)}
     return TrainConfig.from_dict(merged(inherited, config.to_dict(), unset))
 

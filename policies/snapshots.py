@@ -57,7 +57,9 @@ def restore_snapshot(model: Any, snapshot: Snapshot, *, mid_episode: bool) -> No
             model.restore_episodes(snapshot["learners"][0]["episodes"])
     else:
         _restore_sb3(model, snapshot, mid_episode)
-    vars(model).update(snapshot["counters"])
+    vars(model).update(
+        {name: value for name, value in snapshot["counters"].items() if name in _COUNTERS + _COUNTERS_OF_DQN}
+    )
     random.setstate(snapshot["python"])
     np.random.set_state(snapshot["numpy"])
     th.set_rng_state(snapshot["torch"])
@@ -83,7 +85,7 @@ def _restore_sb3(model: Any, snapshot: Snapshot, mid_episode: bool) -> None:
         for name, array in _filled_arrays(model.replay_buffer).items():
             array[:] = saved["arrays"][name]
     if mid_episode:
-        vars(model).update(snapshot["episodes"])
+        vars(model).update({name: snapshot["episodes"][name] for name in _EPISODE_ARRAYS})
         if normalization := normalization_in(model.observation_space):
             model._last_obs["own"] = mark_as_normalized(model._last_obs["own"], normalization)
     model.action_space.np_random.bit_generator.state = snapshot["generator"]

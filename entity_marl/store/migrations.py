@@ -58,6 +58,11 @@ def upgraded_settings(settings: Mapping[str, Any], record: Mapping[str, Any]) ->
     return {"sides": [], **settings, "net_arg": net_arg, "policy_arg": policy_arg}
 
 
+def has_old_adapters_options(record: Mapping[str, Any]) -> bool:
+    """Whether `upgraded_settings` has given the run's game the options under which it plays as it did."""
+    return record["first_format"] < FORMAT
+
+
 def recorded_settings(record: Mapping[str, Any], algo: Any) -> list[str]:
     """The dotted names that config.toml must hold. Format 1 listed none, but its tables and their end are known."""
     if record.get("settings"):

@@ -31,6 +31,7 @@ from entity_marl.store.checkpoints import Checkpoint, Checkpoints, latest_checkp
 from entity_marl.store.files import write_whole
 from entity_marl.store.folder import RunFolder, versions_of
 from entity_marl.store.metrics import read_metrics
+from entity_marl.store.migrations import has_old_adapters_options
 from entity_marl.trained import Trained
 from entity_marl.training.attendant import Attendant, Stopped
 from entity_marl.training.callbacks import make_callback
@@ -142,7 +143,7 @@ def _resume_command(run: RunFolder) -> str:
 def _compare_versions(run: RunFolder, config: TrainConfig) -> None:
     recorded = run.record()["versions"]
     changed = [name for name, version in versions_of(config).items() if recorded.get(name, version) != version]
-    if "adapter" in changed:
+    if "adapter" in changed and not has_old_adapters_options(run.record()):
         raise EntityError(
             f"The observations, actions or rewards of {config.env} have changed since this run began, with version "
             f"{recorded['adapter']} of its adapter. Start a new run from its weights: "
