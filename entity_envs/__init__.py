@@ -13,9 +13,9 @@ from entity_envs.smac import from_smac
 from entity_envs.spaces import spec_of
 from entity_envs.spec import EntitySpec, Group, Invariant, Pooled, Targeted
 from entity_envs.vector import make_vec
-from entity_envs.wrappers import wrap
 from entity_envs.wrappers.grid import Grid
 from entity_envs.wrappers.layout import Block, Layout, Skip, Table
+from entity_envs.wrapping import wrap
 
 if TYPE_CHECKING:
     from entity_envs.vector.normalize import EntityNormalize

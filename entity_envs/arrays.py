@@ -1,6 +1,7 @@
 """The little that differs between NumPy's arrays and torch's tensors, for code that takes either."""
 
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -31,4 +32,23 @@ def native(array: Any) -> Any:
 
 def on_host(array: Any) -> np.ndarray:
     """Any array that speaks DLPack as NumPy's. One that is on the host already isn't copied."""
-    return array if isinstance(array, np.ndarray) else np.from_dlpack(array.cpu() if hasattr(array, "cpu") else array)
+    if isinstance(array, np.ndarray):
+        return array
+    if hasattr(array, "detach"):  # A differentiable simulator's tensors have gradients.
+        array = array.detach()
+    return np.from_dlpack(array.cpu() if hasattr(array, "cpu") else array)
+
+
+def all_on_host(arrays: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    return {key: on_host(array) for key, array in arrays.items()}
+
+
+def of_agents(array: Any, agents: list[int]) -> Any:
+    """A contiguous copy of some agents' part of an array [worlds, agents, ...]."""
+    return array.take(agents, 1) if isinstance(array, np.ndarray) else array[:, agents]
+
+
+def copied(array: Any) -> Any:
+    """Of any array, as NumPy's or torch's on its own device."""
+    array = native(array)
+    return module_of(array).asarray(array, copy=True)

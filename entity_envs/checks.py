@@ -3,7 +3,7 @@
 import math
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -20,8 +20,11 @@ from entity_envs.spec import checked_count, mask_key
 from entity_envs.team_env import TeamStep
 from entity_envs.vector.world import World, each_side
 from entity_envs.vector.worlds import WorldsInfo
+from entity_envs.wrappers.agents import Agent
 from entity_envs.wrappers.mask_forms import fits
 from entity_envs.wrappers.parallel import EntityParallelEnv
+
+MAX_STEPS = 1_000_000
 
 _STEPS_COMPARED = 10
 _SECONDS_TO_END = 10
@@ -48,7 +51,7 @@ def check(
     :param strict: if False, only warn of a broken rule that training can live with
     :param teams: each is checked against the others (default: the keys of a dict of specs, or else all agents as one)
     """
-    checked_count("steps", steps, 0)
+    checked_count("steps", steps, 0, MAX_STEPS)
     with closing(each_side(env, teams)) as sides:
         for _, world in sides:
             for doubt in _doubts_about(world, steps, seed, seeded, episodic, strict):
@@ -63,7 +66,11 @@ def _doubts_about(world: World, steps: int, seed: int, seeded: bool, episodic: b
             f"but there are {len(world.info.agents)} agents."
         )
     trial = _Trial(world, seed, strict=strict)
-    first = [trial.outcome, *[trial.step() for _ in range(steps)][: _STEPS_COMPARED - 1]]
+    first = [trial.outcome]
+    for _ in range(steps):
+        outcome = trial.step()
+        if len(first) < _STEPS_COMPARED:
+            first.append(outcome)
     if seeded:
         _compare(first, _Trial(world, seed, strict=strict))
         trial.start_over()
@@ -82,13 +89,13 @@ class _Trial:
         self.world, self._strict = world, strict
         self.doubts: dict[str, str] = {}
         self._rng = np.random.default_rng(seed)
-        self._translators = list(world.wrapped.translators.values()) if world.wrapped else []
+        self._agents: Mapping[Any, Agent] = getattr(world.wrapped, "entity_agents", {})
         self._tried: set[tuple[Any, ...]] = set()
         self._steps, self._lengths = 0, [0]
         self._paid = self._team_paid = False
         self._masked = {"reset": False, "step": False}
         self._directions = DirectionCheck(world.info.observation_space.spec)
-        self._layouts = LayoutCheck(world.info.agents, getattr(world.wrapped, "translators", {}))
+        self._layouts = LayoutCheck(world.info.agents, self._agents)
         if isinstance(world.info.action_space, spaces.Box):
             self._check_box(world.info.action_space)
         self._look(world.reset(seed), "reset", "after reset")
@@ -178,7 +185,7 @@ class _Trial:
         _check_world(self.world, obs, when)
         if call == "reset":
             self._layouts.start()
-        self._masked[call] |= any(translator.masks.found for translator in self._translators)
+        self._masked[call] |= any(agent.masks.found for agent in self._agents.values())
 
     def _choose(self) -> np.ndarray:
         """The team's actions. The other teams' are handed to the world."""
@@ -194,24 +201,27 @@ class _Trial:
 
     def _check_translations(self) -> None:
         """Translate each choice once, when it first is legal, beside the first legal ones of the other parts."""
-        spec, translators = self.world.info.observation_space.spec, getattr(self.world.wrapped, "translators", {})
-        for agent, mask in zip(
-            self.world.info.agents, self._obs["action_mask"] * self._obs.get("alive", 1), strict=True
-        ):
-            if agent not in translators or spec.roles:
+        spec = self.world.info.observation_space.spec
+        masks = self._obs["action_mask"] * self._obs.get("alive", 1)
+        for name, mask in zip(self.world.info.agents, masks, strict=True):
+            if name not in self._agents or spec.roles:
                 continue
-            who, space = translators[agent].masks.who, translators[agent].masks.space
             first = [int(mask[part].argmax()) for part in spec.part_slices]
-            legal = {(agent, i, int(c)) for i, part in enumerate(spec.part_slices) for c in np.flatnonzero(mask[part])}
-            for _, index, choice in sorted(legal - self._tried, key=lambda each: each[1:]):
-                action = [*first[:index], choice, *first[index + 1 :]] if spec.parts else choice
-                with _blaming(f"in to_action, on the legal action {action} of {who}"):
-                    sent = translators[agent].action(action)
-                if not fits(space, sent):
-                    self._breach(
-                        "to_action", f"to_action turns action {action} of {who} into {sent!r}, outside {space}."
-                    )
-            self._tried |= legal
+            for index, part in enumerate(spec.part_slices):
+                for choice in np.flatnonzero(mask[part]).tolist():
+                    if (name, index, choice) not in self._tried:
+                        self._tried.add((name, index, choice))
+                        action = [*first[:index], choice, *first[index + 1 :]] if spec.parts else choice
+                        self._check_translation(self._agents[name], action)
+
+    def _check_translation(self, agent: Agent, action: Any) -> None:
+        who = agent.masks.who
+        with _blaming(f"in to_action, on the legal action {action} of {who}"):
+            sent = agent.game_action(action)
+        if not fits(agent.masks.space, sent):
+            self._breach(
+                "to_action", f"to_action turns action {action} of {who} into {sent!r}, outside {agent.masks.space}."
+            )
 
     def _check_box(self, space: spaces.Box) -> None:
         if not space.is_bounded():
@@ -279,11 +289,6 @@ def _problems(space: EntitySpace, arrays: Arrays, agent_index: int) -> Iterator[
             yield f"{key!r} is {array.dtype} {array.shape}, not {expected.dtype} {expected.shape}"
         if expected.dtype == np.int8 and not np.isin(array, (0, 1)).all():
             yield f"{key!r} must hold only 0 and 1, but is {array.tolist()}"
-    for column in np.flatnonzero(~np.isfinite(arrays["own"])).tolist():
-        yield f"own feature {space.spec.own[column]!r} is {arrays['own'][column]}"
-    for name, group in space.spec.groups.items():
-        for row, column in np.argwhere(~np.isfinite(arrays[name]) & (arrays[mask_key(name)] != 0)[:, None]):
-            yield f"feature {group.features[column]!r} of {name!r} row {row} is {arrays[name][row, column]}"
     if "agent_id" in arrays and arrays["agent_id"][0] != agent_index:
         yield f"'agent_id' is {arrays['agent_id'][0]}, not {agent_index}"
     if "action_mask" in arrays:

@@ -36,7 +36,9 @@ def _particles(name: str) -> dict[str, Any]:
     from entity_envs.particles import simulator, tasks
 
     sight = tasks._NAVIGATION_SIGHT if name == "navigation" else Sight()
-    return _defaults_of(getattr(tasks, name), simulator.ParticleSimulator) | sight._asdict()
+    defaults = _defaults_of(getattr(tasks, name), simulator.ParticleSimulator) | sight._asdict()
+    del defaults["team"]  # It is no option here.
+    return defaults
 
 
 def _exchangeable(name: str) -> dict[str, Any]:

@@ -29,7 +29,8 @@ def union(specs: Mapping[str, EntitySpec], *, shared_actions: bool = True) -> En
     for key, spec in specs.items():
         for name, group in spec.groups.items():
             other = groups.get(name, group)
-            groups[name] = Group(max(group.slots, other.slots), _once([*other.features, *group.features]))
+            features = _once([*other.features, *group.features])
+            groups[name] = Group(max(group.slots, other.slots), features, stable=group.stable and other.stable)
         for part, actions in spec.actions_by_part.items():
             for action in actions:
                 name = action.name if shared_actions and len(forms[action.name]) == 1 else f"{key}_{action.name}"

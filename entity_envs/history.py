@@ -1,4 +1,4 @@
-"""An agent's last action and its earlier observations, as further features of own and of the rows."""
+"""An agent's last action and its earlier observations, as further features and groups."""
 
 from collections import Counter, defaultdict
 from dataclasses import replace
@@ -7,7 +7,19 @@ from typing import Any
 import numpy as np
 
 from entity_envs.spaces import Arrays, as_amounts
-from entity_envs.spec import ActionGroup, EntitySpec, Group, Targeted, mask_key
+from entity_envs.spec import ActionGroup, EntitySpec, Group, Targeted, checked_count, mask_key
+
+MAX_FRAMES = 128
+
+
+def earlier(name: str, lag: int) -> str:
+    """The name of a feature or a group, as it was `lag` steps ago."""
+    return f"{name}[-{lag}]"
+
+
+def holder_of(action: ActionGroup) -> str:
+    """The key of the observation that has its features."""
+    return action.group if isinstance(action, Targeted) else "own"
 
 
 def with_action_features(spec: EntitySpec, prefix: str = "") -> EntitySpec:
@@ -18,61 +30,79 @@ def with_action_features(spec: EntitySpec, prefix: str = "") -> EntitySpec:
         names = [f"{prefix}{action.name}[{index}]" for index in range(action.size)]
         features[holder_of(action)] += names
         # Actions that share a direction, such as a move with each of several words, go in different vectors.
-        seen: Counter[Any] = Counter()
+        uses: Counter[Any] = Counter()
         moves: dict[int, dict[str, Any]] = defaultdict(dict)
         directions = spec.geometry.directions.get(action.name, ()) if spec.geometry else ()
         for name, direction in zip(names, directions, strict=False):
             if any(direction):
-                moves[seen[direction]][name] = direction
-                seen[direction] += 1
+                moves[uses[direction]][name] = direction
+                uses[direction] += 1
         vectors += moves.values()
-    return _extended(spec, features, vectors)
-
-
-def holder_of(action: ActionGroup) -> str:
-    """The key of the observation that has its features."""
-    return action.group if isinstance(action, Targeted) else "own"
+    groups = {name: replace(group, features=features[name]) for name, group in spec.groups.items()}
+    return _extended(spec, features["own"], groups, vectors)
 
 
 class History:
-    """Of a batch of agents, [worlds, agents, ...]. It takes a slot to hold the same entity from step to step.
+    """Of a batch of agents, [worlds, agents, ...].
 
-    An earlier frame repeats each feature as "name[-1]", and "(seen)[-1]" says whether the row was visible then.
-    An earlier offset or position is given less the present one, which makes it a vector like any other.
+    In own and in a stable group, an earlier frame repeats each feature as "name[-1]", and "(seen)[-1]" says whether
+    the row was visible then. An earlier offset or position is given less the present one, which makes it a vector like
+    any other. The rows of any other group can't be matched with earlier ones, so those make a group "group[-1]".
 
     :param frames: observations that an agent is shown, counting the present one
+    :param in_rows: take every group to be stable, as a policy does that was trained so
     :ivar spec: of the observations that it shows
     :ivar kept: all that it remembers
     """
 
-    def __init__(self, spec: EntitySpec, action_space: Any, frames: int, last_action: bool) -> None:
-        self._bare, self._action_space, self._frames, self._last_action = spec, action_space, frames, last_action
-        geometry, shown = spec.geometry, with_action_features(spec, "last_") if last_action else spec
-        places = (*geometry.offset, *geometry.position) if geometry else ()
-        self._is_place = {key: np.isin(names, places) for key, names in spec.features.items()}
-        features, vectors = {key: list(names) for key, names in shown.features.items()}, []
-        for lag in range(1, frames):
-            for key, names in spec.features.items():
-                features[key] += [f"{name}[-{lag}]" for name in (*names, "(seen)")]
-            for vector in geometry.all_vectors if geometry else ():
-                assert geometry is not None
-                vectors.append({f"{name}[-{lag}]": along for name, along in geometry.components(vector).items()})
-        self.spec = replace(_extended(shown, features, vectors), history=(frames, last_action))
+    def __init__(
+        self, spec: EntitySpec, action_space: Any, frames: int, last_action: bool, in_rows: bool = False
+    ) -> None:
+        checked_count("frames", frames, 1, MAX_FRAMES)
+        self._bare = spec
+        self._action_space = action_space
+        self._unstable = {name for name, group in spec.groups.items() if not group.stable and not in_rows}
+
+        # For each key, the action groups that it shows, and how many earlier frames.
+        self._actions: dict[str, list[ActionGroup]] = {key: [] for key in spec.features}
+        self._depth = dict.fromkeys(spec.features, frames - 1)
+        for action in spec.actions if last_action else ():
+            key = holder_of(action)
+            self._actions[key].append(action)
+            if key in self._unstable:  # The row that was aimed at is in the last frame.
+                self._depth[key] = max(frames - 1, 1)
+
+        places = (*spec.geometry.offset, *spec.geometry.position) if spec.geometry else ()
+        self._is_place = {key: np.isin([*names, "(seen)"], places) for key, names in spec.features.items()}
+        self.spec = self._shown_spec(frames, last_action)
         self.kept: Arrays = {}
 
     def show(self, obs: Arrays, starts: np.ndarray) -> Arrays:
         """:param starts: [worlds], true where an episode begins with `obs`"""
-        spec, shown, lead = self._bare, dict(obs), obs["own"].shape[:-1]
+        shown = dict(obs)
         goes_on = ~starts
-        for key, names in spec.features.items():
-            visible = obs.get("alive", np.ones((*lead, 1))) if key == "own" else obs[mask_key(key)][..., None]
+        alive = obs.get("alive", np.ones((*obs["own"].shape[:-1], 1), np.int8))
+        amounts = self.kept.get("actions", np.zeros((*alive.shape[:2], self._bare.n_actions), np.float32))
+        self.kept["actions"] = amounts * goes_on[:, None, None]
+        for key in self._bare.features:
+            # The last column of `now` and of each frame of `past` says whether the row is visible.
+            visible = alive if key == "own" else obs[mask_key(key)][..., None]
             now = np.where(visible, np.concatenate([obs[key], visible], -1, dtype=np.float32), 0)
-            past = self.kept.get(f"past/{key}", np.zeros((self._frames - 1, *now.shape), np.float32))
+            past = self.kept.get(f"past/{key}", np.zeros((self._depth[key], *now.shape), np.float32))
             past = past * goes_on.reshape(-1, *[1] * (now.ndim - 1))
-            self.kept |= {f"now/{key}": now, f"past/{key}": past}
-            moved = past - past[..., -1:] * now * np.append(self._is_place[key], False)
-            parts = [now[..., : len(names)], *self._taken(key, now.shape[:-1], goes_on), *moved]
-            shown[key] = np.where(visible, np.concatenate(parts, -1, dtype=np.float32), 0)
+            self.kept[f"now/{key}"] = now
+            self.kept[f"past/{key}"] = past
+            actions = self._last_actions(key, now.shape[:-1])
+
+            if key in self._unstable:
+                for lag, frame in enumerate(past, 1):
+                    was_visible = frame[..., -1:] * alive[..., None] != 0
+                    columns = [frame[..., :-1], *actions] if lag == 1 else [frame[..., :-1]]
+                    shown[earlier(key, lag)] = _rows(columns, was_visible)
+                    shown[mask_key(earlier(key, lag))] = was_visible[..., 0].astype(np.int8)
+            else:
+                moved = past - past[..., -1:] * now * self._is_place[key]
+                shown[key] = _rows([now[..., :-1], *actions, *moved], visible)
         return shown
 
     def remember(self, actions: np.ndarray) -> None:
@@ -81,14 +111,53 @@ class History:
         for key in self._bare.features:
             self.kept[f"past/{key}"] = np.concatenate([self.kept[f"now/{key}"][None], self.kept[f"past/{key}"]])[:-1]
 
-    def _taken(self, key: str, shape: tuple[int, ...], goes_on: np.ndarray) -> list[np.ndarray]:
-        spec = self._bare
-        amounts = self.kept.get("actions", np.zeros((*shape[:2], spec.n_actions))) * goes_on[:, None, None]
-        held = [action for action in spec.actions if self._last_action and holder_of(action) == key]
-        return [amounts[..., spec.action_slices[action.name]].reshape(*shape, action.size) for action in held]
+    def _last_actions(self, key: str, shape: tuple[int, ...]) -> list[np.ndarray]:
+        """Columns [*shape, size] for each action group that the key shows."""
+        spans = self._bare.action_slices
+        return [self.kept["actions"][..., spans[each.name]].reshape(*shape, each.size) for each in self._actions[key]]
+
+    def _shown_spec(self, frames: int, last_action: bool) -> EntitySpec:
+        bare = self._bare
+        with_actions = with_action_features(bare, "last_") if last_action else bare
+        features = {key: list(names) for key, names in with_actions.features.items()}
+        earlier_groups = {}
+        for key, names in bare.features.items():
+            lags = range(1, self._depth[key] + 1)
+            if key in self._unstable:
+                for lag in lags:
+                    group = with_actions.groups[key] if lag == 1 else bare.groups[key]
+                    earlier_groups[earlier(key, lag)] = group
+                features[key] = list(names)
+            else:
+                for lag in lags:
+                    features[key] += [earlier(name, lag) for name in (*names, "(seen)")]
+
+        vectors = []
+        if geometry := bare.geometry:
+            repeated = [name for key, names in bare.features.items() if key not in self._unstable for name in names]
+            for lag in range(1, frames):
+                for vector in geometry.among(repeated):
+                    vectors.append({earlier(name, lag): along for name, along in geometry.components(vector).items()})
+        groups = {name: replace(group, features=features[name]) for name, group in bare.groups.items()}
+        spec = _extended(with_actions, features["own"], groups | earlier_groups, vectors)
+        return replace(spec, history=(frames, last_action))
 
 
-def _extended(spec: EntitySpec, features: dict[str, list[str]], vectors: list[Any]) -> EntitySpec:
-    groups = {name: Group(group.slots, features[name]) for name, group in spec.groups.items()}
+def followed_groups(spec: EntitySpec, frames: int, last_action: bool) -> list[str]:
+    """Those in whose rows a history shows something of an earlier step."""
+    aimed_at = {holder_of(action) for action in spec.actions if last_action}
+    return [name for name, group in spec.groups.items() if group.stable and (frames > 1 or name in aimed_at)]
+
+
+def has_frames_in_rows(spec: EntitySpec) -> bool:
+    """Whether a spec with history has no group of earlier rows."""
+    return not any(earlier(name, 1) in spec.groups for name in spec.groups)
+
+
+def _rows(columns: list[np.ndarray], visible: np.ndarray) -> np.ndarray:
+    return np.where(visible, np.concatenate(columns, -1, dtype=np.float32), 0)
+
+
+def _extended(spec: EntitySpec, own: list[str], groups: dict[str, Group], vectors: list[Any]) -> EntitySpec:
     geometry = spec.geometry and replace(spec.geometry, vectors=[*spec.geometry.vectors, *vectors])
-    return replace(spec, own=features["own"], groups=groups, geometry=geometry)
+    return replace(spec, own=own, groups=groups, geometry=geometry)

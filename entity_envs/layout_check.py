@@ -10,22 +10,21 @@ from entity_envs.discovery.evidence import MAX_SIZE, Evidence
 from entity_envs.discovery.likeness import Likeness
 from entity_envs.discovery.play import Steps, numbers_in
 from entity_envs.spec import EntitySpec
+from entity_envs.wrappers.agents import Agent
 from entity_envs.wrappers.layout import Block, Gatherer, Layout
-from entity_envs.wrappers.translator import Translator
 
 _LEAST_STEPS = 100
 """Of all agents that share a layout."""
 
 
 class LayoutCheck:
-    """Keeps the raw observations of those `agents` that have a layout, and weighs them as `discover` does."""
+    """Keeps the raw observations of the named agents that have a layout, and weighs them as `discover` does."""
 
-    def __init__(self, agents: Sequence[Any], translators: Mapping[Any, Translator]) -> None:
-        self._watched = {
-            index: translator
-            for index, translator in enumerate(map(translators.get, agents))
-            if translator and translator.layout and translator.observation_space.spec.groups
-        }
+    def __init__(self, names: Sequence[Any], agents: Mapping[Any, Agent]) -> None:
+        self._watched = {}
+        for index, name in enumerate(names):
+            if name in agents and agents[name].translator.layout and agents[name].translator.spec.groups:
+                self._watched[index] = agents[name]
         self._seen: dict[int, np.ndarray] = {}
         self._tracks: dict[tuple[int, int], list[Any]] = defaultdict(list)
         self._episode = 0
@@ -42,17 +41,22 @@ class LayoutCheck:
 
     def doubts(self) -> Iterator[str]:
         alike: dict[tuple[str, EntitySpec], list[int]] = defaultdict(list)
-        for index, translator in self._watched.items():
-            alike[repr(translator.layout), translator.observation_space.spec].append(index)
+        for index, agent in self._watched.items():
+            alike[repr(agent.translator.layout), agent.translator.spec].append(index)
         for (_, spec), indices in alike.items():
             tracks = [track for (_, index), track in sorted(self._tracks.items()) if index in indices]
-            if sum(map(len, tracks)) >= _LEAST_STEPS and (layout := self._watched[indices[0]].layout):
+            if sum(map(len, tracks)) >= _LEAST_STEPS and (layout := self._watched[indices[0]].translator.layout):
                 yield from _misplaced(layout, spec, Steps.of(tracks))
 
     def _look(self) -> dict[int, np.ndarray]:
-        raw = {index: translator.take_last_raw() for index, translator in self._watched.items()}
-        flat = {index: numbers_in(each).ravel() for index, each in raw.items() if each is not None}
-        return {index: np.nan_to_num(each, posinf=0, neginf=0) for index, each in flat.items() if each.size <= MAX_SIZE}
+        seen = {}
+        for index, agent in self._watched.items():
+            if agent.last_raw is not None:
+                numbers = numbers_in(agent.last_raw).ravel()
+                if numbers.size <= MAX_SIZE:
+                    seen[index] = np.nan_to_num(numbers, posinf=0, neginf=0)
+            agent.last_raw = None  # An agent out of play gets no new one.
+        return seen
 
 
 def _misplaced(layout: Layout, spec: EntitySpec, steps: Steps) -> Iterator[str]:

@@ -12,6 +12,12 @@ OTHERS = "others"
 """The team of the agents that no name stands for."""
 
 
+def starts_name(prefix: str, agent: Any) -> bool:
+    """Whether the agent's name starts so. A number is never cut in two, so boat_1 doesn't start boat_10."""
+    name = str(agent)
+    return name.startswith(prefix) and not (prefix[-1:].isdigit() and name[len(prefix) :][:1].isdigit())
+
+
 def name_for(agent: Any, names: Collection[Any], agents: Collection[Any], known: Lineup) -> Any:
     """Among `names`: the agent's own, its team's among the `known`, or the longest that starts its own. Else None."""
     if agent in names:
@@ -19,7 +25,7 @@ def name_for(agent: Any, names: Collection[Any], agents: Collection[Any], known:
     if teams := [name for name in names if agent in known.get(name, ())]:
         return teams[0]
     prefixes = [name for name in names if isinstance(name, str) and name not in agents and name not in known]
-    return max(filter(str(agent).startswith, prefixes), key=len, default=None)
+    return max((prefix for prefix in prefixes if starts_name(prefix, agent)), key=len, default=None)
 
 
 def lineup_of(kind: str, names: Sequence[str], agents: Sequence[Any], known: Lineup) -> dict[Any, list[Any]]:
@@ -33,18 +39,6 @@ def lineup_of(kind: str, names: Sequence[str], agents: Sequence[Any], known: Lin
             f"The {kind} {empty[0]!r} has none of the agents {list(agents)}. Give {choices}the start of their names."
         )
     return lineup
-
-
-def key_for(agent: Any, table: Mapping[Any, Any], name: str, agents: Collection[Any], known: Lineup) -> Any:
-    """The agent's key in an argument that is a dict by agent, team or prefix."""
-    if (key := name_for(agent, table, agents, known)) is None:
-        raise EntityError(f"{name} has no entry for {agent}, its team, or the start of its name.")
-    return key
-
-
-def entry_for(agent: Any, value: Any, name: str, agents: Collection[Any], known: Lineup) -> Any:
-    """The agent's share of an argument that may be such a dict."""
-    return value[key_for(agent, value, name, agents, known)] if isinstance(value, Mapping) else value
 
 
 def sides_in(

@@ -45,5 +45,7 @@ def _copied(value: Any) -> Any:
 def verdicts(infos: Iterable[Mapping[str, Any]]) -> list[Any]:
     """What a team's infos say about winning: their `won`, or else their `is_success`."""
     infos = list(infos)
-    said = ([info[key] for info in infos if info.get(key) is not None] for key in WIN_KEYS)
-    return next(filter(None, said), [])
+    for key in WIN_KEYS:
+        if said := [info[key] for info in infos if info.get(key) is not None]:
+            return said
+    return []

@@ -88,13 +88,13 @@ class TeamEnv(ParallelEnv, ABC):
         step = self._step([actions.get(agent) for agent in self.agents])
         if step.terminated or step.truncated:
             self.agents = []
-        return (
-            self._observations(step.obs),
-            self._by_agent([float(reward) for reward in step.rewards]),
-            dict.fromkeys(self.possible_agents, bool(step.terminated)),
-            dict.fromkeys(self.possible_agents, bool(step.truncated)),
-            self._by_agent(step.infos),
-        )
+        rewards = self._by_agent([float(reward) for reward in step.rewards])
+        return self._observations(step.obs), rewards, *self._endings(step), self._by_agent(step.infos)
+
+    def _endings(self, step: TeamStep) -> tuple[dict[Any, bool], dict[Any, bool]]:
+        """PettingZoo's terminations and truncations."""
+        agents = self.possible_agents
+        return dict.fromkeys(agents, bool(step.terminated)), dict.fromkeys(agents, bool(step.truncated))
 
     def _observations(self, obs: Arrays | list[Arrays]) -> dict[Any, Arrays]:
         each = obs if isinstance(obs, list) else [take(obs, index) for index in range(len(self.possible_agents))]

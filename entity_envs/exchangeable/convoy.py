@@ -8,7 +8,7 @@ import numpy as np
 
 from entity_envs.errors import EntityError
 from entity_envs.exchangeable.plane import capped, cheapest, in_ring
-from entity_envs.exchangeable.task import ARENA_RADIUS, REACH, Outcome, Scene, Task
+from entity_envs.exchangeable.task import ARENA_RADIUS, MAX_OBJECTS, REACH, Outcome, Scene, Task
 from entity_envs.spec import checked_count
 
 # The route is the x axis. The convoy's speed and marks are exact in binary, so no rounding delays an arrival.
@@ -40,8 +40,8 @@ class Convoy(Task):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checked_count("members", self.members, 1)
-        checked_count("attackers", self.attackers, 1)
+        checked_count("members", self.members, 1, MAX_OBJECTS)
+        checked_count("attackers", self.attackers, 1, MAX_OBJECTS)
         rate = self.spawn_rate
         if isinstance(rate, bool) or not isinstance(rate, Real) or not 0 <= float(rate) <= 1:
             raise EntityError(f"spawn_rate must be a number from 0 to 1, not {rate!r}.")

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from entity_envs.exchangeable.plane import in_ring
-from entity_envs.exchangeable.task import ARENA_RADIUS, REACH, Outcome, Scene, Task, check_switch
+from entity_envs.exchangeable.task import ARENA_RADIUS, MAX_OBJECTS, REACH, Outcome, Scene, Task, check_switch
 from entity_envs.spec import checked_count, mask_key
 
 _CLEARING = 0.3
@@ -28,7 +28,7 @@ class Scavenger(Task):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checked_count("foods", self.foods, 1)
+        checked_count("foods", self.foods, 1, MAX_OBJECTS)
         check_switch("poison", self.poison)
         checked_count("max_steps", self.max_steps, 1)
 

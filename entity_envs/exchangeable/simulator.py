@@ -9,7 +9,7 @@ import numpy as np
 from entity_envs.errors import EntityError
 from entity_envs.exchangeable.task import Scene, Task
 from entity_envs.spaces import Arrays, stack, take
-from entity_envs.vector.simulated import Simulator
+from entity_envs.vector.simulated import Simulator, world_generators
 from entity_envs.vector.worlds import WorldsStep
 
 
@@ -22,10 +22,7 @@ class TaskSimulator(Simulator):
         self._rngs: list[np.random.Generator] = []
 
     def reset(self, seeds: Sequence[int | None], options: Sequence[dict[str, Any] | None]) -> Arrays:
-        self._rngs = [
-            self._rngs[world] if seed is None and self._rngs else np.random.default_rng(seed)
-            for world, seed in enumerate(seeds)
-        ]
+        self._rngs = world_generators(seeds, self._rngs)
         self._scene = stack([self.task.start(rng) for rng in self._rngs])
         return self._observe()
 

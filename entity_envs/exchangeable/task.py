@@ -20,6 +20,8 @@ ARENA_RADIUS = 1.0
 SPEED = 0.05
 REACH = 0.1
 """The agent touches whatever is within this distance."""
+MAX_OBJECTS = 1000
+"""Of one kind."""
 
 Scene = Arrays
 """All there is to some worlds: `agent` and `steps` [worlds], and each group's points and mask [worlds, slots]."""

@@ -9,20 +9,24 @@ from pettingzoo.utils.conversions import aec_to_parallel
 from entity_envs.errors import EntityError
 from entity_envs.foreign.batched import BatchedGame
 from entity_envs.foreign.tuples import TupleGame, has_tuples
-from entity_envs.spec import checked_count
+from entity_envs.spec import MAX_WORLDS, checked_count
 
 
 def standard_form(
     env: Any, time_limit: int | None = None, n_worlds: int | None = None
 ) -> gym.Env | ParallelEnv | BatchedGame:
     """The options are those of `wrap`."""
+    if time_limit is not None:
+        checked_count("time_limit", time_limit, 0)
     libraries = {kind.__module__.partition(".")[0] for kind in type(env).__mro__}
     if "jaxmarl" in libraries:
         if any(kind.__name__ == "JaxMARLWrapper" for kind in type(env).__mro__):
             raise EntityError(f"JaxMARL's {type(env).__name__} would be stepped past. Give the environment inside it.")
         from entity_envs.foreign.jaxmarl import JaxMARLGame
 
-        return JaxMARLGame(env, 1 if n_worlds is None else checked_count("n_worlds", n_worlds, 1), time_limit)
+        return JaxMARLGame(
+            env, 1 if n_worlds is None else checked_count("n_worlds", n_worlds, 1, MAX_WORLDS), time_limit
+        )
     if n_worlds is not None:
         raise EntityError(f"n_worlds is for JaxMARL's environments, and this is a {type(env).__name__}.")
     if isinstance(env, gym.Env) and has_tuples(env):

@@ -1,10 +1,12 @@
 """What a simulator of many worlds has to offer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gymnasium import spaces
+
+from entity_envs.layers import owner_of
 
 
 class BatchedGame(ABC):
@@ -28,7 +30,10 @@ class BatchedGame(ABC):
 
     @abstractmethod
     def reset(self, seed: int | None) -> Sequence[Any]:
-        """Start all worlds, and give the observations. Without a seed, its random numbers go on."""
+        """Start all worlds, and give the observations. Without a seed, its random numbers go on.
+
+        If it also has a parameter `options`, it is given those of `VecEnv.set_options`.
+        """
 
     @abstractmethod
     def step(self, actions: Sequence[Any]) -> tuple[Sequence[Any], Any, Any, Any]:
@@ -49,6 +54,18 @@ class BatchedGame(ABC):
     def won(self) -> Any:
         """[worlds, agents]: who has won, in the worlds that have just ended. None in a game without a winner."""
         return None
+
+    def infos(self) -> Sequence[Mapping[str, Any]] | None:
+        """What else the last step had to say: for each agent, a dict of arrays [worlds, ...]. None if nothing."""
+        return None
+
+    def set_attr(self, name: str, value: Any) -> None:
+        """What `VecEnv.set_attr` calls. By default it writes to the game, or to what it holds as `env`."""
+        setattr(owner_of(self, name), name, value)
+
+    def call_method(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """What `VecEnv.env_method` calls. It finds the method where `set_attr` would."""
+        return getattr(owner_of(self, name), name)(*args, **kwargs)
 
     def state(self) -> Any:
         """[worlds, ...], for a `to_state` that is a layout."""

@@ -12,9 +12,9 @@ from entity_envs.mpe.prey import flee_in_game
 from entity_envs.mpe.scenarios import SCENARIOS, Scenario, Sight
 from entity_envs.registry import import_object
 from entity_envs.vector.replayed import ReplayedWorlds
-from entity_envs.wrappers import wrap
 from entity_envs.wrappers.layout import Block, Layout
 from entity_envs.wrappers.teams import OthersPolicy
+from entity_envs.wrapping import wrap
 
 VERSION = 1
 SCRIPTED = ("simple_tag",)
@@ -45,6 +45,7 @@ def make(name: str, /, **options: Any) -> Any:
         dict,
         to_action=observer.actions.translators(observer.agents),
         team=observer.agents,
+        teams={team: observer.agents} if teams(name) else None,
         others=_policy(options.get("others"), env, scenario, team),
         **state,
     )

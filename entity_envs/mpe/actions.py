@@ -54,7 +54,10 @@ class TeamActions:
 
     def translators(self, agents: Iterable[str]) -> dict[str, Callable[[int], int]] | None:
         """For each agent, the function from the team's discrete action to mpe2's."""
-        return None if self.continuous else {agent: partial(_within, self.span(agent)) for agent in agents}
+        if self.continuous:
+            return None
+        by_kind = {kind: partial(_within, span) for kind, span in self._spans.items()}
+        return {agent: by_kind[kind_of(agent)] for agent in agents}
 
 
 def _groups_of(role: Role, continuous: bool) -> list[str]:

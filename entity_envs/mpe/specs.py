@@ -53,9 +53,10 @@ def specs(
         slots = count(rows) - all(kind in rows.kinds for kind in scenario.teams[team])
         is_agents = rows.kinds[0] in scenario.agent_kinds
         cap = sight.num_agent_neighbors if is_agents else sight.num_landmark_neighbors
-        if cap and sight.knn_mode == "compact":
+        is_sorted = sight.knn_mode == "compact" and bool(cap or sight.radius or scenario.always_sorted)
+        if cap and is_sorted:
             slots = min(slots, cap)
-        return Group(slots, [*_OFFSET, *f.names_of(rows.fields)])
+        return Group(slots, [*_OFFSET, *f.names_of(rows.fields)], stable=not is_sorted)
 
     actions = TeamActions(scenario, team, continuous=continuous)
     observation = EntitySpec(

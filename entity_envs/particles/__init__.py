@@ -59,8 +59,9 @@ def _simulator(name: str, n_worlds: int, team: str | None, options: dict[str, An
     if sight := {key: options.pop(key) for key in Sight._fields if key in options}:
         options["sight"] = sight
     if team is None:
-        return ParticleSimulator(build(**options), n_worlds, **shared)
+        return ParticleSimulator(build(**options), n_worlds, **shared, team=next(iter(teams(name)), ""))
     games = {each: build(each, **options) for each in teams(name)}
     if not games:
         raise EntityError(f"particles/{name} has no teams to choose from.")
-    return ParticleSimulator(games.pop(match_name("team", team, games)), n_worlds, **shared, others=games)
+    team = match_name("team", team, games)
+    return ParticleSimulator(games.pop(team), n_worlds, **shared, others=games, team=team)

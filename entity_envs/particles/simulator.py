@@ -1,6 +1,6 @@
 """A particle game as a batch of worlds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,18 +14,19 @@ from entity_envs.particles.games import Game
 from entity_envs.particles.physics import advance
 from entity_envs.spaces import Arrays, EntitySpace
 from entity_envs.spec import mask_key
-from entity_envs.vector.simulated import Simulator
-from entity_envs.vector.worlds import WorldsInfo, WorldsStep
+from entity_envs.vector.simulated import Simulator, world_generators
+from entity_envs.vector.worlds import TeamWorlds, WorldsInfo, WorldsStep
 
 _VELOCITY_FIRST = [2, 3, 0, 1]
 _MARGIN = 0.3
 _WORD = 2**64
 
 
-class ParticleSimulator(Simulator):
+class ParticleSimulator(TeamWorlds, Simulator):
     """Holds each body's x, y, vx and vy as [worlds, bodies, 4], in double precision as mpe2 does.
 
     :param others: the game as each other team plays it, if the caller moves them in place of the script
+    :param team: the name of the team that plays `game`
     """
 
     def __init__(
@@ -36,12 +37,16 @@ class ParticleSimulator(Simulator):
         continuous_actions: bool = False,
         render_mode: str | None = None,
         others: Mapping[str, Game] | None = None,
+        team: str = "",
     ) -> None:
-        self.game, self.n_worlds, self.max_cycles = game, n_worlds, max_cycles
-        self._continuous, self._others = continuous_actions, others or {}
-        infos = {team: self._info(other, render_mode) for team, other in self._others.items()}
-        self.info = replace(self._info(game, render_mode), others=infos)
-        self._others_directions: np.ndarray | None = None
+        self.game = game
+        self.n_worlds = n_worlds
+        self.max_cycles = max_cycles
+        self._continuous = continuous_actions
+        self._games = {team: game, **(others or {})}
+        self._infos = {name: self._info(name, render_mode) for name in self._games}
+        self.info = replace(self._infos[team], others={name: self._infos[name] for name in others or ()})
+        self._in_order = sorted(self._games, key=lambda name: self._games[name].bodies["agents"].first)
         bodies = [kind for kind in game.bodies.values() for _ in range(kind.count)]
         self._radius = np.array([body.radius for body in bodies if body.solid])
         self._thrust = np.array([[body.thrust] for body in bodies if body.thrust])
@@ -50,47 +55,51 @@ class ParticleSimulator(Simulator):
         self._steps = np.zeros(n_worlds, np.int64)
         self._rngs: list[np.random.Generator] = []
 
-    def reset(self, seeds: Sequence[int | None], options: Sequence[dict[str, Any] | None]) -> Arrays:
-        self._rngs = [
-            self._rngs[world] if seed is None and self._rngs else np.random.default_rng(seed)
-            for world, seed in enumerate(seeds)
-        ]
+    def reset_teams(self, seeds: Sequence[int | None], options: Sequence[dict[str, Any] | None]) -> dict[str, Arrays]:
+        self._rngs = world_generators(seeds, self._rngs)
         self._restart(np.arange(self.n_worlds))
-        return self.observe()
+        return self.observe_teams()
 
-    def step(self, actions: np.ndarray, with_state: bool = False) -> WorldsStep:
+    def step_teams(self, actions: Mapping[str, Any], with_state: Collection[str] = ()) -> dict[str, WorldsStep]:
         self._require_reset()
-        directions = {"agents": self._directions(actions, self.info), "opponents": self._others_moves()}
-        force = self._thrust * np.concatenate([directions[name] for name in self.game.bodies if name in directions], 1)
+        self._require_all_teams(actions)
+        directions = [self._directions(actions[team], self._infos[team]) for team in self._in_order]
+        if len(directions) == 1:
+            directions.append(DIRECTIONS.take(self.game.scripted_moves(self._motion), 0))
+        force = self._thrust * np.concatenate(directions, 1)
         advance(self._motion, np.ascontiguousarray(force), self._radius, self._top_speed)
         self._steps += 1
-        self._others_directions = None
 
-        rewards, succeeded = self.game.score(self._motion)
-        terminated = succeeded & self.game.terminate_on_success
-        truncated = (self._steps >= self.max_cycles) & ~terminated
-        obs, state = final_obs, final_state = self.observe(), self.state() if with_state else None
-        if (ended := np.flatnonzero(terminated | truncated)).size:
+        steps = {}
+        for team, game in self._games.items():
+            rewards, succeeded = game.score(self._motion)
+            terminated = succeeded & game.terminate_on_success
+            truncated = (self._steps >= self.max_cycles) & ~terminated
+            obs = self._observe(game)
+            state = self.state_of(team) if team in with_state else None
+            steps[team] = WorldsStep(obs, rewards.astype(np.float32), terminated, truncated, obs, state, state)
+
+        ended = np.flatnonzero(terminated | truncated)
+        if ended.size:
             self._restart(ended)
-            obs, state = self.observe(), self.state() if with_state else None
-        return WorldsStep(obs, rewards.astype(np.float32), terminated, truncated, final_obs, state, final_state)
+            for team, step in steps.items():
+                step.obs = self._observe(self._games[team])
+                step.state = self.state_of(team) if team in with_state else None
+        return steps
 
     def observe(self) -> Arrays:
         """The present observations: [worlds, agents, ...]."""
         return self._observe(self.game)
 
-    def observe_others(self) -> dict[str, Arrays]:
-        return {team: self._observe(game) for team, game in self._others.items()}
+    def observe_teams(self) -> dict[str, Arrays]:
+        return {team: self._observe(game) for team, game in self._games.items()}
 
-    def move_others(self, actions: Mapping[str, np.ndarray]) -> None:
-        for team, info in self.info.others.items():
-            self._others_directions = self._directions(actions[team], info)
-
-    def state(self) -> Arrays:
+    def state_of(self, team: str) -> Arrays:
         self._require_reset()
+        game = self._games[team]
         state: Arrays = {"own": np.zeros((self.n_worlds, 0), np.float32)}
-        for name, group in self.game.state_spec.groups.items():
-            state[name] = self._motion[:, self.game.bodies[name].span, : group.width].astype(np.float32)
+        for name, group in game.state_spec.groups.items():
+            state[name] = self._motion[:, game.bodies[name].span, : group.width].astype(np.float32)
             state[mask_key(name)] = np.ones((self.n_worlds, group.slots), np.int8)
         return state
 
@@ -121,7 +130,8 @@ class ParticleSimulator(Simulator):
             state, inc = (high * _WORD + low for high, low in words)
             rng.bit_generator.state = {**rng.bit_generator.state, "state": {"state": state, "inc": inc}}
 
-    def _info(self, game: Game, render_mode: str | None) -> WorldsInfo:
+    def _info(self, team: str, render_mode: str | None) -> WorldsInfo:
+        game = self._games[team]
         n_agents = game.bodies["agents"].count
         return WorldsInfo(
             [f"{game.agent_name}_{index}" for index in range(n_agents)],
@@ -129,6 +139,7 @@ class ParticleSimulator(Simulator):
             spaces.Box(0, 1, (len(DIRECTIONS),)) if self._continuous else spaces.Discrete(len(DIRECTIONS)),
             EntitySpace(game.state_spec),
             render_mode,
+            team=team,
         )
 
     def _observe(self, game: Game) -> Arrays:
@@ -152,14 +163,6 @@ class ParticleSimulator(Simulator):
         rngs = [self._rngs[world] for world in worlds.tolist()]
         for bodies in self.game.bodies.values():
             self._motion[worlds, bodies.span, :2] = [bodies.scatter(rng) for rng in rngs]
-
-    def _others_moves(self) -> np.ndarray:
-        """[worlds, bodies, 2], from the script or from the caller."""
-        if not self._others:
-            return DIRECTIONS.take(self.game.scripted_moves(self._motion), 0)
-        if self._others_directions is None:
-            raise EntityError("The other team has no actions: call move_others() before every step().")
-        return self._others_directions
 
     def _directions(self, actions: np.ndarray, info: WorldsInfo) -> np.ndarray:
         """A team's checked actions as [worlds, agents, 2]. A Box action is clipped, as in mpe2."""

@@ -100,7 +100,7 @@ def predator_prey(N: int = 3, terminate_on_success: bool = False) -> Chase:
     groups, pools = {}, []
     members = {"obstacles": obstacles, "allies": predators, "prey": prey}
     for name, cap in zip(members, counts_seen, strict=True):
-        groups[name] = replace(spec.groups[name], slots=min(spec.groups[name].slots, cap))
+        groups[name] = replace(spec.groups[name], slots=min(spec.groups[name].slots, cap), stable=False)
         pools.append(Pool({name: members[name].span}, cap))
     spec = replace(spec, groups=groups)
     return Chase(spec, state_spec, bodies, pools, "adversary", terminate_on_success, distance_cost=0.1)

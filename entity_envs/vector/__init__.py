@@ -7,10 +7,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from entity_envs.errors import EntityError
-from entity_envs.registry import canonical_team, find_adapter, is_factory_id, make_game, teams_of
+from entity_envs.history import MAX_FRAMES
+from entity_envs.registry import canonical_team, find_adapter, is_factory_id, make_game
+from entity_envs.spec import MAX_WORLDS as MAX_WORLDS
 from entity_envs.spec import NO_HISTORY, checked_count, checked_names
 from entity_envs.vector.additions import WithAdditions
 from entity_envs.vector.opponents import Against
+from entity_envs.vector.simulated import SteppedApart
 from entity_envs.vector.variants import first_to_last, variants_of
 from entity_envs.vector.workers import WorkerWorlds
 from entity_envs.vector.worlds import Worlds
@@ -18,8 +21,6 @@ from entity_envs.vector.wrapped import WrappedWorlds
 
 if TYPE_CHECKING:
     from entity_envs.vector.vec_env import EntityVecEnv
-
-MAX_WORLDS = 65_536
 
 Environment = str | Callable[..., Any]
 
@@ -40,6 +41,7 @@ def make_vec(
     frames: int = 1,
     last_action: bool = False,
     curriculum: bool | Callable[[float], Sequence[float]] = False,
+    frames_in_rows: bool = False,
 ) -> "EntityVecEnv":
     """Make an SB3 `VecEnv` with one seat for each agent of each world.
 
@@ -56,10 +58,11 @@ def make_vec(
     :param sides: the teams that one policy plays. Each agent is shown which of them is its own. With `all_sides` they
         are the `teams` by default, unless the game says that its sides are alike.
     :param roles: the starts of agents' names. Each role gets an actor of its own.
-    :param frames: observations that an agent is shown, counting the present one
+    :param frames: observations that an agent is shown, counting the present one. At most 128
     :param last_action: also show an agent its last action
     :param curriculum: a team learner plays a mixture's first variant most at first, and its last in the end. A function
         from the share of training that is done to a weight for each variant takes the place of that rule.
+    :param frames_in_rows: to play a policy that has an earlier frame in the rows of a group that isn't stable
     """
     # SB3 imports torch, which workers don't need.
     from entity_envs.vector.mixture import MixedVecEnv
@@ -77,15 +80,21 @@ def make_vec(
         raise EntityError("A curriculum shifts a mixture, and this is a single environment.")
     checked_count("n_workers", n_workers, 0)
     roles = checked_names("The roles", roles)
-    history = checked_count("frames", frames, 1), bool(last_action)
+    history = checked_count("frames", frames, 1, MAX_FRAMES), bool(last_action)
+
     with ExitStack() as unless_all_goes_well:
-        batches = {}
+        batches: dict[str, Worlds] = {}
         for index, (name, variant) in enumerate(variants.items()):
-            make_batch = partial(make_worlds, variant.env, variant.options, teams=variant.teams)
+            followed = NO_HISTORY if frames_in_rows else history
+            make_batch = partial(make_worlds, variant.env, variant.options, teams=variant.teams, history=followed)
             count = len(range(index, n_worlds, len(variants)))
-            worlds = WorkerWorlds(make_batch, count, n_workers, worker_timeout) if n_workers else make_batch(count)
-            unless_all_goes_well.callback(worlds.close)
-            batches[name] = worlds
+            if n_workers:
+                own_seed = None if seed is None else seed * len(variants) + index
+                batches[name] = WorkerWorlds(make_batch, count, n_workers, worker_timeout, own_seed)
+            else:
+                batches[name] = make_batch(count)
+            unless_all_goes_well.callback(batches[name].close)
+
         if sides is None:
             alike = all(worlds.info.sides_alike for worlds in batches.values())
             sides = teams if all_sides and not alike else ()
@@ -93,8 +102,9 @@ def make_vec(
         for name, worlds in batches.items():
             own_sides = _canonical_sides(variants[name].env, checked_names("The sides", sides))
             if roles or own_sides or history != NO_HISTORY:
-                worlds = WithAdditions(worlds, roles, history, own_sides)
+                worlds = WithAdditions(worlds, roles, history, own_sides, frames_in_rows)
             parts[name] = EntityVecEnv(Against(worlds) if teams else worlds)
+
         schedule = partial(first_to_last, len(parts)) if curriculum is True else curriculum or None
         venv = MixedVecEnv(parts, schedule) if len(parts) > 1 else parts[name]
         if opponents is not None:
@@ -104,18 +114,35 @@ def make_vec(
     return venv
 
 
-def make_worlds(env: Environment, options: Mapping[str, Any], n_worlds: int, teams: Sequence[str] = ()) -> Worlds:
-    """A batch in this process, on the family's own batched simulator if it has one."""
+def make_worlds(
+    env: Environment,
+    options: Mapping[str, Any],
+    n_worlds: int,
+    teams: Sequence[str] = (),
+    history: tuple[int, bool] = NO_HISTORY,
+) -> Worlds:
+    """A batch in this process, on the family's own batched simulator if it has one.
+
+    :param history: what will be added to the first team's observations. Rows that it can't follow are refused.
+    """
     if isinstance(env, str) and not is_factory_id(env):
         adapter, name = find_adapter(env)
         if teams:
             team, *_ = (canonical_team(env, team) for team in teams)
-            return _named(adapter.make_side(name, n_worlds, team, **options), env, team)
+            worlds = adapter.make_side(name, n_worlds, team, **options)
+            if hasattr(worlds, "move_others"):
+                worlds = SteppedApart(worlds, team)
+            alike = getattr(adapter, "SIDES_ALIKE", False)
+            others = {name: replace(info, sides_alike=alike) for name, info in worlds.info.others.items()}
+            worlds.info = replace(worlds.info, sides_alike=alike, others=others)
+            return worlds
         if hasattr(adapter, "make_worlds"):
-            return _named(adapter.make_worlds(name, n_worlds, **options), env, options.get("team"))
+            return adapter.make_worlds(name, n_worlds, **options)
+
     first = make_game(env, options, n_worlds)
     if not isinstance(first, Worlds):
-        return WrappedWorlds([first, *(make_game(env, options) for _ in range(n_worlds - 1))], teams)
+        rest = [make_game(env, options) for _ in range(n_worlds - 1)]
+        return WrappedWorlds([first, *rest], teams, history)
     if first.n_worlds != n_worlds:
         raise EntityError(
             f"The factory's batch has {first.n_worlds} worlds, not {n_worlds}. It must take n_worlds, and pass that on."
@@ -123,16 +150,6 @@ def make_worlds(env: Environment, options: Mapping[str, Any], n_worlds: int, tea
     if teams:
         first.take_side(teams)
     return first
-
-
-def _named(worlds: Worlds, env_id: str, team: str | None) -> Worlds:
-    """Note in the info of a built-in game what its adapter says of its teams."""
-    if teams := list(teams_of(env_id)):
-        alike = getattr(find_adapter(env_id)[0], "SIDES_ALIKE", False)
-        others = {name: replace(info, team=name, sides_alike=alike) for name, info in worlds.info.others.items()}
-        team = canonical_team(env_id, team) if team else teams[0]
-        worlds.info = replace(worlds.info, team=team, sides_alike=alike, others=others)
-    return worlds
 
 
 def _canonical_sides(env: Environment, sides: Sequence[str]) -> Sequence[str]:

@@ -1,14 +1,14 @@
 """What `make_vec` can add to any team's observations: each agent's role, its history and its side."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from entity_envs.arrays import on_host
+from entity_envs.arrays import all_on_host, on_host
 from entity_envs.errors import EntityError
-from entity_envs.history import History
+from entity_envs.history import History, has_frames_in_rows
 from entity_envs.lineup import lineup_of, name_for
 from entity_envs.spaces import Arrays
 from entity_envs.spec import NO_HISTORY, ROLE_KEY, EntitySpec
@@ -21,11 +21,17 @@ class Additions:
     :param roles: the starts of agents' names, unless they are the roles that the team already has
     :param history: the `frames` and `last_action` of `make_vec`
     :param sides: the teams that one policy plays. The observations and the state get a feature for each.
+    :param frames_in_rows: as for `make_vec`
     :ivar info: of the team as it is shown
     """
 
     def __init__(
-        self, info: WorldsInfo, roles: Sequence[str], history: tuple[int, bool], sides: Sequence[str] = ()
+        self,
+        info: WorldsInfo,
+        roles: Sequence[str],
+        history: tuple[int, bool],
+        sides: Sequence[str] = (),
+        frames_in_rows: bool = False,
     ) -> None:
         spec = info.observation_space.spec
         state_space = info.state_space
@@ -37,7 +43,7 @@ class Additions:
 
         self.history = None
         if history != NO_HISTORY:
-            self.history = History(spec, info.action_space, *history)
+            self.history = History(spec, info.action_space, *history, in_rows=frames_in_rows)
             spec = self.history.spec
 
         self._side_flags = None
@@ -52,11 +58,11 @@ class Additions:
     @classmethod
     def like(cls, trained_on: EntitySpec, info: WorldsInfo) -> "Additions":
         """Those that show the team of `info` to a policy as it was shown its own in training."""
-        return cls(info, trained_on.roles, trained_on.history, trained_on.sides)
+        return cls(info, trained_on.roles, trained_on.history, trained_on.sides, has_frames_in_rows(trained_on))
 
     def show(self, obs: Arrays, starts: np.ndarray) -> Arrays:
         """:param starts: [worlds], true where an episode begins with `obs`"""
-        obs = {key: on_host(array) for key, array in obs.items()}
+        obs = all_on_host(obs)
         if self._role_ids is not None:
             obs[ROLE_KEY] = self._role_ids[None].repeat(len(starts), 0)
         if self.history:
@@ -92,7 +98,7 @@ class Additions:
     def _with_side(self, arrays: Arrays) -> Arrays:
         if self._side_flags is None:
             return arrays
-        arrays = {key: on_host(array) for key, array in arrays.items()}
+        arrays = all_on_host(arrays)
         own = arrays["own"]
         flags = np.broadcast_to(self._side_flags, (*own.shape[:-1], len(self._side_flags)))
         arrays["own"] = np.concatenate([own, flags * arrays.get("alive", 1)], -1, dtype=np.float32)
@@ -103,20 +109,34 @@ class WithAdditions(WorldsWrapper):
     """Worlds whose first team is shown its `Additions`."""
 
     def __init__(
-        self, inner: Worlds, roles: Sequence[str], history: tuple[int, bool], sides: Sequence[str] = ()
+        self,
+        inner: Worlds,
+        roles: Sequence[str],
+        history: tuple[int, bool],
+        sides: Sequence[str] = (),
+        frames_in_rows: bool = False,
     ) -> None:
         super().__init__(inner)
-        self._additions = Additions(inner.info, roles, history, sides)
+        self._additions = Additions(inner.info, roles, history, sides, frames_in_rows)
         self.info = self._additions.info
 
-    def reset(self, seeds: Sequence[int | None], options: Sequence[dict[str, Any] | None]) -> Arrays:
-        return self._additions.show(self.inner.reset(seeds, options), np.ones(self.n_worlds, bool))
+    def reset_teams(self, seeds: Sequence[int | None], options: Sequence[dict[str, Any] | None]) -> dict[str, Arrays]:
+        return self._shown(self.inner.reset_teams(seeds, options), np.ones(self.n_worlds, bool))
 
-    def step(self, actions: np.ndarray, with_state: bool = False) -> WorldsStep:
-        return self._additions.show_step(actions, self.inner.step(actions, with_state))
+    def observe_teams(self) -> dict[str, Arrays]:
+        return self._shown(self.inner.observe_teams(), np.zeros(self.n_worlds, bool))
 
-    def state(self) -> Arrays:
-        return self._additions.show_state(self.inner.state())
+    def step_teams(self, actions: Mapping[str, Any], with_state: Collection[str] = ()) -> dict[str, WorldsStep]:
+        team = self.info.team
+        steps = self.inner.step_teams(actions, with_state)
+        return steps | {team: self._additions.show_step(actions[team], steps[team])}
+
+    def state_of(self, team: str) -> Arrays:
+        state = self.inner.state_of(team)
+        return self._additions.show_state(state) if team == self.info.team else state
+
+    def _shown(self, obs: dict[str, Arrays], starts: np.ndarray) -> dict[str, Arrays]:
+        return obs | {self.info.team: self._additions.show(obs[self.info.team], starts)}
 
     def snapshot(self) -> Any:
         inner = self.inner.snapshot()

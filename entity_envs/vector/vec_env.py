@@ -71,7 +71,7 @@ class EntityVecEnv(VecEnv):
         return np.arange(self.n_worlds).repeat(self.n_agents)
 
     def set_opponents(self, opponents: Any) -> None:
-        """Say who plays the other teams from now on, as `make_vec` takes it."""
+        """Say who plays the other teams, as `make_vec` takes it. An episode that is under way keeps its opponents."""
         if isinstance(opponents, Mapping):
             refuse_unknown("opposing team", opponents, {team for part in self.parts for team in part.info.others})
         for part in self.parts:
@@ -112,17 +112,24 @@ class EntityVecEnv(VecEnv):
 
     def advance(self, actions: Any) -> WorldsStep:
         """Take actions [worlds, agents, ...] and keep count of the episodes, but make nothing for each seat."""
-        step = self.last_step = self.worlds.step(actions, self.with_state)
-        self.obs, self.moves = step.obs, self.moves + 1
-        self._returns += on_host(step.rewards).mean(1)
-        self._sums += on_host(step.own_rewards).sum(1)
+        step = self.worlds.step(actions, self.with_state)
+        self.last_step = step
+        self.obs = step.obs
+        self.moves += 1
+        sums = on_host(step.rewards).sum(1)
+        self._returns += sums / self.n_agents
+        self._sums += sums if step.paid is None else on_host(step.own_rewards).sum(1)
         self.lengths += 1
-        ended, self.finished = np.flatnonzero(step.ended), []
+
+        self.finished = []
+        [ended] = step.ended.nonzero()
         for world in ended.tolist():
-            won = next(map(bool, verdicts(step.infos[world])), None) if world in step.infos else None
-            total, length = float(self._returns[world]), int(self.lengths[world])
-            self.finished.append(Episode(world, total, length, won, float(self._sums[world])))
-        self._returns[ended] = self._sums[ended] = self.lengths[ended] = 0
+            said = verdicts(step.infos.get(world, ()))
+            won = bool(said[0]) if said else None
+            team_return = float(self._returns[world])
+            self.finished.append(Episode(world, team_return, int(self.lengths[world]), won, float(self._sums[world])))
+        if self.finished:
+            self._returns[ended] = self._sums[ended] = self.lengths[ended] = 0
         return step
 
     def infos_by_slot(self, step: WorldsStep, finished: list[Episode]) -> list[dict[str, Any]]:
@@ -201,12 +208,12 @@ class EntityVecEnv(VecEnv):
         return self._per_world(indices, lambda worlds, world: worlds.get_attr(world, attr_name))
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
-        self._per_world(indices, lambda worlds, world: worlds.set_attr(world, attr_name, value))
+        self._per_game(attr_name, indices, lambda worlds, world: worlds.set_attr(world, attr_name, value))
 
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
         if method_name == "action_masks":
             return list(self.action_masks()[list(self._get_indices(indices))])
-        return self._per_world(indices, lambda worlds, world: worlds.call(world, method_name, args, kwargs))
+        return self._per_game(method_name, indices, lambda worlds, world: worlds.call(world, method_name, args, kwargs))
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
         if wrapper_class is Monitor and called_from_sb3("evaluate_policy"):
@@ -219,6 +226,26 @@ class EntityVecEnv(VecEnv):
         worlds, parts = self.world_of_slot[list(self._get_indices(indices))].tolist(), self.parts
         results = {w: function(parts[w % len(parts)].worlds, w // len(parts)) for w in dict.fromkeys(worlds)}
         return [results[world] for world in worlds]
+
+    def _per_game(self, name: str, indices: VecEnvIndices, function: Callable[[Worlds, int], Any]) -> list[Any]:
+        """The same, but only once for all the worlds of a batched simulator."""
+        chosen = self.world_of_slot[list(self._get_indices(indices))]
+        results = {}
+        calls = []
+        for index, part in enumerate(self.parts):
+            worlds = np.arange(index, self.n_worlds, len(self.parts))
+            is_chosen = np.isin(worlds, chosen)
+            games = part.worlds.game_of_world()
+            if np.isin(games[~is_chosen], games[is_chosen]).any():
+                raise EntityError(f"The worlds of a batched game share {name!r}, so indices can't choose only some.")
+            calls.append((part.worlds, worlds, games, np.flatnonzero(is_chosen)))
+        for batch, worlds, games, places in calls:
+            by_game = {}
+            for place in places.tolist():
+                if games[place] not in by_game:
+                    by_game[games[place]] = function(batch, place)
+                results[worlds[place]] = by_game[games[place]]
+        return [results[world] for world in chosen]
 
     def _slots(self, world: int | np.integer) -> slice:
         return slice(world * self.n_agents, (world + 1) * self.n_agents)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -33,9 +33,14 @@ class WorldsInfo:
     render_mode: str | None
     endless_after: float = field(default=math.inf, compare=False)
     others: Mapping[str, "WorldsInfo"] = field(default_factory=dict)
-    team: str = ""
-    rivals: list[str] = field(default_factory=list)
-    sides_alike: bool = False
+    team: str = field(default="", compare=False)
+    rivals: list[str] = field(default_factory=list, compare=False)
+    sides_alike: bool = field(default=False, compare=False)
+
+    @property
+    def teams(self) -> dict[str, "WorldsInfo"]:
+        """This team and then the others, by name."""
+        return {self.team: self, **self.others}
 
     def as_team(self, name: str, declared: Lineup, sides_alike: bool) -> "WorldsInfo":
         """With what the game says of its teams. Seats that have no `name` take that of the one team in them."""
@@ -102,7 +107,7 @@ class WorldsStep:
     final_obs: Arrays
     state: Arrays | None = None
     final_state: Arrays | None = None
-    infos: dict[int, list[dict[str, Any]]] = field(default_factory=dict)
+    infos: Mapping[int, list[dict[str, Any]]] = field(default_factory=dict)
     paid: np.ndarray | None = None
 
     @property
@@ -117,7 +122,11 @@ class WorldsStep:
 
 
 class Worlds(ABC):
-    """Worlds that step together. Arrays that it returns are never written to again."""
+    """Worlds that step together. Arrays that it returns are never written to again.
+
+    `reset`, `step` and `state` are for the team in the seats. `reset_teams`, `step_teams` and `state_of` do the same
+    for every team in `info.teams`. Worlds of one team write the first three, and `TeamWorlds` the others.
+    """
 
     n_worlds: int
     info: WorldsInfo
@@ -145,12 +154,22 @@ class Worlds(ABC):
         """Show the first of these teams, and leave the others to the caller."""
         raise EntityError(f"A {type(self).__name__} has only one team.")
 
-    def observe_others(self) -> dict[str, Arrays]:
-        """The present observations [worlds, agents, ...] of each team in `info.others`."""
-        return {}
+    def reset_teams(self, seeds: Sequence[int | None], options: Sequence[dict[str, Any] | None]) -> dict[str, Arrays]:
+        return {self.info.team: self.reset(seeds, options)}
 
-    def move_others(self, actions: Mapping[str, np.ndarray]) -> None:
-        """Give those teams their actions [worlds, agents, ...] for the next `step`."""
+    def step_teams(self, actions: Mapping[str, Any], with_state: Collection[str] = ()) -> dict[str, WorldsStep]:
+        """Take every team's actions in one step of the game. A world ends for all teams at once.
+
+        :param with_state: the teams whose steps are to hold their state
+        """
+        team = self.info.team
+        return {team: self.step(actions[team], team in with_state)}
+
+    def state_of(self, team: str) -> Arrays:
+        return self.state()
+
+    def observe_teams(self) -> dict[str, Arrays]:
+        """Every team's present observations, as after a `restore`. Only worlds of several teams need it."""
         raise NotImplementedError
 
     def snapshot(self) -> Any:
@@ -161,10 +180,16 @@ class Worlds(ABC):
         """After a reset, go on from the `snapshot` of a batch that was made in the same way."""
         raise NotImplementedError
 
+    def game_of_world(self) -> np.ndarray:
+        """[worlds]: a number that is the same for those that are one simulator's, and so share their attributes."""
+        return np.zeros(self.n_worlds, int)
+
     def get_attr(self, world: int, name: str) -> Any:
         return getattr(self, name)
 
     def set_attr(self, world: int, name: str, value: Any) -> None:
+        if not hasattr(self, name):
+            raise EntityError(f"These worlds have no attribute {name!r} to set. Give options when you make them.")
         setattr(self, name, value)
 
     def call(self, world: int, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -177,16 +202,51 @@ class Worlds(ABC):
         """Release games and processes."""
 
 
-class WorldsWrapper(Worlds):
+class TeamWorlds(Worlds):
+    """Worlds that may have several teams."""
+
+    @abstractmethod
+    def reset_teams(
+        self, seeds: Sequence[int | None], options: Sequence[dict[str, Any] | None]
+    ) -> dict[str, Arrays]: ...
+
+    @abstractmethod
+    def step_teams(self, actions: Mapping[str, Any], with_state: Collection[str] = ()) -> dict[str, WorldsStep]: ...
+
+    @abstractmethod
+    def state_of(self, team: str) -> Arrays: ...
+
+    def reset(self, seeds: Sequence[int | None], options: Sequence[dict[str, Any] | None]) -> Arrays:
+        return self.reset_teams(seeds, options)[self.info.team]
+
+    def step(self, actions: np.ndarray, with_state: bool = False) -> WorldsStep:
+        team = self.info.team
+        return self.step_teams({team: actions}, [team] if with_state else [])[team]
+
+    def state(self) -> Arrays:
+        return self.state_of(self.info.team)
+
+    def _require_all_teams(self, actions: Mapping[str, Any]) -> None:
+        for team in (self.info.team, *self.info.others):
+            if team not in actions:
+                raise EntityError(f"The team {team!r} has no actions. Give every team's to step_teams().")
+
+
+class WorldsWrapper(TeamWorlds):
     """Passes everything on to the `inner` worlds."""
 
     def __init__(self, inner: Worlds) -> None:
-        self.inner, self.n_worlds, self.info = inner, inner.n_worlds, inner.info
-        passed_on = ("observe_others", "move_others", "get_attr", "set_attr", "call", "is_wrapped", "close")
-        vars(self).update({name: getattr(inner, name) for name in passed_on})
+        self.inner = inner
+        self.n_worlds = inner.n_worlds
+        self.info = inner.info
+        for name in ("game_of_world", "get_attr", "set_attr", "call", "is_wrapped", "close"):
+            setattr(self, name, getattr(inner, name))
 
-    def state(self) -> Arrays:
-        return self.inner.state()
+    def state_of(self, team: str) -> Arrays:
+        return self.inner.state_of(team)
+
+    def observe_teams(self) -> dict[str, Arrays]:
+        return self.inner.observe_teams()
 
     def render(self) -> list[Any]:
         return self.inner.render()

@@ -1,86 +1,150 @@
-"""A batch made of ordinary environments, stepped one after another in this process."""
+"""The worlds of ordinary environments, which are stepped one after another in this process."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from pettingzoo import AECEnv, ParallelEnv
 
+from entity_envs.arrays import on_host
 from entity_envs.errors import EntityError
-from entity_envs.layers import layer_with, layers
-from entity_envs.spaces import Arrays, stack, take
-from entity_envs.vector.world import World
-from entity_envs.vector.worlds import Worlds, WorldsStep, common_info
+from entity_envs.history import followed_groups
+from entity_envs.layers import layers, owner_of
+from entity_envs.lineup import Lineup
+from entity_envs.spaces import Arrays, EntitySpace, stack
+from entity_envs.spec import NO_HISTORY
+from entity_envs.vector.environment import Environment
+from entity_envs.vector.games import GameWorlds, Outcome
+from entity_envs.vector.infos import Infos
+from entity_envs.vector.teams import Kind
+from entity_envs.vector.worlds import WorldsInfo, common_info
+from entity_envs.wrappers.translator import refuse_not_finite
 
-_ENV_TYPES = (gym.Env, ParallelEnv, AECEnv)
 
+class WrappedWorlds(GameWorlds):
+    """:param history: what will be added to the first team's observations. Rows that it can't follow are refused."""
 
-class WrappedWorlds(Worlds):
-    """Steps each environment through all of its wrappers."""
-
-    world_class = World
-
-    def __init__(self, envs: Sequence[Any], teams: Sequence[str] = ()) -> None:
-        self._worlds = [self.world_class(env, teams) for env in envs]
-        parts = [part for env in envs for part in layers(env) if isinstance(part, _ENV_TYPES)]
+    def __init__(self, envs: Sequence[Any], teams: Sequence[str] = (), history: tuple[int, bool] = NO_HISTORY) -> None:
+        self.envs = [Environment(env) for env in envs]
+        parts = [part for env in envs for part in layers(env) if isinstance(part, gym.Env | ParallelEnv | AECEnv)]
         if len(set(map(id, parts))) < len(parts):
             raise EntityError("The factory returned the same environment twice: it must make a new one each time.")
-        self.n_worlds = len(envs)
-        self.info = common_info([world.info for world in self._worlds])
-
-    def reset(self, seeds: Sequence[int | None], options: Sequence[dict[str, Any] | None]) -> Arrays:
-        starts = zip(self._worlds, seeds, options, strict=True)
-        return stack([world.reset(seed, option) for world, seed, option in starts])
-
-    def step(self, actions: np.ndarray, with_state: bool = False) -> WorldsStep:
-        steps, obs, states, final_states, paid = [], [], [], [], []
-        for world, team_actions in zip(self._worlds, actions, strict=True):
-            steps.append(step := world.step(team_actions))
-            paid.append(world.paid())
-            ended = step.terminated or step.truncated
-            final_states.append(world.state() if with_state else {})
-            obs.append(world.reset() if ended else step.obs)
-            states.append(world.state() if with_state and ended else final_states[-1])
-        terminated, truncated = np.array([(step.terminated, step.truncated) for step in steps]).T
-        final_obs, final_state = stack([step.obs for step in steps]), stack(final_states) or None
-        any_ended = terminated.any() or truncated.any()
-        return WorldsStep(
-            stack(obs) if any_ended else final_obs,
-            np.array([step.rewards for step in steps], np.float32),
-            terminated,
-            truncated,
-            final_obs,
-            stack(states) or None if any_ended else final_state,
-            final_state,
-            {index: step.infos for index, step in enumerate(steps) if any(step.infos)},
-            np.array(paid),
+        first = self.envs[0]
+        super().__init__(
+            first.env,
+            len(envs),
+            first.agents,
+            getattr(first.wrapped, "teams", {}),
+            getattr(first.wrapped, "role_of", {}),
+            getattr(first.wrapped, "sides_alike", False),
         )
+        self._are_bare = all(env.is_bare for env in self.envs)
+        self._states: dict[str, list[Arrays]] = {}
 
-    def observe_others(self) -> dict[str, Arrays]:
-        return {team: stack([world.others_obs[team] for world in self._worlds]) for team in self.info.others}
-
-    def move_others(self, actions: Mapping[str, np.ndarray]) -> None:
-        for index, world in enumerate(self._worlds):
-            world.others_actions = take(dict(actions), index)
-
-    def state(self) -> Arrays:
-        return stack([world.state() for world in self._worlds])
+        members_of: dict[str, list[int]] = {}
+        for index, agent in enumerate(first.agents):
+            members_of.setdefault(self.role_of.get(agent, ""), []).append(index)
+        self._kinds = [Kind(members, role, *first.spaces[members[0]]) for role, members in members_of.items()]
+        self._refuse_unlike_worlds()
+        self.take_side(teams)
+        self._follow_rows(history)
 
     def render(self) -> list[Any]:
-        return [world.env.render() for world in self._worlds]
+        return [each.env.render() for each in self.envs]
+
+    def game_of_world(self) -> np.ndarray:
+        return np.arange(self.n_worlds)
 
     def get_attr(self, world: int, name: str) -> Any:
-        return getattr(layer_with(self._worlds[world].env, name), name)
+        return getattr(owner_of(self.envs[world].env, name), name)
 
     def set_attr(self, world: int, name: str, value: Any) -> None:
-        # Wrappers forward reads but not writes, so write where the attribute really lives.
-        env = self._worlds[world].env
-        setattr(next((layer for layer in layers(env) if name in dir(layer)), env), name, value)
+        setattr(owner_of(self.envs[world].env, name), name, value)
 
     def is_wrapped(self, world: int, wrapper_class: type) -> bool:
-        return any(isinstance(layer, wrapper_class) for layer in layers(self._worlds[world].env))
+        return any(isinstance(layer, wrapper_class) for layer in layers(self.envs[world].env))
 
     def close(self) -> None:
-        for world in self._worlds:
-            world.env.close()
+        for each in self.envs:
+            each.env.close()
+
+    def _refuse_unlike_worlds(self) -> None:
+        common_info([WorldsInfo(env.agents, *env.spaces[0], None, None) for env in self.envs])
+        for kind in self._kinds[1:]:
+            common_info([WorldsInfo(env.agents, *env.spaces[kind.members[0]], None, None) for env in self.envs])
+
+    def _follow_rows(self, history: tuple[int, bool]) -> None:
+        for env in self.envs:
+            agents = getattr(env.wrapped, "entity_agents", {})
+            for member in self._teams[self.info.team].members:
+                if agent := agents.get(env.agents[member]):
+                    agent.followed = followed_groups(agent.translator.spec, *history)
+
+    def _split(self, lineup: Lineup) -> dict[str, EntitySpace | None]:
+        by_world = [env.split({name: team.members for name, team in self._teams.items()}) for env in self.envs]
+        for name, team in self._teams.items():
+            common_info([replace(team.info, state_space=spaces[name]) for spaces in by_world])
+        return by_world[0]
+
+    def _reset(self, seeds: Sequence[int | None], options: Sequence[dict[str, Any] | None]) -> None:
+        for world, (seed, own_options) in enumerate(zip(seeds, options, strict=True)):
+            self._reset_world(world, seed, own_options)
+
+    def _restart(self, ended: np.ndarray) -> None:
+        for world in np.flatnonzero(ended).tolist():
+            self._reset_world(world, None, None)
+
+    def _reset_world(self, world: int, seed: int | None, options: dict[str, Any] | None) -> None:
+        self.envs[world].reset(seed, options)
+
+    def _step(self, actions: Mapping[int, Any]) -> Outcome:
+        for env, own in zip(self.envs, self._by_world(actions), strict=True):
+            env.step(own)
+        return Outcome(
+            rewards=np.array([env.rewards for env in self.envs], np.float32),
+            ended=np.array([env.ended for env in self.envs]),
+            cut_short=np.array([env.cut_short for env in self.envs]),
+            paid=np.array([env.paid for env in self.envs]),
+        )
+
+    def _by_world(self, actions: Mapping[int, Any]) -> list[tuple[Any, ...]]:
+        """From each kind's actions, each world's: one for each agent."""
+        by_agent: list[Any] = [None] * len(self._agents)
+        for index, kind in enumerate(self._kinds):
+            own = np.array(on_host(actions[index]))  # A copy, since a wrapper may write into it.
+            for place, member in enumerate(kind.members):
+                by_agent[member] = own[:, place]
+        return list(zip(*by_agent, strict=True))
+
+    def _observe(self) -> list[Arrays]:
+        by_kind = []
+        for kind in self._kinds:
+            per_seat = stack([env.obs[member] for env in self.envs for member in kind.members])
+            leading = self.n_worlds, len(kind.members)
+            obs = {key: array.reshape(leading + array.shape[1:]) for key, array in per_seat.items()}
+            if not self._are_bare and obs.keys() == kind.observation_space.keys():  # `check` names a missing key.
+                refuse_not_finite(kind.observation_space.spec, obs, [self._agents[member] for member in kind.members])
+            by_kind.append(obs)
+        return by_kind
+
+    def _infos(self, members: list[int]) -> Infos:
+        infos = {}
+        for world, env in enumerate(self.envs):
+            own = [env.infos[member] for member in members]
+            if any(own):
+                infos[world] = own
+        return infos
+
+    def _state(self, team: str, restarted: np.ndarray | None) -> Arrays:
+        if restarted is None:
+            self._states[team] = [env.state(team) for env in self.envs]
+        else:
+            for world in np.flatnonzero(restarted).tolist():
+                self._states[team][world] = self.envs[world].state(team)
+        state = stack(self._states[team])
+        space = self.info.teams[team].state_space
+        if not self._are_bare and isinstance(space, EntitySpace) and state.keys() == space.keys():
+            refuse_not_finite(space.spec, state)
+        return state

@@ -12,6 +12,8 @@ from entity_envs.errors import EntityError, refuse_unknown
 from entity_envs.spaces import Arrays
 from entity_envs.spec import EntitySpec, checked_count, mask_key
 
+MAX_VALUES = 10_000_000
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -82,6 +84,9 @@ class Grid:
 
     def _check(self, spec: EntitySpec) -> None:
         refuse_unknown("group of a Grid:", self.groups, spec.groups)
+        for length in self.shape:
+            checked_count("A Grid's side", length, 1)
+        checked_count("A Grid's number of values", math.prod(self.shape), 1, MAX_VALUES)
         *sides, n_channels = np.roll(self.shape, -self.channels_first).tolist()
         if len(sides) != 2 or not all(side % 2 for side in sides):
             raise EntityError(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -96,7 +96,7 @@ class Layout:
     """The blocks of a flat vector, in order. One entity's features may lie in several blocks.
 
     :param hide_zero_rows: groups in which a row of zeros means that no entity is visible
-    :param hide_rows: the same for another filler, as in {"foods": [-1, -1, 0]}
+    :param hide_rows: the same for another filler, as in {"foods": [-1, -1, 0]} or {"ships": np.nan}
     :param offsets: for a game that gives each row's position. {"dx": "x"} takes the agent's own x from every row's dx.
     """
 
@@ -110,6 +110,20 @@ class Layout:
         """The function from a flat vector to its entities."""
         gather = Gatherer(self, spec)
         return lambda raw: gather(np.ravel(vector_in(raw)))
+
+    def completed(self, spec: EntitySpec) -> EntitySpec:
+        """The spec with what the layout shows: a Grid lists its rows nearest first, and so do games with a Table.
+
+        :meta private:
+        """
+        moving = {block.key for block in self.blocks if isinstance(block, Table)}
+        moving |= self.groups_in_grids()
+        groups = {name: replace(group, stable=False) for name, group in spec.groups.items() if name in moving}
+        return replace(spec, groups={**spec.groups, **groups})
+
+    def groups_in_grids(self) -> set[str]:
+        """:meta private:"""
+        return {name for block in self.blocks if isinstance(block, Grid) for name in block.groups}
 
 
 def vector_in(raw: Any) -> Any:
@@ -129,42 +143,69 @@ class Gatherer:
         blank = EntitySpace(spec, discrete=True).zeros()
         keys = [*spec.features, *map(mask_key, spec.groups), "action_mask"]
         positions: Arrays = {key: np.full(blank[key].shape, _UNSET) for key in keys}
-        self.size, self._grids = 0, []
+        self.size = 0
+        self._grids = []
         for block in layout.blocks:
             if not isinstance(block, Block | Skip | Table | Grid):
                 raise EntityError(f"A layout is made of Block and Skip, or Table and Grid, not {block!r}.")
-            self._grids += [block.reader(spec, self.size)] if isinstance(block, Grid) else []
+            if isinstance(block, Grid):
+                self._grids.append(block.reader(spec, self.size))
             self.size += block.place(spec, positions, self.size)
         for key in spec.features.keys() & positions.keys():
             for column, feature in enumerate(spec.features[key]):
                 if (positions[key][..., column] == _UNSET).any():
                     raise EntityError(f"No block of the layout holds feature {feature!r} of {key!r}.")
         self.positions = {key: at for key, at in positions.items() if key in spec.features or (at != _UNSET).any()}
-        self._constants = {
-            "positions": self.positions,
-            "fillers": _fillers(layout, spec),
-            "own": _origins(layout, spec),
-        }
-        self._on_device: dict[Any, Any] = {}
+        self._presences = [mask_key(b.key) for b in layout.blocks if isinstance(b, Table) and b.presence is not None]
+        fillers = _fillers(layout, spec)
+        self._filled_with_nan = {name for name, filler in fillers.items() if np.isnan(filler).any()}
+        self._constants = self.positions, fillers, _origins(layout, spec)
+        self._on_device: dict[Any, list[Arrays]] = {}
+
+    def checked(self, vectors: Any) -> Any:
+        if vectors.shape[-1] != self.size:
+            raise EntityError(f"the layout covers {self.size} numbers, but the observation has {vectors.shape[-1]}")
+        return vectors
 
     def __call__(self, vectors: Any) -> Arrays:
-        if (size := vectors.shape[-1]) != self.size:
-            raise EntityError(f"the layout covers {self.size} numbers, but the observation has {size}")
-        if (place := (type(vectors), vectors.device)) not in self._on_device:
-            self._on_device[place] = [
-                {k: like(v, vectors) for k, v in each.items()} for each in self._constants.values()
-            ]
-        positions, fillers, origins = self._on_device[place]
-        entities, arrays = {key: vectors[..., at] for key, at in positions.items()}, module_of(vectors)
+        arrays = module_of(self.checked(vectors))
+        positions, fillers, origins = self._constants_beside(vectors)
+        entities = {key: vectors[..., at] for key, at in positions.items()}
+        for key in self._presences:
+            entities[key] = entities[key] != 0
         for read_grid in self._grids:
             entities |= read_grid(vectors)
         for name, filler in fillers.items():
-            filled = (arrays.asarray(entities[name], dtype=arrays.float32) != filler).any(-1)
-            entities[mask_key(name)] = entities.get(mask_key(name), 1) * filled
+            rows = arrays.asarray(entities[name], dtype=arrays.float32)
+            differs = rows != filler
+            if name in self._filled_with_nan:
+                differs &= ~(arrays.isnan(rows) & arrays.isnan(filler))
+            visible = differs.any(-1)
+            if mask_key(name) in entities:
+                visible = visible * entities[mask_key(name)]
+            entities[mask_key(name)] = visible
         for name, at in origins.items():
-            own = arrays.asarray(entities["own"][..., None, at], dtype=arrays.float32)
-            entities[name] = entities[name] - arrays.where(at == _UNSET, 0, own)
+            own = _signed(entities["own"])[..., None, at]
+            entities[name] = _signed(entities[name]) - arrays.where(at == _UNSET, 0, own)
         return entities
+
+    def _constants_beside(self, vectors: Any) -> list[Arrays]:
+        """As arrays of the same kind, on the same device."""
+        place = type(vectors), vectors.device
+        if place not in self._on_device:
+            self._on_device[place] = []
+            for table in self._constants:
+                self._on_device[place].append({key: like(array, vectors) for key, array in table.items()})
+        return self._on_device[place]
+
+
+def _signed(numbers: Any) -> Any:
+    """In a type that can hold their differences. Rounding to float32 first would lose a small offset far from 0."""
+    arrays = module_of(numbers)
+    if numbers.dtype in (arrays.float32, arrays.float64):
+        return numbers
+    is_wide = numbers.dtype in (arrays.int32, arrays.int64, arrays.uint32, arrays.uint64)
+    return arrays.asarray(numbers, dtype=arrays.int64 if is_wide else arrays.float32)
 
 
 def _fillers(layout: Layout, spec: EntitySpec) -> Arrays:

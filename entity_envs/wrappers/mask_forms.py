@@ -8,6 +8,8 @@ from gymnasium import spaces
 
 from entity_envs.errors import EntityError
 
+MASK_NAMES = ("action_mask", "action_masks")
+
 
 def flags_of(mask: Any, space: spaces.Space) -> np.ndarray | None:
     """Read a mask that is flat, or has an entry per part. None if it forbids nothing in a space that takes no mask."""
@@ -51,6 +53,16 @@ def sample_legal(flags: np.ndarray | None, space: spaces.Space) -> Any:
     return from_choices([int(part.argmax()) for part in parts], space)
 
 
+def first_legal(flags: np.ndarray | None, space: spaces.Space) -> Any:
+    """The first legal choice of each part, or the numbers nearest to 0 in a Box."""
+    if isinstance(space, spaces.Box):
+        return np.zeros(space.shape, space.dtype).clip(space.low, space.high)
+    if flags is None:
+        return spaces.unflatten(space, np.ones(spaces.flatdim(space)) * (not isinstance(space, spaces.MultiBinary)))
+    parts = np.split(flags, np.cumsum(part_sizes(space))[:-1])
+    return from_choices([int(part.argmax()) for part in parts], space)
+
+
 def from_choices(choices: Iterable[int], space: spaces.Space) -> Any:
     """The action of `space` that takes these choices, one for each part and counted from 0."""
     flags = [np.arange(size) == choice for size, choice in zip(part_sizes(space), choices, strict=True)]
@@ -59,7 +71,7 @@ def from_choices(choices: Iterable[int], space: spaces.Space) -> Any:
 
 def fits(space: spaces.Space, action: Any) -> bool:
     """Whether `action` is in `space`, whatever the type of its numbers."""
-    if isinstance(space, spaces.Discrete) and isinstance(action, int | np.integer):
+    if isinstance(space, spaces.Discrete) and isinstance(action, (int, np.integer)):
         return 0 <= int(action) - int(space.start) < int(space.n)
     try:
         if isinstance(space, spaces.Tuple):

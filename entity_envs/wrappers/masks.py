@@ -16,10 +16,8 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 from entity_envs.errors import EntityError
 from entity_envs.foreign.spaces import as_gymnasium
 from entity_envs.layers import layers
-from entity_envs.spec import EntitySpec
-from entity_envs.wrappers.mask_forms import flags_of
+from entity_envs.wrappers.mask_forms import MASK_NAMES, flags_of
 
-MASK_NAMES = ("action_mask", "action_masks")
 _AGENT_PARAMETERS = ("agent", "agent_id", "agent_name")
 _PLAIN_STEPS = (gym.Wrapper.step, BaseParallelWrapper.step, BaseWrapper.step)
 
@@ -55,8 +53,13 @@ class GameMasks:
 
         :param optional: pass over a mask that can't be read, as when the user has translated it already
         """
-        holders = [holder for holder in (raw, info) if isinstance(holder, Mapping)]
-        told = [(name, holder[name]) for holder in holders for name in MASK_NAMES if holder.get(name) is not None]
+        told = []
+        for holder in (raw, info):
+            if isinstance(holder, Mapping) and holder:
+                told += [(name, holder[name]) for name in MASK_NAMES if holder.get(name) is not None]
+        if not told and not self._sources:
+            self.found = False
+            return None
         sure = [source for source in self._sources if not source.doubtful]
         asked = sure if sure or told else self._sources[:1]
         found = []
@@ -130,13 +133,3 @@ class GameMasks:
 
     def _space_of(self, layer: Any) -> spaces.Space:
         return as_gymnasium(layer.action_space if self._agent is None else layer.action_space(self._agent))
-
-
-def keep_one_legal(action_mask: np.ndarray, spec: EntitySpec, who: str, *, final: bool) -> None:
-    """Refuse a part with no legal choice, unless it is in a `final` observation, on which nobody acts."""
-    for index, part in enumerate(spec.part_slices):
-        if not action_mask[part].any():
-            if not final:
-                where = f" in the part {spec.parts[index][0]!r}" if spec.parts else ""
-                raise EntityError(f"The action_mask of {who} is all zeros{where}: no action is legal.")
-            action_mask[part.start] = 1

@@ -1,4 +1,4 @@
-"""From a varying number of rows to the padded, masked arrays of an `EntitySpace`."""
+"""From the entities that a function or a layout gives to the padded, masked arrays of an `EntitySpace`."""
 
 import math
 from collections.abc import Mapping
@@ -6,101 +6,167 @@ from typing import Any
 
 import numpy as np
 
-from entity_envs.arrays import module_of, native
+from entity_envs.arrays import all_on_host, like, module_of, native, on_host
 from entity_envs.errors import EntityError, refuse_unknown
 from entity_envs.spaces import Arrays, EntitySpace
-from entity_envs.spec import Group, Targeted, mask_key
+from entity_envs.spec import EntitySpec, Targeted, mask_key
 
-_TYPES = {np.dtype(name): name for name in ("float32", "int8", "int32")}
+_NOT_GIVEN = ("alive", "agent_id")
+_TYPE_NAMES = {np.dtype(name): name for name in ("float32", "int8", "int32")}
 
 
-def pack(space: EntitySpace, entities: Mapping[str, Any]) -> Arrays:
-    """Pad the rows and fill in every mask that `entities` leaves out.
+class Packer:
+    """Works on NumPy's arrays and torch's tensors, with any leading axes."""
 
-    By default every given row is visible, and every action is legal unless it targets a hidden row.
-    `alive` and `agent_id` are left at zero for the caller.
-    """
-    if not isinstance(entities, Mapping):
-        raise EntityError(f"expected a dict of entities, but got {type(entities).__name__}")
-    spec, packed = space.spec, space.zeros()
-    refuse_unknown("key", entities, packed)
-    for key in ("alive", "agent_id"):
-        if key in entities:
-            raise EntityError(f"{key!r} can't be given: it follows from the environment's list of agents")
-    own = _numbers(entities, "own") if spec.own or "own" in entities else packed["own"]
-    if own.shape != packed["own"].shape:
-        raise EntityError(f"'own' has shape {own.shape}, but the spec names {len(spec.own)}: {list(spec.own)}")
-    packed["own"][:] = own
-    for name, group in spec.groups.items():
-        rows = _rows(entities, name, group)
-        packed[name][: len(rows)] = rows
-        visible = _flags(entities, mask_key(name), len(rows)) if mask_key(name) in entities else 1
-        packed[mask_key(name)][: len(rows)] = visible
-    if "action_mask" in entities:
-        packed["action_mask"][:] = _flags(entities, "action_mask", spec.n_actions)
-    elif "action_mask" in packed:
-        packed["action_mask"][:] = 1
-        for action in spec.actions:
+    def __init__(self, space: EntitySpace) -> None:
+        self._spec = space.spec
+        self._forms = {key: (box.shape or (), np.dtype(box.dtype)) for key, box in space.spaces.items()}
+        self._keys = self._forms.keys() - _NOT_GIVEN
+        # For each kind of targeted action: where its actions lie, one for each slot, and the mask of those slots.
+        self._aimed = []
+        for action in self._spec.actions:
             if isinstance(action, Targeted):
-                targets = packed[mask_key(action.group)].repeat(action.size)
-                packed["action_mask"][spec.action_slices[action.name]] = targets
-    return packed
+                span = self._spec.action_slices[action.name]
+                for start in range(span.start, span.start + action.size):
+                    self._aimed.append((slice(start, span.stop, action.size), mask_key(action.group)))
 
+    def zeros(self, *leading: int) -> Arrays:
+        return {key: np.zeros(leading + shape, kind) for key, (shape, kind) in self._forms.items()}
 
-def pack_batch(space: EntitySpace, entities: Mapping[str, Any], n_axes: int) -> Arrays:
-    """As `pack`, for NumPy's or torch's arrays with `n_axes` leading axes, in which every group has all its slots."""
-    if not isinstance(entities, Mapping) or not entities:
-        raise EntityError(f"expected a dict of entities, but got {type(entities).__name__}")
-    refuse_unknown("key", entities, space.spaces.keys() - {"alive", "agent_id"})
-    given = {key: native(array) for key, array in entities.items()}
-    first = next(iter(given.values()))
-    arrays, lead, packed = module_of(first), tuple(first.shape[:n_axes]), {}
-    boxes: Mapping[str, Any] = space.spaces
-    features = {"own", *space.spec.groups}
-    for key, box in boxes.items():
-        shape, kind = (*lead, *box.shape), getattr(arrays, _TYPES[box.dtype])
-        if key not in given:
-            if key in features and math.prod(shape):
-                raise EntityError(f"{key!r} is missing")
-            packed[key] = arrays.ones(shape, dtype=kind, device=first.device)
-        elif tuple(given[key].shape) != shape:
-            raise EntityError(f"{key!r} has shape {tuple(given[key].shape)}, not {shape}")
+    def pack(self, entities: Any, leading: tuple[int, ...]) -> Arrays:
+        """New arrays, of the same kind as the entities' and on their device."""
+        example = np.zeros(0)
+        if isinstance(entities, Mapping) and entities:
+            example = native(next(iter(entities.values())))
+        arrays = module_of(example)
+        packed = {
+            key: arrays.zeros(leading + shape, dtype=getattr(arrays, _TYPE_NAMES[kind]), device=example.device)
+            for key, (shape, kind) in self._forms.items()
+        }
+        self.fill(packed, entities)
+        return packed
+
+    def fill(self, packed: Arrays, entities: Any) -> None:
+        """Write the entities into zeros, with every mask that they leave out. `alive` and `agent_id` stay 0.
+
+        By default every given row is visible, and every action is legal unless it targets a hidden row.
+        A group may have fewer rows than slots only where there are no leading axes.
+        """
+        if not isinstance(entities, (dict, Mapping)):
+            raise EntityError(f"expected a dict of entities, but got {type(entities).__name__}")
+        if not entities.keys() <= self._keys:
+            refuse_unknown("key", entities, self._forms)
+            key = next(key for key in _NOT_GIVEN if key in entities)
+            raise EntityError(f"{key!r} can't be given: it follows from the environment's list of agents")
+
+        own = _numbers(entities, "own", packed["own"])
+        if own.shape != packed["own"].shape:
+            raise EntityError(
+                f"'own' has shape {tuple(own.shape)}, not {tuple(packed['own'].shape)}. "
+                f"The spec names {list(self._spec.own)}"
+            )
+        packed["own"][...] = own
+        for name in self._spec.groups:
+            self._fill_group(packed, entities, name)
+        if "action_mask" in entities:
+            _fill_flags(packed["action_mask"], entities, "action_mask")
+        elif "action_mask" in packed:
+            self._allow_visible_targets(packed)
+
+    def _fill_group(self, packed: Arrays, entities: Mapping[str, Any], name: str) -> None:
+        slots = packed[name]
+        mask = mask_key(name)
+        visible = packed[mask]
+        rows = _numbers(entities, name, slots)
+        if rows.shape != slots.shape:
+            rows = self._fewer_rows(name, rows, tuple(slots.shape))
+            slots = slots[: len(rows)]
+            visible = visible[: len(rows)]
+        slots[...] = rows
+        if mask in entities:
+            _fill_flags(visible, entities, mask)
         else:
-            packed[key] = arrays.asarray(given[key] if key in features else given[key] != 0, dtype=kind, copy=True)
-    for action in space.spec.actions if "action_mask" in packed and "action_mask" not in given else ():
-        if isinstance(action, Targeted):
-            span = space.spec.action_slices[action.name]
-            for start in range(span.start, span.start + action.size):
-                packed["action_mask"][..., start : span.stop : action.size] = packed[mask_key(action.group)]
-    return packed
+            visible[...] = 1
+
+    def _fewer_rows(self, name: str, rows: np.ndarray, full: tuple[int, ...]) -> np.ndarray:
+        group = self._spec.groups[name]
+        if len(full) > 2:
+            raise EntityError(
+                f"{name!r} has shape {tuple(rows.shape)}, not {full}. Its rows hold {list(group.features)}"
+            )
+        if rows.shape == (0,):
+            return rows.reshape(0, group.width)
+        if rows.ndim != 2 or rows.shape[1] != group.width:
+            raise EntityError(
+                f"{name!r} has shape {rows.shape}, but each row needs {group.width} features: {list(group.features)}"
+            )
+        if len(rows) > group.slots:
+            raise EntityError(f"{name!r} has {len(rows)} rows, but the spec gives it {group.slots} slots")
+        return rows
+
+    def _allow_visible_targets(self, packed: Arrays) -> None:
+        packed["action_mask"][...] = 1
+        for span, mask in self._aimed:
+            packed["action_mask"][..., span] = packed[mask]
 
 
-def _numbers(entities: Mapping[str, Any], key: str) -> np.ndarray:
+def are_finite(spec: EntitySpec, arrays: Arrays) -> bool:
+    """A quick test of all features, hidden ones too, by their sum. One that overflows also fails it."""
+    total: Any = 0.0
+    for key in ("own", *spec.groups):
+        array = arrays[key]
+        total += float(np.vdot(array, array)) if isinstance(array, np.ndarray) else array.sum()
+    return math.isfinite(total)  # One wait for a device.
+
+
+def first_not_finite(spec: EntitySpec, arrays: Arrays) -> tuple[tuple[int, ...], str] | None:
+    """The leading index and the description of the first visible feature that is NaN or infinite."""
+    arrays = all_on_host(arrays)
+    for key, names in spec.features.items():
+        wrong = ~np.isfinite(arrays[key])
+        if key != "own":
+            wrong &= arrays[mask_key(key)][..., None] != 0
+        if "alive" in arrays:
+            wrong[arrays["alive"][..., 0] == 0] = False
+        if wrong.any():
+            index = tuple(np.argwhere(wrong)[0].tolist())
+            feature = names[index[-1]]
+            if key == "own":
+                return index[:-1], f"own feature {feature!r} is {arrays[key][index]}"
+            return index[:-2], f"feature {feature!r} of {key!r} row {index[-2]} is {arrays[key][index]}"
+    return None
+
+
+def clear_hidden_rows(spec: EntitySpec, arrays: Arrays) -> None:
+    for name in spec.groups:
+        arrays[name][arrays[mask_key(name)] == 0] = 0
+
+
+def _numbers(entities: Mapping[str, Any], key: str, target: Any) -> Any:
+    """As an array of the same kind as the `target`."""
     if key not in entities:
-        raise EntityError(f"{key!r} is missing")
+        if math.prod(target.shape):
+            raise EntityError(f"{key!r} is missing")
+        return target
+    given = entities[key]
+    if not isinstance(target, np.ndarray):
+        return given if type(given) is type(target) else like(native(given), target)
+    if isinstance(given, np.ndarray) and given.dtype.kind in "fbiu":
+        return given
     try:
-        return np.asarray(entities[key], dtype=np.float32)
+        return np.asarray(on_host(given) if hasattr(given, "cpu") else given, np.float32)
     except (TypeError, ValueError) as error:
         raise EntityError(f"{key!r} is not a regular array of numbers ({error})") from error
 
 
-def _rows(entities: Mapping[str, Any], name: str, group: Group) -> np.ndarray:
-    rows = _numbers(entities, name)
-    if rows.shape == (0,):
-        return rows.reshape(0, group.width)
-    if rows.ndim != 2 or rows.shape[1] != group.width:
-        raise EntityError(
-            f"{name!r} has shape {rows.shape}, but each row needs {group.width} features: {list(group.features)}"
-        )
-    if len(rows) > group.slots:
-        raise EntityError(f"{name!r} has {len(rows)} rows, but the spec gives it {group.slots} slots")
-    return rows
-
-
-def _flags(entities: Mapping[str, Any], key: str, size: int) -> np.ndarray:
-    flags = _numbers(entities, key)
-    if flags.shape != (size,):
-        raise EntityError(f"{key!r} has shape {flags.shape}, but {size} flags are needed")
-    if ((flags != 0) & (flags != 1)).any():
-        raise EntityError(f"{key!r} must hold only 0 and 1, but is {flags.tolist()}")
-    return flags
+def _fill_flags(target: Any, entities: Mapping[str, Any], key: str) -> None:
+    flags = _numbers(entities, key, target)
+    if flags.shape != target.shape:
+        raise EntityError(f"{key!r} has shape {tuple(flags.shape)}, but {tuple(target.shape)} flags are needed")
+    if flags.dtype == module_of(flags).bool:
+        target[...] = flags
+        return
+    target[...] = flags != 0
+    if isinstance(flags, np.ndarray) and (flags != target).any():  # For tensors this would wait for the device.
+        row = flags[tuple(np.argwhere(flags != target)[0][:-1])]
+        raise EntityError(f"{key!r} must hold only 0 and 1, but is {row.tolist()}")

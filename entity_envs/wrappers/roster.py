@@ -31,6 +31,7 @@ class Roster:
     """Follows a game's agents through an episode. It raises where the game's meaning can't be told.
 
     `breach` is the first broken rule that still leaves a likely meaning. Play goes on, and `check` reports it.
+    `cut_short` holds the agents that the last step truncated, and didn't terminate.
     """
 
     def __init__(self, game: Any) -> None:
@@ -39,6 +40,7 @@ class Roster:
         self.playing: list[Any] = []
         self.steps = 0
         self.breach: str | None = None
+        self.cut_short: set[Any] = set()
         self._left: set[Any] = set()
 
     def start(self) -> None:
@@ -59,6 +61,11 @@ class Roster:
         if self.breach is None and (breach := next(self._breaches(before, raw, rewards, terminations, truncations), 0)):
             self.breach = f"At step {self.steps}, {breach}."
         self._left |= done
+        self.cut_short = {agent for agent in done if not terminations.get(agent)}
+        if _ALL_AGENTS in done:
+            if _ALL_AGENTS in self.cut_short:
+                self.cut_short.update(self.playing)
+            self.playing = []
 
     def _listed(self) -> list[Any]:
         if (agents := getattr(self._game, "agents", None)) is None:

@@ -9,6 +9,7 @@ from pettingzoo import ParallelEnv
 
 from entity_envs.errors import EntityError, refuse_unknown
 from entity_envs.foreign.spaces import as_gymnasium
+from entity_envs.lineup import starts_name
 from entity_envs.wrappers.mask_forms import allows, sample_legal
 from entity_envs.wrappers.masks import GameMasks
 from entity_envs.wrappers.roster import possible_agents_of
@@ -101,11 +102,14 @@ class OneTeam(ParallelEnv):
 
 
 def members(team: str | Sequence[Any], agents: Sequence[Any]) -> list[Any]:
-    if isinstance(team, str):
-        members = [agent for agent in agents if str(agent).startswith(team)]
-    else:
+    """The agents that are listed, the one of that name, or else those whose names start so."""
+    if not isinstance(team, str):
         refuse_unknown("agent", map(str, team), map(str, agents))
-        members = [agent for agent in agents if agent in team]
-    if not members:
+        found = [agent for agent in agents if agent in team]
+    elif team in agents:
+        found = [team]
+    else:
+        found = [agent for agent in agents if starts_name(team, agent)]
+    if not found:
         raise EntityError(f"The team {team!r} has none of the agents {list(agents)}.")
-    return members
+    return found

@@ -1,134 +1,113 @@
-"""One agent's translation between a game's own observations and actions and their entity form."""
+"""The translation of any game's observations and state, as arrays with a leading axis of worlds."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import product
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
+from entity_envs.arrays import like, module_of, native, on_host
 from entity_envs.errors import EntityError
-from entity_envs.spaces import Arrays, Choices, EntitySpace, as_amounts, choices_of
-from entity_envs.spec import EntitySpec, Invariant
-from entity_envs.wrappers.layout import Layout
-from entity_envs.wrappers.mask_forms import allows, fits, from_choices, part_sizes
-from entity_envs.wrappers.masks import GameMasks, keep_one_legal
-from entity_envs.wrappers.packing import pack
+from entity_envs.spaces import Arrays, EntitySpace, take
+from entity_envs.spec import EntitySpec, Targeted
+from entity_envs.wrappers.actions import ActionMap, ToAction
+from entity_envs.wrappers.actions import resolve_actions as resolve_actions
+from entity_envs.wrappers.layout import Gatherer, Layout, vector_in
+from entity_envs.wrappers.packing import Packer, are_finite, clear_hidden_rows, first_not_finite
 
 ToEntities = Callable[[Any], Mapping[str, Any]] | Layout
-ToAction = Callable[[Any], Any]
+
+
+def who(agent: Any) -> str:
+    """For errors. A Gymnasium game's agent is None."""
+    return "the agent" if agent is None else f"agent {agent!r}"
 
 
 class Translator:
-    """Holds the agent's spaces, and converts in both directions.
+    """For agents that share a spec, their functions and an action space. Its arrays are [worlds, agents, ...].
 
-    :param masks: the agent's masks in the game, which also know its action space there
+    A game's observations are read by `read_batch` or `read_world`. The caller narrows their `action_mask` to the
+    game's, and then has `complete` make them ready.
+
+    :param agents: each one's name, and its `agent_id`
+    :param game_space: their action space in the game
     """
 
-    def __init__(self, masks: GameMasks, spec: EntitySpec, to_entities: ToEntities, to_action: ToAction | None) -> None:
-        self.masks, self._who, self._game_actions = masks, masks.who, masks.space
-        spec, self.action_space = resolve_actions(self._who, spec, masks.space, translated=to_action is not None)
-        self.observation_space = EntitySpace(spec, discrete=isinstance(self.action_space, Choices))
-        self._to_entities = to_entities.reader(spec) if isinstance(to_entities, Layout) else to_entities
+    def __init__(
+        self,
+        agents: Mapping[Any, int],
+        spec: EntitySpec,
+        game_space: Any,
+        to_entities: ToEntities,
+        to_action: ToAction | None,
+    ) -> None:
+        self.agents = list(agents)
+        self.ids = np.array(list(agents.values()), np.int32)
         self.layout = to_entities if isinstance(to_entities, Layout) else None
-        self._spec, self._to_action, self._last_raw = spec, to_action, None
-        self._last_masks: tuple[np.ndarray, np.ndarray] | None = None
+        if self.layout:
+            spec = self.layout.completed(spec)
+        self.actions = ActionMap(who(self.agents[0]), spec, game_space, to_action)
+        self.spec = self.actions.spec
+        self.space = EntitySpace(self.spec, discrete=self.actions.discrete)
+        self._packer = Packer(self.space)
+        self._read: Any = Gatherer(self.layout, self.spec) if self.layout else to_entities
+        if self.layout and not to_action:
+            _refuse_aiming_at_grids(self.spec, self.layout)
 
-    def observation(self, raw: Any, info: Mapping[str, Any], *, final: bool = False) -> Arrays:
-        """The entity form of `raw`. Nobody acts on a `final` observation, so its mask may be empty."""
-        self._last_raw = raw
+    def read_batch(self, raw: Any, n_worlds: int) -> tuple[Arrays, Mapping[str, Any]]:
+        """From observations [worlds, agents, ...], the packed arrays and the entities that they were made of."""
+        leading = n_worlds, len(self.agents)
         try:
-            entities = self._to_entities(raw)
-            obs = pack(self.observation_space, entities)
+            if self.layout:
+                raw = vector_in(raw).reshape(*leading, -1)
+            entities = self._read(raw)
+            return self._packer.pack(entities, leading), entities
         except EntityError as error:
-            raise EntityError(f"In the observation of {self._who}: {error}") from error
-        given = "action_mask" in entities
-        flags = self.masks.read(raw, info, optional=given or final)
-        self._last_masks = None
-        # Where the game allows nothing, a given mask says what the agent does meanwhile.
-        if flags is not None and (flags.any() or not given):
-            self._narrow(obs["action_mask"], flags)
+            raise EntityError(f"In the observations of {', '.join(map(str, self.agents))}: {error}") from error
+
+    def read_world(self, raw: Mapping[int, Any]) -> tuple[Arrays, list[Arrays], dict[int, Mapping[str, Any]]]:
+        """The same for one world, from the observations of those in play. These and the entities are by index.
+
+        Between the two it gives each agent's view of the arrays.
+        A function is called for each agent, and may give fewer rows than there are slots.
+        """
+        obs = self._packer.zeros(1, len(self.agents))
+        each = [take(obs, (0, index)) for index in range(len(self.agents))]
+        entities = {}
+        index = 0
+        try:
+            if self.layout and len(raw) > 1:
+                vectors = {}
+                for index, own in raw.items():
+                    vectors[index] = self._read.checked(np.ravel(vector_in(own)))
+                # Those out of play borrow a vector, which `complete` clears.
+                together = self._read(np.array([[vectors.get(i, vectors[index]) for i in range(len(each))]]))
+                self._packer.fill(obs, together)
+                return obs, each, dict.fromkeys(raw, together)
+            for index, own in raw.items():
+                entities[index] = self._read(np.ravel(vector_in(own)) if self.layout else own)
+                self._packer.fill(each[index], entities[index])
+        except EntityError as error:
+            raise EntityError(f"In the observation of {who(self.agents[index])}: {error}") from error
+        return obs, each, entities
+
+    def complete(self, obs: Arrays, alive: Any, final: Any) -> None:
+        """Clear the agents out of play, number all, and refuse what no policy could act on.
+
+        :param alive: [worlds, agents], or None if all are in play
+        :param final: [worlds] or one for all, true where an episode has ended, so that no action need be legal
+        """
+        if alive is not None:
+            gone = like(alive == 0, obs["own"])
+            for array in obs.values():
+                array[gone] = 0
+        if "alive" in obs:
+            obs["alive"][..., 0] = 1 if alive is None else ~gone
+            obs["agent_id"][..., 0] = like(self.ids, obs["own"])
+        refuse_not_finite(self.spec, obs, self.agents)
         if "action_mask" in obs:
-            keep_one_legal(obs["action_mask"], self._spec, self._who, final=final)
-        return obs
-
-    def take_last_raw(self) -> Any:
-        """The game's latest observation, or None if it has given none since the last call."""
-        raw, self._last_raw = self._last_raw, None
-        return raw
-
-    def action(self, action: Any) -> Any:
-        """The game's own form of `action`."""
-        if not isinstance(self.action_space, Choices):
-            action = np.round(action) if np.issubdtype(self._game_actions.dtype or float, np.integer) else action
-            return np.array(action, self._game_actions.dtype)  # A copy, since a game may write into it.
-        action = action if self._spec.parts else int(action)
-        if not fits(self.action_space, action):
-            raise EntityError(f"Action {action} of {self._who} is outside {self.action_space}.")
-        sent = self._translated(action if self._spec.parts else [action])
-        if self._last_masks:
-            ours, theirs = self._last_masks
-            each_is_legal = ours[as_amounts(action, self._spec, self.action_space) != 0].all()
-            if each_is_legal and not allows(theirs, self._game_actions, sent):
-                raise EntityError(
-                    f"The game allows {self._who} each of the choices {action}, but not together. "
-                    "Choices that depend on each other belong in one part."
-                )
-        return sent
-
-    def _translated(self, choices: Any) -> Any:
-        if self._to_action is not None:
-            return self._to_action(np.array(choices, int) if self._spec.parts else int(choices[0]))
-        if isinstance(self._game_actions, spaces.Discrete):
-            return int(choices[0] + self._game_actions.start)
-        return from_choices(choices, self._game_actions)
-
-    def _narrow(self, mask: np.ndarray, flags: np.ndarray) -> None:
-        """Take out of our mask what the game's forbids. A part's choices are tried beside legal ones of the others."""
-        if self._to_action is None:
-            mask *= flags
-            return
-
-        def allowed(choices: Any) -> bool:
-            return allows(flags, self._game_actions, self._translated(choices))
-
-        # Only the legal ones: to_action may have no answer for a row that is padding.
-        legal = [np.flatnonzero(mask[part]) for part in self._spec.part_slices]
-        base = next(filter(allowed, product(*legal)), None) if len(legal) > 1 else ()
-        for index, part in enumerate(self._spec.part_slices):
-            for choice in legal[index]:
-                mask[part][choice] = base is not None and allowed((*base[:index], choice, *base[index + 1 :]))
-        self._last_masks = (mask.copy(), flags) if base else None
-
-
-def resolve_actions(who: str, spec: EntitySpec, game: Any, *, translated: bool) -> tuple[EntitySpec, spaces.Space]:
-    """Complete and check the spec's actions against the `game`'s space, and give the wrapped action space."""
-    continuous, sizes = isinstance(game, spaces.Box) and not translated, part_sizes(game)
-    if continuous:
-        sizes = [int(np.prod(game.shape))]
-        if aimed := [action.name for action in spec.actions if not isinstance(action, Invariant)]:
-            raise EntityError(f"Box actions are invariant, but {aimed[0]!r} is aimed at a group.")
-    elif translated and spec.actions:
-        sizes = [part.stop - part.start for part in spec.part_slices]
-    elif 0 in sizes:
-        raise EntityError(
-            f"The action space {game} needs both the spec's discrete actions and a to_action "
-            "function that translates them. Only a Box, or a space whose parts are all discrete, works as it is."
-        )
-    by_key = isinstance(game, spaces.Dict) and len(game) == len(sizes) and not translated
-    if not spec.actions and isinstance(game, spaces.Discrete | spaces.Box):
-        spec = replace(spec, actions=[Invariant("action", sizes[0])])
-    elif not spec.actions:
-        names = list(game) if by_key else [f"part_{index}" for index in range(len(sizes))]
-        spec = replace(spec, actions={name: [Invariant(name, size)] for name, size in zip(names, sizes, strict=True)})
-    ours = [part.stop - part.start for part in spec.part_slices]
-    if ours != sizes or 0 in sizes or (continuous and spec.parts):
-        advice = " Give the spec's actions as a dict with a list for each part, or give a to_action." * (len(sizes) > 1)
-        raise EntityError(f"The spec has {' + '.join(map(str, ours))} actions, but {who} has {game}.{advice}")
-    if by_key and len(sizes) > 1 and list(game) != list(spec.actions_by_part):
-        raise EntityError(f"The spec's parts must have the names and the order of the game's: {list(game)}.")
-    return spec, game if continuous else choices_of(spec)
+            keep_one_legal(self.spec, obs, self.agents, final)
 
 
 class StateReader:
@@ -136,11 +115,64 @@ class StateReader:
 
     def __init__(self, spec: EntitySpec, to_state: ToEntities) -> None:
         self.space = EntitySpace(replace(spec, n_agents=None))
-        self._from_vector = isinstance(to_state, Layout)
-        self._read = to_state.reader(spec) if isinstance(to_state, Layout) else to_state
+        self._packer = Packer(self.space)
+        self._read: Any = Gatherer(to_state, spec) if isinstance(to_state, Layout) else to_state
 
-    def __call__(self, env: Any) -> Arrays:
+    def __call__(self, game: Any, *leading: int) -> Arrays:
+        """:param leading: the number of worlds, if the game is batched"""
         try:
-            return pack(self.space, self._read(env.state() if self._from_vector else env))
+            if isinstance(self._read, Gatherer):
+                entities = self._read(native(vector_in(game.state())).reshape(*leading, -1))
+            else:
+                entities = self._read(game)
+            if leading:
+                state = self._packer.pack(entities, leading)
+            else:
+                state = self._packer.zeros()
+                self._packer.fill(state, entities)
         except EntityError as error:
             raise EntityError(f"In the state: {error}") from error
+        refuse_not_finite(self.space.spec, state)
+        return state
+
+
+def refuse_not_finite(spec: EntitySpec, arrays: Arrays, agents: Sequence[Any] | None = None) -> None:
+    """Of a state, or of the observations [worlds, agents, ...] of these `agents`.
+
+    A hidden row may hold anything, but not everything that reads the arrays knows of masks, so NaN there is cleared.
+    """
+    if are_finite(spec, arrays):
+        return
+    if found := first_not_finite(spec, arrays):
+        index, problem = found
+        where = "state" if agents is None else f"observation of {who(agents[index[1]])}"
+        raise EntityError(f"In the {where}: {problem}.")
+    clear_hidden_rows(spec, arrays)
+
+
+def keep_one_legal(spec: EntitySpec, obs: Arrays, agents: Sequence[Any], final: Any) -> None:
+    """Where a part of an action has no legal choice, allow its first. Refuse that if the agent has to act."""
+    for index, part in enumerate(spec.part_slices):
+        first = obs["action_mask"][..., part.start]
+        if module_of(first).count_nonzero(first) == math.prod(first.shape):  # The usual case, and quick to tell.
+            continue
+        has_choice = obs["action_mask"][..., part].any(-1)
+        if has_choice.all():
+            continue
+        stuck = ~on_host(has_choice) & ~np.reshape(final, (-1, 1))
+        if "alive" in obs:
+            stuck &= on_host(obs["alive"])[..., 0] != 0
+        if stuck.any():
+            agent = agents[np.argwhere(stuck)[0, 1]]
+            where = f" in the part {spec.parts[index][0]!r}" if spec.parts else ""
+            raise EntityError(f"The action_mask of {who(agent)} is all zeros{where}: no action is legal.")
+        obs["action_mask"][..., part.start] |= ~has_choice
+
+
+def _refuse_aiming_at_grids(spec: EntitySpec, layout: Layout) -> None:
+    for action in spec.actions:
+        if isinstance(action, Targeted) and action.group in layout.groups_in_grids():
+            raise EntityError(
+                f"{action.name!r} is aimed at {action.group!r}, whose rows the Grid sorts by distance. The game "
+                "doesn't know that order: make the action Invariant, or give a to_action."
+            )

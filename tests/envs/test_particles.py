@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import entity_envs
-from entity_envs import particles
+from entity_envs import mpe, particles
 from entity_envs.errors import EntityError
 from entity_envs.particles.baselines import Assignment, StandStill
 from entity_envs.spaces import take
@@ -83,30 +83,30 @@ def start_side(team, seeds, **options):
     ],
 )
 def test_both_sides_of_tag_agree_with_mpe2(options):
-    rival, actions, ours, theirs = {"predators": "prey", "prey": "predators"}, {}, {}, {}
+    rival, actions, theirs = ("predators", "prey"), {}, {}
 
     def as_chosen(agent, _):
         kind, index = agent.split("_")
         (team,) = (team for team, starts in particles.teams("simple_tag").items() if starts == [kind])
         return actions[team][0, int(index)]
 
+    ours, _ = start_side("prey", [3], **options)
     for team in rival:
-        ours[team], our_obs = start_side(team, [3], **options)
         theirs[team], their_obs = start("simple_tag", [3], "mpe", team=team, others=as_chosen, **options)
-        assert_same(our_obs, their_obs)
-    for team, other in rival.items():
-        assert ours[team].info == replace(theirs[team].info, others={other: theirs[other].info})
+        assert_same(ours.observe_teams()[team], their_obs)
+        assert replace(ours.info.teams[team], others={}) == theirs[team].info
+    whole = mpe.make_side("simple_tag", 1, "predators", **options)
+    whole.reset([3], [None])
 
     rng, terminated = np.random.default_rng(0), False
     for _ in range(45):
-        actions |= {team: random_actions(ours[team], rng) for team in rival}
+        actions |= {team: random_actions(theirs[team], rng) for team in rival}
         # One prey runs east, through every part of the penalty for leaving.
         actions["prey"][0, 0] = np.eye(5)[2] if options.get("continuous_actions") else 2
         expected = {team: theirs[team].step(actions[team], True) for team in rival}
-        for team, other in rival.items():
-            ours[team].move_others({other: actions[other]})
-            assert_same_step(ours[team].step(actions[team], True), expected[team], 1e-5)
-            assert_same(ours[team].observe_others()[other], expected[other].obs, 1e-5)
+        for both in (ours, whole):
+            for team, step in both.step_teams(actions, with_state=rival).items():
+                assert_same_step(step, expected[team], 1e-5)
         terminated |= expected["prey"].terminated[0]
     assert terminated == ("terminate_on_success" in options)
 
@@ -114,8 +114,8 @@ def test_both_sides_of_tag_agree_with_mpe2(options):
 def test_a_prey_pays_for_its_own_catches_and_straying():
     side, _ = start_side("prey", [0], num_adversaries=2, num_good=4, num_obstacles=0)
     place(side, [[0.1, 0], [0, -0.1], [0, 0], [0.5, 0.85], [0.95, -1.5], [-900, 0]])
-    side.move_others({"predators": np.zeros((1, 2), int)})
-    np.testing.assert_allclose(side.step(np.zeros((1, 4), int)).rewards, [[-20, 0, -0.5 - np.e, -10]], rtol=1e-6)
+    steps = side.step_teams({"predators": np.zeros((1, 2), int), "prey": np.zeros((1, 4), int)})
+    np.testing.assert_allclose(steps["prey"].rewards, [[-20, 0, -0.5 - np.e, -10]], rtol=1e-6)
 
 
 def test_a_side_resumes_from_its_snapshot():
@@ -123,11 +123,9 @@ def test_a_side_resumes_from_its_snapshot():
     resumed.restore(original.snapshot())
     rng = np.random.default_rng(0)
     for _ in range(6):
-        assert_same(resumed.observe_others()["predators"], original.observe_others()["predators"])
-        actions, others = random_actions(original, rng), {"predators": rng.integers(5, size=(2, 3))}
-        original.move_others(others)
-        resumed.move_others(others)
-        assert_same_step(resumed.step(actions, True), original.step(actions, True))
+        assert_same(resumed.observe_teams()["predators"], original.observe_teams()["predators"])
+        actions = {"prey": random_actions(original, rng), "predators": rng.integers(5, size=(2, 3))}
+        assert_same_step(*(each.step_teams(actions, ["prey"])["prey"] for each in (resumed, original)))
 
 
 def test_misuse_of_a_side_is_explained():
@@ -138,10 +136,8 @@ def test_misuse_of_a_side_is_explained():
         start_side("predator", [0])
     side, _ = start_side("prey", [0])
     with pytest.raises(EntityError, match="adversary_2 in world 0"):
-        side.move_others({"predators": np.array([[0, 0, 5]])})
-    side.move_others({"predators": np.zeros((1, 3), int)})
-    side.step(np.zeros((1, 1), int))
-    with pytest.raises(EntityError, match="before every step"):
+        side.step_teams({"predators": np.array([[0, 0, 5]]), "prey": np.zeros((1, 1), int)})
+    with pytest.raises(EntityError, match="'predators' has no actions"):
         side.step(np.zeros((1, 1), int))
 
 

@@ -173,6 +173,25 @@ def test_a_wrapper_above_may_not_part_the_team(change, message):
         last_infos(make_vec(lambda: altered(2, change, squad())))
 
 
+def test_rllibs_flag_for_all_ends_the_episode():
+    game = altered(2, lambda _, results: results.truncations.update(__all__=True))
+    assert last_infos(make_vec(lambda: wrap(game, SPEC, LAYOUT)), 2)[0]["TimeLimit.truncated"]
+
+
+def test_a_truncation_without_an_observation_keeps_the_one_before():
+    game = altered(4, lambda _, results: results.obs.clear())
+    final = last_infos(make_vec(lambda: wrap(game, SPEC, LAYOUT)))[0]["terminal_observation"]
+    assert (final["alive"][0], final["own"][0]) == (1, 3)
+
+
+def test_a_feature_that_a_wrapper_above_spoils_is_named():
+    def spoil(_, results):
+        results.obs["red_1"]["foes"][0, 1] = np.inf
+
+    with pytest.raises(EntityError, match="'red_1': feature 'health' of 'foes' row 0 is inf"):
+        last_infos(make_vec(lambda: altered(4, spoil, squad())))
+
+
 def test_a_team_of_which_some_terminate_and_the_rest_are_truncated_has_ended():
     def end(_, results):
         results.terminations.update(red_0=True)

@@ -1,12 +1,14 @@
 """A batch shows one team of a user's game, and policies play the others."""
 
+from contextlib import closing
+
 import numpy as np
 import pytest
 from mpe2 import simple_tag_v4
 
 from entity_envs import EntityError, EntitySpec, Invariant, check, make_vec, spec_of, wrap
 from tests.envs.contests import SADDLE, Always, duel, errand
-from tests.envs.toys import LAYOUT, Squad, squad, toy_spec
+from tests.envs.toys import LAYOUT, Squad, altered, squad, toy_spec
 
 
 def test_each_side_is_paid_its_own_reward_and_an_opponent_acts_once_for_all_worlds():
@@ -144,3 +146,70 @@ def test_declared_teams_that_share_the_seats_are_rivals():
     info = make_vec(game, env_kwargs={"team": "a", "others": "random"}).info
     assert (info.team, info.rivals) == ("a", [])
     assert make_vec("mpe/simple_tag", env_kwargs={"team": "prey"}).info.team == "prey"
+
+
+@pytest.mark.parametrize("n_workers", [0, 2])
+def test_each_team_has_its_own_ending_rewards_verdict_and_state(n_workers):
+    def game():
+        def tell_red(_, results):
+            results.infos["red_1"]["won"] = False
+
+        agents = ["red_0", "blue_0", "red_1"]
+        squad = altered(2, tell_red, agents=agents, deaths={"red_0": 1, "red_1": 2}, pay={"red_1": 3, "blue_0": -1})
+        to_state = {"red": lambda game: {"own": [game.time]}, "blue": lambda game: {"own": [-game.time]}}
+        return wrap(squad, toy_spec(), LAYOUT, state_spec=EntitySpec(["time"]), to_state=to_state)
+
+    with closing(make_vec(game, 2, 0, n_workers=n_workers, teams=["blue", "red"])) as venv:
+        venv.reset()
+        actions = {"blue": np.zeros((2, 1), int), "red": np.zeros((2, 2), int)}
+        steps = [venv.worlds.step_teams(actions, with_state=["red", "blue"]) for _ in range(4)]
+    assert [step["red"].rewards[1].tolist() for step in steps] == [[1, 3], [6, 6], [0, 0], [0, 0]]
+    assert [step["red"].own_rewards[1].tolist() for step in steps] == [[1, 3], [0, 6], [0, 0], [0, 0]]
+    red, blue = steps[-1]["red"], steps[-1]["blue"]
+    assert (red.terminated.all(), red.truncated.any(), blue.terminated.any(), blue.truncated.all()) == (1, 0, 0, 1)
+    assert (red.infos[1], 1 in blue.infos) == ([{}, {"won": False}], False)
+    assert (red.final_state["own"][1, 0], blue.final_state["own"][1, 0], blue.rewards[1, 0]) == (4, -4, -4)
+
+
+def test_new_opponents_take_over_in_each_world_when_its_episode_ends():
+    venv = make_vec(squad, 2, env_kwargs={"agents": ["red_0", "blue_0"]}, teams="red", opponents=Always(0))
+    venv.set_attr("limit", 2, indices=1)
+    venv.reset()
+    played = []
+    for step in range(6):
+        if step == 1:
+            venv.set_opponents(Always(2))
+            venv.set_opponents(Always(1))
+        received = venv.get_attr("received")
+        venv.step(np.zeros(2, int))
+        played.append([actions[-1]["blue_0"] for actions in received])
+    assert np.transpose(played).tolist() == [[0, 0, 0, 0, 1, 1], [0, 0, 1, 1, 1, 1]]
+
+
+@pytest.mark.parametrize("env", ["mpe/simple_tag", "particles/simple_tag"])
+def test_worlds_of_two_teams_go_on_from_a_snapshot(env):
+    original, resumed = (make_vec(env, 2, seed, {"max_cycles": 4}, teams="prey", frames=2) for seed in (0, 1))
+    original.reset()
+    for _ in range(6):
+        original.step(np.ones(2, int))
+    resumed.restore(original.snapshot())
+    for _ in range(4):
+        np.testing.assert_equal(resumed.step(np.ones(2, int))[:3], original.step(np.ones(2, int))[:3])
+
+
+@pytest.mark.parametrize(
+    ("agents", "name", "expected"),
+    [
+        (["boat_1", "boat_10", "boat_2"], "boat_1", ["boat_1"]),
+        (["red", "red_flag"], "red", ["red"]),
+        (["crew1_a", "crew1_b", "crew10_a"], "crew1", ["crew1_a", "crew1_b"]),
+        ([1, 10, 2], "1", [1]),
+    ],
+)
+def test_a_whole_name_or_number_matches_only_itself(agents, name, expected):
+    def game(**options):
+        return wrap(Squad(agents), toy_spec(), LAYOUT, **options)
+
+    assert game(team=name, others="random").possible_agents == expected
+    assert game(teams={"ours": name}).teams["ours"] == expected
+    assert make_vec(game, teams=name).info.agents == expected

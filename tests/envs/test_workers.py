@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -9,14 +10,15 @@ import time
 from contextlib import closing, suppress
 from dataclasses import replace
 
+import numpy as np
 import psutil
 import pytest
 
-from entity_envs import EntityError
+from entity_envs import EntityError, EntitySpec, wrap
 from entity_envs.vector import processes
 from entity_envs.vector.workers import WorkerError, WorkerWorlds
 from entity_envs.vector.wrapped import WrappedWorlds
-from tests.envs.toys import squad
+from tests.envs.toys import Solo, squad
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
@@ -121,3 +123,55 @@ def test_a_hung_worker_and_its_game_end_with_their_parent():
 def test_it_imports_where_there_are_no_such_signals():
     script = "import _signal; del _signal.SIGUSR1, _signal.SIGUSR2; import entity_envs.vector.workers"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+class Dice(Solo):
+    """Shows what it draws from the global generators, when it is made and at each reset."""
+
+    def __init__(self):
+        super().__init__()
+        self.when_made = np.random.random()
+        np.random.seed(1)
+        random.seed(1)
+
+    def reset(self, **options):
+        obs, info = super().reset(**options)
+        obs[:3] = self.when_made, np.random.random(), random.random()
+        return obs, info
+
+
+def test_global_generators_in_workers_follow_the_seed_and_differ():
+    def rolls(seed):
+        def dice():
+            return wrap(Dice(), EntitySpec(["made", "numpy", "python"]), lambda raw: {"own": raw[:3]})
+
+        with closing(WorkerWorlds(lambda n: WrappedWorlds([dice()]), 2, 2, 60, seed)) as worlds:
+            return [worlds.reset([each, each + 1], [None] * 2)["own"][:, 0] for each in (0, 2, 0)]
+
+    first, other, again = rolls(0)
+    assert first.tolist() == again.tolist() == rolls(0)[0].tolist()
+    assert len(np.unique([first, other])) == 2 + 8
+
+
+class OnDevice:
+    """Like a tensor on a GPU, it can't be pickled for NumPy or read by it, but only copied to the host."""
+
+    def __init__(self, array):
+        self.cpu = lambda: array
+
+    def __reduce__(self):
+        raise TypeError("It is on a device.")
+
+
+class WorldsOnDevice(WrappedWorlds):
+    def step_teams(self, actions, with_state=()):
+        [step] = super().step_teams(actions).values()
+        obs = {key: OnDevice(array) for key, array in step.obs.items()}
+        return {"": replace(step, obs=obs, final_obs=obs, rewards=OnDevice(step.rewards))}
+
+
+def test_arrays_on_a_device_go_through_the_host():
+    with closing(WorkerWorlds(lambda n: WorldsOnDevice([squad()]), 1, 1, 60)) as worlds:
+        worlds.reset([0], [None])
+        step = worlds.step(OnDevice(np.zeros((1, 3), int)))
+    assert step.rewards.tolist() == step.obs["own"][..., 0].tolist() == [[1, 1, 1]]

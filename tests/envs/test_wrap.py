@@ -1,14 +1,17 @@
 from dataclasses import replace
 
 import gymnasium as gym
+import numpy as np
 import pytest
+import torch as th
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_equal
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 from stable_baselines3.common.env_checker import check_env as sb3_check_env
 
-from entity_envs import Block, EntityError, EntitySpec, Group, Invariant, Layout, Skip, check, make_vec, wrap
+from entity_envs import Block, EntityError, EntitySpec, Grid, Group, Invariant, Layout, Skip, check, make_vec, wrap
+from entity_envs.wrappers.layout import Gatherer
 from tests.envs.toys import BOX, LAYOUT, Solo, Squad, Turns, play, solo, squad, to_entities, toy_spec
 
 SPEC = toy_spec()
@@ -75,6 +78,23 @@ def test_zero_slots_zero_features_and_awkward_names(game, reader):
     obs = venv.reset()
     assert [obs[key].shape[1:] for key in ("own", "items", "keys", "type")] == [(0,), (2, 0), (0, 1), (4, 2)]
     assert obs["items_mask"].all()
+
+
+@pytest.mark.parametrize("convert", [np.asarray, th.as_tensor])
+@pytest.mark.parametrize(
+    ("vector", "kind", "offset"),
+    [([5e6 + 0.2, 5e6 + 0.3], np.float64, 0.1), ([2**40 + 1, 2**40], np.int64, -1), ([200, 3], np.uint8, -197)],
+)
+def test_an_offset_is_taken_in_the_games_own_precision(convert, vector, kind, offset):
+    spec = EntitySpec(["x"], {"posts": Group(1, ["dx"])})
+    read = Gatherer(Layout([Block("own"), Block("posts")], offsets={"dx": "x"}), spec)
+    assert float(read(convert(np.array(vector, kind)))["posts"][0, 0]) == pytest.approx(offset, abs=1e-6)
+
+
+@pytest.mark.parametrize(("filler", "visible"), [(np.nan, [0, 1, 1]), ([np.nan, 0], [1, 0, 1]), (np.inf, [1, 1, 0])])
+def test_a_filler_need_not_be_finite(filler, visible):
+    read = Layout([Block("foes")], hide_rows={"foes": filler}).reader(EntitySpec([], SPEC.groups))
+    assert read([np.nan, np.nan, np.nan, 0, np.inf, np.inf])["foes_mask"].tolist() == visible
 
 
 def test_box_actions_pass_through():
@@ -144,6 +164,12 @@ class Mixed(Squad):
         (lambda: wrap(Squad(), SPEC, LAYOUT, others="random"), "team must be given"),
         (lambda: wrap(Squad(), SPEC, LAYOUT).state(), "no entity state"),
         (lambda: squad().step({}), "call reset"),
+        (lambda: wrap(Solo(), SPEC, Layout([Block("own"), Grid((3, 3, 1), {"foes": [0]})])), "Grid sorts by distance"),
+        (lambda: wrap(Solo(), SPEC, Layout([Grid((10**5 + 1,) * 3, {"foes": [0]})])), "at most 10,000,000"),
+        (lambda: wrap(Solo(action_space=spaces.Discrete(10**10)), replace(SPEC, actions=[]), LAYOUT), "at most"),
+        (lambda: make_vec(solo, frames=10**9), "frames must be at most 128"),
+        (lambda: make_vec(solo, 5000, n_workers=5000), "n_workers must be at most"),
+        (lambda: check(solo(), steps=10**10), "steps must be at most"),
     ],
 )
 def test_misuse_is_refused_with_the_cause(build, message):
