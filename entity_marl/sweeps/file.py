@@ -14,6 +14,7 @@ from entity_envs import EntityError, MissingDependencyError
 from entity_marl.settings.config import LISTS, TABLES, TrainConfig, merged
 from entity_marl.settings.toml import read_toml
 from entity_marl.settings.values import checked, with_underscores
+from entity_marl.store.folder import RunFolder
 
 MAX_RUNS = 10_000
 
@@ -66,6 +67,7 @@ class SweepFile:
     """Its runs are every combination of a task, a method, and a value from each list of the grid."""
 
     def __init__(self, path: Path) -> None:
+        _refuse_a_runs_config(path)
         shared = _with_one_spelling(read_toml(path))
         with blaming(f"{path}, [slurm]"):
             self.slurm = checked(SlurmSettings, _table("slurm", shared.pop("slurm", {})))
@@ -106,6 +108,14 @@ def blaming(place: str) -> Iterator[None]:
         yield
     except (EntityError, MissingDependencyError) as error:
         raise type(error)(f"{place}: {error}") from error
+
+
+def _refuse_a_runs_config(path: Path) -> None:
+    """A sweep imports whatever its file names, and anyone may have written a run's."""
+    for file in (path, path.resolve()):
+        run = RunFolder(file.parent)
+        if file == run.config_file and run.record_file.exists():
+            raise EntityError(f"{path} is a run's config, and no sweep file. To repeat the run, use: train --config")
 
 
 def _entries(name: str, entries: Any) -> list[Choice]:

@@ -14,6 +14,7 @@ from entity_envs import EntitySpec
 from entity_marl.reports import report as reporting
 from entity_marl.reports.statistics import final_score, mean_with_interval
 from entity_marl.settings.config import TrainConfig
+from entity_marl.store import extension
 from entity_marl.store.files import write_csv
 from entity_marl.store.folder import RunFolder
 from train.cli import main
@@ -153,6 +154,16 @@ def test_the_way_of_playing_is_named_and_each_way_has_its_own_mean(tmp_path, cap
     assert [float(scores[name]) for name in ("mean_return", "greedy_return", "sampled_return")] == [8, 2, 7]
     for table in (scores["play"], capsys.readouterr().out, (tmp_path / "report" / "report.html").read_text("utf-8")):
         assert "1 greedy, 2 sampled" in table
+
+
+def test_a_run_that_is_being_extended_has_no_score_at_its_new_length(tmp_path):
+    make_run(tmp_path / "long", 1, steps=196)
+    make_run(tmp_path / "extended", 9, steps=100, seed=1, evaluation={"checkpoint_steps": 100})
+    extended = RunFolder(tmp_path / "extended")
+    extension.keep_finished(extended)
+    extended.reopen(196)
+    [scores] = report(tmp_path, "scores.csv")
+    assert (scores["seeds"], scores["unscored"], scores["mean_return"]) == ("1", "1", "1.0")
 
 
 def test_runs_of_different_lengths_are_not_pooled(tmp_path):

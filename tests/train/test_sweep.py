@@ -16,6 +16,7 @@ import submitit
 from filelock import FileLock
 
 from entity_envs import EntitySpec
+from entity_marl.settings.config import TrainConfig
 from entity_marl.settings.resolving import resolve
 from entity_marl.store.checkpoints import Checkpoints
 from entity_marl.store.folder import RunFolder
@@ -87,6 +88,12 @@ def wait_for_checkpoint(path, process):
     while not Checkpoints(path / "checkpoints").paths():
         assert process.poll() is None
         time.sleep(0.01)
+
+
+def assert_same_as_unbroken(run, out):
+    config = str(RunFolder(run.path).config_file)
+    assert main(["train", "--config", config, "--checkpoint-seconds", "300", "--out", out]) == 0
+    assert_same_run(run.path, Path(out))
 
 
 def assert_all_end(processes):
@@ -252,6 +259,15 @@ def test_nothing_runs_from_a_strangers_sweep_folder(capsys):
     assert not Path("ran").exists()
 
 
+def test_a_runs_own_config_is_no_sweep_file(capsys):
+    Path("their_game.py").write_text("open('ran', 'w')")
+    with RunFolder.create(Path("theirs"), TrainConfig(env="their_game:make"), EntitySpec()):
+        pass
+    assert main(["sweep", "theirs/config.toml", "--dry-run"]) == 1
+    assert "no sweep file" in capsys.readouterr().err
+    assert not Path("ran").exists()
+
+
 def test_slurm_jobs_find_no_pickle_that_was_there_before(monkeypatch):
     folders = []
 
@@ -279,10 +295,9 @@ def test_ctrl_c_checkpoints_and_the_same_command_goes_on():
         assert process.wait() == 130
     assert not any(child.is_running() for child in family)
     assert not first.finished and not second.started
-    planned(QUICK + "steps = 1000")
+    planned(QUICK.replace("checkpoint_seconds = 0", "") + "steps = 1000")
     assert main(["sweep", "my sweep.toml"]) == 0
-    assert main(["train", "--config", str(RunFolder(first.path).config_file), "--out", "unbroken"]) == 0
-    assert_same_run(first.path, Path("unbroken"))
+    assert_same_as_unbroken(first, "unbroken")
 
 
 def test_the_runs_of_a_killed_sweep_checkpoint_and_stop():
@@ -373,8 +388,7 @@ def test_on_slurm_a_preempted_job_and_one_out_of_time_are_requeued_and_lose_noth
     for job, run in zip(jobs, runs, strict=True):
         [log] = Path(odd, "logs").glob(f"*/{job}_0_log.out")
         assert "Stopped after" in log.read_text() and "Resuming" in log.read_text()
-        assert main(["train", "--config", str(RunFolder(run.path).config_file), "--out", job]) == 0
-        assert_same_run(run.path, Path(job))
+        assert_same_as_unbroken(run, job)
     assert not Path("ran").exists()
 
 

@@ -22,7 +22,7 @@ class Bench:
     threads: Annotated[int, Field(ge=1, le=1024)] = 1
     """Torch's CPU threads."""
     repeats: Annotated[int, Field(ge=1, le=1000)] = 5
-    """Timings of each contender."""
+    """Timings of each contender. The part scaling, which is slow, takes at most two."""
     json: bool = False
     """Print one JSON object in place of tables."""
 
