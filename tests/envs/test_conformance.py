@@ -23,12 +23,6 @@ def case(request):
         yield kind, venv
 
 
-@pytest.fixture(autouse=True)
-def adapters_to_mend(request):
-    if "vmas" in request.node.name or "jaxmarl" in request.node.name:
-        request.applymarker(pytest.mark.xfail(reason="These adapters drop infos, and JaxMARL's drops attributes."))
-
-
 @pytest.fixture
 def kind(case):
     return case[0]
