@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from entity_envs.arrays import all_on_host, like, of_agents, on_host
-from entity_envs.embedding import Embedding, joined_roles
 from entity_envs.spaces import Arrays, EntitySpace, take
 from entity_envs.spec import ROLE_KEY
+from entity_envs.vector.embedding import Embedding, joined_roles
 from entity_envs.vector.worlds import WorldsInfo
 
 

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from entity_envs import EntityError, check, checks, wrap
+from entity_envs import EntityError, check, wrap
+from entity_envs.checks import trial
 from entity_envs.spaces import stack
 from tests.envs.toys import BOX, LAYOUT, Solo, Squad, altered, solo, squad, state_spec, to_entities, toy_spec
 
@@ -180,7 +181,7 @@ def test_a_game_that_fails_is_told_what_it_was_asked():
 
 @pytest.mark.filterwarnings("error")
 def test_an_endless_game_is_refused_unless_it_states_a_longer_limit(monkeypatch):
-    monkeypatch.setattr(checks, "MAX_EPISODE_STEPS", 100)
+    monkeypatch.setattr(trial, "MAX_EPISODE_STEPS", 100)
     with pytest.raises(EntityError, match=r"No episode ended in 100 steps.*TimeLimit"):
         check(solo(limit=0), steps=5, seeded=False)
     with pytest.raises(EntityError, match="Does reset restart the game"):
@@ -191,6 +192,6 @@ def test_an_endless_game_is_refused_unless_it_states_a_longer_limit(monkeypatch)
 
 
 def test_a_game_that_is_too_slow_to_tell_gets_a_warning(monkeypatch):
-    monkeypatch.setattr(checks, "_SECONDS_TO_END", -1)
+    monkeypatch.setattr(trial, "_SECONDS_TO_END", -1)
     with pytest.warns(UserWarning, match="may be endless. No episode ended in 5 steps"):
         check(solo(limit=0), steps=5, seeded=False)

@@ -12,8 +12,8 @@ from tests.envs.ladders import CLIMB, LADDERS, REST
 
 BATCHED = ("batched", "vmas", "jaxmarl")
 N_WORLDS = 3
-# A worker takes seconds to import torch or JAX, so those get only one.
-CASES = [(kind, 0) for kind in LADDERS] + [(kind, 1 if kind in ("vmas", "jaxmarl") else 2) for kind in LADDERS]
+# A worker takes seconds to start, and more if it imports torch or JAX. Two show how their shares are joined.
+CASES = [(kind, 0) for kind in LADDERS] + [(kind, 2 if kind in ("pettingzoo", "batched") else 1) for kind in LADDERS]
 
 
 @pytest.fixture(scope="module", params=CASES, ids=lambda case: f"{case[0]}-{case[1]}")

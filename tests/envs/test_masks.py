@@ -119,8 +119,11 @@ def test_a_mask_is_carried_through_to_action_once():
 
 @pytest.mark.parametrize("n_workers", [0, 1])
 def test_a_mask_from_above_joins_the_games(n_workers):
-    def factory():
-        return ActionMasker(wrap(telling(Solo(), [1, 1, 1, 0, 1]), toy_spec(), LAYOUT), lambda env: [1, 0, 1, 1, 1])
+    def factory():  # It names nothing of this module, which would have the worker import torch.
+        env = gym.Wrapper(solo())
+        env.unwrapped.info = {"action_mask": [1, 1, 1, 0, 1]}
+        env.action_masks = lambda: [1, 0, 1, 1, 1]
+        return env
 
     assert first_masks(factory, n_worlds=2, n_workers=n_workers) == [MASK] * 2
 

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_equal
 from sb3_contrib.common.maskable.utils import get_action_masks, is_masking_supported
 from stable_baselines3 import PPO
-from stable_baselines3.common.vec_env import VecMonitor, VecVideoRecorder
+from stable_baselines3.common.vec_env import VecCheckNan, VecVideoRecorder
 
 from entity_envs import EntityError, env_ids, make, make_vec, registry, spec_of, wrap
 from entity_envs.vector.workers import WorkerError
@@ -76,8 +76,9 @@ def test_the_whole_interface(venv):
     assert venv.env_method("game_action", "red_0", action=3, indices=[0, 8]) == [3, 3]
     assert venv.env_is_wrapped(Squad) == [True] * 9
     assert venv.env_is_wrapped(Solo, 0) == [False]
-    assert is_masking_supported(VecMonitor(venv))
-    assert_equal(get_action_masks(VecMonitor(venv)), obs["action_mask"])
+    wrapped = VecCheckNan(venv)  # A VecMonitor would have the workers import torch.
+    assert is_masking_supported(wrapped)
+    assert_equal(get_action_masks(wrapped), obs["action_mask"])
 
 
 def test_box_actions_reach_their_own_agents():

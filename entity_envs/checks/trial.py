@@ -1,98 +1,46 @@
-"""What a user runs on a new wrapper."""
+"""Random play of one world, which is checked as it goes."""
 
 import math
 import time
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from entity_envs.direction_check import DirectionCheck
+from entity_envs.checks.directions import DirectionCheck
+from entity_envs.checks.layouts import LayoutCheck
 from entity_envs.errors import MAX_EPISODE_STEPS, EntityError, endless_episode
 from entity_envs.layers import stated_limit
-from entity_envs.layout_check import LayoutCheck
 from entity_envs.results import verdicts
 from entity_envs.spaces import Arrays, EntitySpace, as_amounts, random_actions, take
-from entity_envs.spec import checked_count, mask_key
 from entity_envs.team_env import TeamStep
-from entity_envs.vector.world import World, each_side
+from entity_envs.vector.world import World
 from entity_envs.vector.worlds import WorldsInfo
 from entity_envs.wrappers.agents import Agent
 from entity_envs.wrappers.mask_forms import fits
 from entity_envs.wrappers.parallel import EntityParallelEnv
 
-MAX_STEPS = 1_000_000
-
-_STEPS_COMPARED = 10
 _SECONDS_TO_END = 10
 
 
-def check(
-    env: Any,
-    steps: int = 200,
-    seed: int = 0,
-    *,
-    seeded: bool = True,
-    episodic: bool = True,
-    strict: bool = True,
-    teams: Sequence[str] | None = None,
-) -> None:
-    """Play random legal actions, and raise `EntityError` naming the key, feature or agent at fault.
-
-    It checks keys, shapes, types, masks, finite features and rewards, actions, who is in play, resets and the state.
-    What is only likely to be a mistake, such as a team whose rewards always cancel, a move that goes against
-    its declared direction or a layout with swapped or shifted blocks, gets a warning.
-
-    :param seeded: also check that a seed fixes the episode
-    :param episodic: also check that episodes end, playing on for up to 10 seconds if need be
-    :param strict: if False, only warn of a broken rule that training can live with
-    :param teams: each is checked against the others (default: the keys of a dict of specs, or else all agents as one)
-    """
-    checked_count("steps", steps, 0, MAX_STEPS)
-    with closing(each_side(env, teams)) as sides:
-        for _, world in sides:
-            for doubt in _doubts_about(world, steps, seed, seeded, episodic, strict):
-                warnings.warn(doubt, stacklevel=2)
-
-
-def _doubts_about(world: World, steps: int, seed: int, seeded: bool, episodic: bool, strict: bool) -> list[str]:
-    spec = world.info.state_space.spec if world.info.state_space else None
-    if spec and spec.team and spec.groups[spec.team].slots != len(world.info.agents):
-        raise EntityError(
-            f"The state's team group {spec.team!r} has {spec.groups[spec.team].slots} slots, "
-            f"but there are {len(world.info.agents)} agents."
-        )
-    trial = _Trial(world, seed, strict=strict)
-    first = [trial.outcome]
-    for _ in range(steps):
-        outcome = trial.step()
-        if len(first) < _STEPS_COMPARED:
-            first.append(outcome)
-    if seeded:
-        _compare(first, _Trial(world, seed, strict=strict))
-        trial.start_over()
-    if episodic:
-        trial.play_on()
-    trial.judge()
-    return list(trial.doubts.values())
-
-
-class _Trial:
+class Trial:
     """A random run that is checked as it goes. `doubts` holds a warning for each topic that gave cause for one."""
 
     _obs: Arrays
 
     def __init__(self, world: World, seed: int, *, strict: bool) -> None:
-        self.world, self._strict = world, strict
+        self.world = world
         self.doubts: dict[str, str] = {}
+        self._strict = strict
         self._rng = np.random.default_rng(seed)
         self._agents: Mapping[Any, Agent] = getattr(world.wrapped, "entity_agents", {})
         self._tried: set[tuple[Any, ...]] = set()
-        self._steps, self._lengths = 0, [0]
-        self._paid = self._team_paid = False
+        self._steps = 0
+        self._lengths = [0]
+        self._anyone_paid = False
+        self._team_paid = False
         self._masked = {"reset": False, "step": False}
         self._directions = DirectionCheck(world.info.observation_space.spec)
         self._layouts = LayoutCheck(world.info.agents, self._agents)
@@ -108,8 +56,9 @@ class _Trial:
         self._lengths[-1] += 1
         with _blaming(f"at step {self._steps}, on actions that no mask forbids", actions):
             step = self.world.step(actions)
-        before, self._obs = self._obs, step.obs
-        self._paid |= bool(step.rewards.any())
+        before = self._obs
+        self._obs = step.obs
+        self._anyone_paid |= bool(step.rewards.any())
         self._team_paid |= bool(abs(step.rewards.sum()) > 1e-6 * abs(step.rewards).max())
         if isinstance(self.world.wrapped, EntityParallelEnv) and self.world.wrapped.roster.breach:
             self._breach("agents", self.world.wrapped.roster.breach)
@@ -139,18 +88,17 @@ class _Trial:
 
     def play_on(self) -> None:
         """Play until an episode ends. After one short episode, see another end: a reset may forget the clock."""
-        limit, deadline = stated_limit(self.world.env), time.monotonic() + _SECONDS_TO_END
+        limit = stated_limit(self.world.env)
+        deadline = time.monotonic() + _SECONDS_TO_END
         n_started = len(self._lengths)
         if n_started > 2 or (limit or 0) > MAX_EPISODE_STEPS:
             return
         while len(self._lengths) == n_started:
             if self._lengths[-1] >= MAX_EPISODE_STEPS:
                 error = endless_episode(MAX_EPISODE_STEPS)
-                raise (
-                    error
-                    if n_started == 1
-                    else EntityError(f"Does reset restart the game? After the first one: {error}")
-                )
+                if n_started > 1:
+                    raise EntityError(f"Does reset restart the game? After the first one: {error}")
+                raise error
             if time.monotonic() > deadline:
                 if limit is None:
                     self.doubts["end"] = f"The game may be endless. {endless_episode(self._lengths[-1])}"
@@ -164,7 +112,7 @@ class _Trial:
             self._breach(
                 "reset", f"The first episode took {first} steps and all others 1: reset must restart the game."
             )
-        if self._paid and not self._team_paid:
+        if self._anyone_paid and not self._team_paid:
             self.doubts["zero-sum"] = (
                 f"The rewards of {self.world.info.agents} always cancel, as in a zero-sum game, so their team reward "
                 "is 0 and team learners have nothing to learn. Train with --teams or own_rewards, or give wrap one "
@@ -255,20 +203,6 @@ def _blaming(when: str, actions: np.ndarray | None = None) -> Iterator[None]:
     except Exception as error:
         taken = "" if actions is None else f" ({actions.tolist()})"
         raise EntityError(f"The game failed {when}{taken}: {type(error).__name__}: {error}") from error
-
-
-def _compare(first: list[Arrays], again: _Trial) -> None:
-    space = again.world.info.observation_space
-    for step, before in enumerate(first):
-        now = again.step() if step else again.outcome
-        for key in now:
-            shown = now[mask_key(key)] != 0 if key in space.spec.groups else ...
-            if not np.array_equal(before[key][shown], now[key][shown]):
-                name = repr(key) if key in space.spaces else key
-                raise EntityError(
-                    f"With the same seed and actions, {name} differs at step {step}: reset(seed=...) must "
-                    "seed all of the environment's randomness, and leave nothing of the last episode."
-                )
 
 
 def _check_world(world: World, obs: Arrays, when: str) -> None:
