@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -439,6 +440,7 @@ def test_importing_jaxmarl_is_quiet(monkeypatch):
     streams = {name: io.StringIO() for name in ("stdout", "__stdout__", "stderr")}
     for name, stream in streams.items():
         monkeypatch.setattr(sys, name, stream)
+    monkeypatch.setitem(sys.modules, "jax", SimpleNamespace(config=SimpleNamespace(jax_compilation_cache_dir="set")))
     monkeypatch.setattr(smax, "require", import_as_jaxmarl_does)
     smax._import_jaxmarl()
     assert all(getattr(sys, name) is stream and not stream.getvalue() for name, stream in streams.items())
