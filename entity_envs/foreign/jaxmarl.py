@@ -13,7 +13,6 @@ from entity_envs.errors import EntityError
 from entity_envs.foreign.batched import BatchedGame
 from entity_envs.foreign.jaxmarl_rules import Rules, rules_of, untraced
 from entity_envs.foreign.spaces import as_gymnasium
-from entity_envs.layers import layer_with
 
 
 class Shown(NamedTuple):
@@ -105,11 +104,11 @@ class JaxMARLGame(BatchedGame):
         if not rules_of(self.env).reads_attributes:
             game = type(self.env).__name__
             raise EntityError(f"Setting {name!r} wouldn't change {game}, which is fixed once made. Make it anew.")
-        setattr(self.env, name, value)
+        super().set_attr(name, value)
         self._compile_again()
 
     def call_method(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        result = getattr(layer_with(self, name), name)(*args, **kwargs)
+        result = super().call_method(name, args, kwargs)
         self._compile_again()
         return result
 

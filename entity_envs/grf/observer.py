@@ -156,6 +156,7 @@ def _pitch(y_scale: float) -> tuple[Geometry, list[tuple[float, float]]]:
         position=("x", "y"),
         walls=[(-1, 1), (-_TOUCHLINE * y_scale, _TOUCHLINE * y_scale)],
         fixed=[(1, 0)],
+        mirror=True,
         vectors=[("vx", "vy"), ("ball_x", "ball_y"), ("ball_vx", "ball_vy"), sticky],
     )
     return geometry, moves
