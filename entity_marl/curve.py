@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from entity_marl.store.files import writing_whole
+from entity_envs.files import writing_whole
 from entity_marl.store.metrics import Row
 
 SCORES = {"win_rate": "Win rate", "mean_return": "Team return"}

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from entity_envs import EntityError, EntityNormalize, make_vec
 from entity_envs.spaces import Arrays
+from entity_envs.vector.shared import split_by_team
 from entity_envs.vector.vec_env import entity_vec_env
 from entity_marl.allocation import explaining_allocators
 from entity_marl.footprint import refuse_if_training_is_too_large, watching_weights
@@ -49,12 +51,39 @@ def make_worlds(config: TrainConfig) -> VecEnv:
             frames=config.frames,
             last_action=config.last_action,
             curriculum=config.curriculum,
+            frames_in_rows=config.frames_in_rows,
         )
 
 
 def make_envs(config: TrainConfig) -> VecEnv:
-    """Worlds to train on. A team learner's policy normalises observations itself, and steps bare worlds faster."""
-    team, worlds = find_algorithm(config.algo).for_teams, make_worlds(config)
+    """Worlds for one team to train on."""
+    return _normalized(config, make_worlds(config))
+
+
+def make_envs_of_teams(teams: Sequence[TrainConfig]) -> list[VecEnv]:
+    """For each team that learns, its worlds to train on. They are views of one simulation."""
+    if len(teams) == 1:
+        return [make_envs(teams[0])]
+    batch = entity_vec_env(make_worlds(replace(teams[0], roles=[], frames=1, last_action=False, sides=[])))
+    additions = {
+        team.teams[0]: {
+            "roles": team.roles,
+            "history": (team.frames, team.last_action),
+            "sides": team.sides or (),
+            "frames_in_rows": team.frames_in_rows,
+        }
+        for team in teams
+    }
+    with ExitStack() as unless_all_goes_well:
+        unless_all_goes_well.callback(batch.close)
+        views = split_by_team(batch, additions)
+        unless_all_goes_well.pop_all()
+    return [_normalized(team, view) for team, view in zip(teams, views, strict=True)]
+
+
+def _normalized(config: TrainConfig, worlds: VecEnv) -> VecEnv:
+    """A team learner's policy normalises by itself, and steps bare worlds faster."""
+    team = find_algorithm(config.algo).for_teams
     if team and not config.normalize_reward:
         return worlds
     return EntityNormalize(

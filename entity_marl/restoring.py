@@ -11,7 +11,7 @@ from entity_envs import EntityError
 from entity_envs.defaults import default_options
 from entity_envs.layers import layers
 from entity_envs.registry import is_factory_id, make_game
-from entity_envs.wrappers.batched import BatchedWorlds
+from entity_envs.vector.batched import BatchedWorlds
 from entity_envs.wrappers.parallel import EntityParallelEnv
 from entity_marl.settings.code import Given, listed, load
 from entity_marl.settings.config import TrainConfig, merged
@@ -24,7 +24,7 @@ from entity_marl.trained import Trained
 from policies.networks.registry import network_name, shared_options
 from policies.transfer import Carried
 
-_SHOWN = ("roles", "frames", "last_action")
+_SHOWN = ("roles", "frames", "last_action", "frames_in_rows")
 
 
 def config_on(
@@ -62,10 +62,11 @@ def _taken_by(env: str, options: Collection[str]) -> set[str]:
 
 
 def resolve_teams(config: TrainConfig) -> list[TrainConfig]:
-    """All the settings of each team that learns. They take as many steps as the first, and are scored as often."""
+    """All the settings of each team that learns. They share the first one's worlds, and are scored as often."""
     first, *others = map(inherit, split(_with_declared_teams(config)))
     first = resolve(first)
-    return [first, *(resolve(replace(other, steps=first.steps, eval_every=first.eval_every)) for other in others)]
+    shared = {name: getattr(first, name) for name in ("steps", "worlds", "workers", "eval_every")}
+    return [first, *(resolve(replace(other, **shared)) for other in others)]
 
 
 def _with_declared_teams(config: TrainConfig) -> TrainConfig:

@@ -29,7 +29,7 @@ from entity_marl.store.metrics import Row, read_metrics
 from entity_marl.trained import Trained
 from entity_marl.training import loop
 from entity_marl.training.attendant import Attendant
-from policies import export_onnx
+from policies import Player, export_onnx
 
 Environment = str | Callable[..., Any] | Sequence[str | Callable[..., Any]]
 Which = Literal["latest", "best"]
@@ -178,15 +178,26 @@ class Run:
             entity_vec_env(env)
             return trained.model(env)
 
+    def player(self, *, team: str | None = None, checkpoint: Which = "latest") -> Player:
+        """The trained policy, to play in a loop of your own or to `save`. It plays the way that tested better."""
+        trained = self._trained(checkpoint, team)
+        with own_randomness(trained.config.seed):
+            worlds = make_worlds(replace(trained.config.with_few_worlds(), workers=0))
+        with closing(worlds):
+            player = trained.player_on(worlds)
+        score = self._folder_of(team or self._team).evaluation()
+        if score and checkpoint == "latest":
+            player.score = f"Mean return {score['mean_return']:.2f} over {score['episodes']} episodes of {score['env']}"
+        return player
+
     def export(self, path: str | Path | None = None, *, team: str | None = None, checkpoint: Which = "latest") -> Path:
         """Write the actor as ONNX, by default to actor.onnx in the team's folder. It takes raw observations."""
         if not path:
             self._folder.refuse_links()
         path = Path(path or self._folder_of(team or self._team).path / "actor.onnx")
-        model = self.model(team=team, checkpoint=checkpoint)
-        with closing(model.get_env()):
-            export_onnx(model, path)
-        _log.info(f"The exported actor plays with {model.play} actions.")
+        player = self.player(team=team, checkpoint=checkpoint)
+        export_onnx(player, path)
+        _log.info(f"The exported actor plays with {player.play} actions.")
         return path
 
     def resume(self, steps: float | None = None, *, callback: Any = None) -> "Run":

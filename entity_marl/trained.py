@@ -10,7 +10,8 @@ from typing import Any, Literal
 from stable_baselines3.common.vec_env import VecEnv
 
 from entity_envs import EntityError, EntitySpec
-from entity_envs.vector.additions import WithAdditions
+from entity_envs.spaces import EntitySpace, choices_of
+from entity_envs.vector.additions import Additions
 from entity_envs.vector.vec_env import EntityVecEnv, entity_vec_env
 from entity_envs.vector.worlds import Worlds, WorldsInfo
 from entity_marl.isolation import own_randomness
@@ -22,8 +23,9 @@ from entity_marl.store.checkpoints import Checkpoint, Checkpoints, read_checkpoi
 from entity_marl.store.folder import RunFolder
 from entity_marl.store.migrations import FORMAT, chooses_play
 from entity_marl.video import record_team, video_writer
-from policies import evaluate
+from policies import Player, evaluate
 from policies.evaluation import Evaluation
+from policies.player.player import holds
 from policies.transfer import Carried, put_weights
 
 EVALUATION_SEED = 2**32
@@ -82,9 +84,8 @@ class Trained:
         episodes = min(episodes, self.config.curve_episodes or episodes)
         seed = TEST_SEED + self.config.seed
         with closing(self.worlds(episodes)) as worlds:
-            with own_randomness(seed):
-                if not _is_stochastic(self.model(worlds)):
-                    return self.played("greedy")
+            if not self.player_on(worlds).policy.stochastic:
+                return self.played("greedy")
             test = self.score_on(worlds, episodes, seed)
         return self.played(better_play(test.greedy_return, test.sampled_return))
 
@@ -95,29 +96,44 @@ class Trained:
         """Its `predict` takes raw observations, and its `play` names the way of playing."""
         model = make_player(self.config, worlds, self.checkpoint["normalizer"])
         self.put_into(model).require_whole_actor()
-        model.play = self.play if _is_stochastic(model) else "greedy"
+        model.play = self.play if model.policy.stochastic else "greedy"
         return model
 
-    def playing(self, team: WorldsInfo) -> Any:
-        """A model for one of the other teams in a batch. A stochastic one samples, unless greedy play tested better."""
-        config = self.config
-        with own_randomness(config.seed):
-            unplayed = WithAdditions(
-                _Unplayed(team), config.roles, (config.frames, config.last_action), self.spec.sides
+    def player_on(self, worlds: VecEnv) -> Player:
+        """For the team in the seats."""
+        batch = entity_vec_env(worlds)
+        player = self._player(batch.info, mixed=len(batch.parts) > 1)
+        player.policy.cast = batch.observation_space.cast | {"padded": player.policy.cast["padded"]}  # type: ignore[attr-defined]
+        return player
+
+    def opponent(self, team: WorldsInfo) -> Player:
+        """For one of the other teams. A stochastic policy samples, unless greedy play tested better."""
+        player = self._player(team, mixed=False)
+        player.play = self.checkpoint.get("play") or "sampled"
+        return player
+
+    def _player(self, team: WorldsInfo, *, mixed: bool) -> Player:
+        info = Additions.like(self.spec, team).info
+        space = info.observation_space
+        padded = (
+            self.checkpoint.get("padded") and not self.spec.differences(space.spec) and holds(self.spec, space.spec)
+        )
+        if padded:  # It takes every variant at the size, and between the walls, of the whole mixture.
+            discrete = "action_mask" in space.spaces
+            info = replace(
+                info,
+                agents=list(range(self.spec.n_agents or 1)),
+                observation_space=EntitySpace(self.spec, discrete=discrete),
+                action_space=choices_of(self.spec) if discrete else info.action_space,
+                role_of={},
             )
-            model = self.model(EntityVecEnv(unplayed))
-        if self.checkpoint.get("play") == "greedy":
-            model.policy.stochastic = False
-        return model
+        with own_randomness(self.config.seed):
+            player = Player.of(self.model(EntityVecEnv(_Unplayed(info))))
+        player.policy.cast["padded"] = bool(padded or (mixed and player.policy.can_be_fed))
+        return player
 
     def seat(self, worlds: VecEnv) -> VecEnv:
-        """Give the other teams in these worlds their players."""
-        for part in entity_vec_env(worlds).parts:
-            for team, info in part.info.others.items():
-                if opponent := self.opponent_of(team):
-                    with naming_the_opponent(team):
-                        part.set_opponents({team: opponent.playing(info)})
-        return worlds
+        return seat_opponents(worlds, self.opponent_of)
 
     def worlds(self, episodes: int) -> VecEnv:
         """As many as training had, if there are episodes for all."""
@@ -136,13 +152,11 @@ class Trained:
         def play(deterministic: bool) -> Evaluation:
             worlds.seed(seed)
             with own_randomness(seed):
-                return evaluate(model, worlds, episodes * len(entity_vec_env(worlds).parts), deterministic)
+                return evaluate(player, worlds, episodes * len(entity_vec_env(worlds).parts), deterministic)
 
-        with own_randomness(seed):
-            model = self.model(self.seat(worlds))
-        model.env = None  # Or `evaluate` would take these for worlds that it trains on.
+        player = self.player_on(self.seat(worlds))
         greedy = play(deterministic=True)
-        sampled = play(deterministic=False) if _is_stochastic(model) else None
+        sampled = play(deterministic=False) if player.policy.stochastic else None
         variants: dict[str, Evaluation] = {}
         for name, (env, options) in zip(greedy.variants, self.config.variants(), strict=False):
             variants[name] = self._scored(greedy.variants[name], sampled and sampled.variants[name], env, options)
@@ -174,16 +188,9 @@ class Trained:
         env, options = self.config.variants()[-1]
         config = replace(self.config, env=env, env_arg=options, mix={})
         with own_randomness(seed := self._fresh(seed)):
-            try:
-                model = self._model_for(config)
-            except EntityError:  # A flat network fits only the mixture's own size, to which each variant is padded.
-                config = self.config
-                model = self._model_for(config)
-            record_team(model, config, seed, path, with_attention, self.seat)
-
-    def _model_for(self, config: TrainConfig) -> Any:
-        with closing(make_worlds(replace(config, workers=0).with_few_worlds())) as worlds:
-            return self.model(worlds)
+            with closing(make_worlds(replace(self.config, workers=0).with_few_worlds())) as worlds:
+                player = self.player_on(worlds)
+            record_team(player, config, seed, path, with_attention, self.seat)
 
     def _fresh(self, seed: int | None) -> int:
         return EVALUATION_SEED + (self.config.seed if seed is None else seed)
@@ -193,8 +200,14 @@ OpponentOf = Callable[[str], Trained | None]
 """From a team's name to who plays it, or None if it acts at random."""
 
 
-def _is_stochastic(model: Any) -> bool:
-    return getattr(model.policy, "stochastic", True)
+def seat_opponents(worlds: VecEnv, opponent_of: OpponentOf) -> VecEnv:
+    """Give the other teams in these worlds their players."""
+    for part in entity_vec_env(worlds).parts:
+        for team, info in part.info.others.items():
+            if opponent := opponent_of(team):
+                with naming_the_opponent(team):
+                    part.set_opponents({team: opponent.opponent(info)})
+    return worlds
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,17 +14,19 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from stable_baselines3.common.vec_env import VecEnv
 
-from entity_envs import EntityError, spec_of
+from entity_envs import EntityError
 from entity_envs.errors import require
+from entity_envs.files import write_whole, writing_whole
 from entity_envs.registry import is_factory_id
 from entity_envs.spaces import take
+from entity_envs.vector.playing import TeamPlayer
 from entity_envs.vector.vec_env import entity_vec_env
 from entity_marl.attention import draw_attention
 from entity_marl.models import make_worlds
 from entity_marl.settings.code import listed, load
 from entity_marl.settings.config import TrainConfig
-from entity_marl.store.files import write_whole, writing_whole
 from policies import attention
+from policies.player.loop import play
 
 _SMALLEST, _LARGEST = 400, 600
 """Pixels on a picture's longer side."""
@@ -41,9 +43,9 @@ class NoPictures(EntityError):
 
 
 def record_team(
-    model: Any, config: TrainConfig, seed: int, path: Path, with_attention: bool = False, seat: Any = lambda env: env
+    player: Any, config: TrainConfig, seed: int, path: Path, with_attention: bool = False, seat: Any = lambda env: env
 ) -> None:
-    """Record a few episodes as a GIF or an MP4. The model's `predict` takes raw observations, in the way of its `play`.
+    """Record a few episodes as a GIF or an MP4.
 
     :param with_attention: beside the game, show what the first agent in play attends to
     :param seat: gives the other teams in the world their players
@@ -57,7 +59,7 @@ def record_team(
         if env.render_mode != "rgb_array":
             raise NoPictures(f"{config.env} doesn't render to arrays.")
         env.seed(seed)
-        write(_frames(model, seat(env), with_attention), path)
+        write(_frames(player, seat(env), with_attention), path)
 
 
 def _keywords(factory: Any) -> set[str]:
@@ -78,36 +80,40 @@ def video_writer(path: Path) -> Callable[[Frames, Path], None]:
     return writers[path.suffix.lower()]
 
 
-def _frames(model: Any, env: VecEnv, with_attention: bool) -> Frames:
+def _frames(player: Any, env: VecEnv, with_attention: bool) -> Frames:
     """Of the last world. A mixture has one for each variant."""
     batch = entity_vec_env(env)
     world = batch.n_worlds - 1
-    slots = np.flatnonzero(batch.world_of_slot == world)
-    obs, hidden, starts = env.reset(), None, np.ones(env.num_envs, bool)
+    seats = np.flatnonzero(batch.world_of_slot == world)
     frames: Frames = []
-    play = getattr(model, "play", "greedy")
-    size, episodes, step, team_return = None, 0, 0, 0.0
-    for _ in range(_MAX_STEPS):
+    picture = size = None
+    way = getattr(player, "play", "greedy")
+    episodes, step, team_return = 0, 0, 0.0
+    for moment in islice(play(env, player, way == "greedy"), _MAX_STEPS):
+        team_return += float(moment.rewards[seats].mean())
+        for episode in batch.finished:
+            if episode.world == world and picture:
+                # The world has restarted already, so its last picture stays on, for a second.
+                ending = f"{'Won' if episode.won else 'Ended'} at step {episode.length}"
+                last = _captioned(picture, ending, f"Final return {_figure(episode.team_return)}")
+                frames += [last] * _FRAMES_PER_SECOND
+                episodes, step, team_return = episodes + 1, 0, 0.0
+        if episodes == _EPISODES:
+            break
         picture = _picture(env, size)
         size = picture.size
         if with_attention:
-            team = take(obs, slots)  # type: ignore[arg-type]
-            seen = take(team, np.argmax(team.get("alive", 1)))
-            picture = _side_by_side(picture, draw_attention(spec_of(env), seen, attention(model, seen)))
-        frames.append(_captioned(picture, f"Step {step}, {play}", f"Return {_figure(team_return)}"))
-        actions, hidden = model.predict(obs, hidden, starts, deterministic=play == "greedy")
-        obs, rewards, starts, _ = env.step(actions)
-        step, team_return = step + 1, team_return + float(rewards[slots].mean())
-        for episode in batch.finished:
-            if episode.world != world:
-                continue
-            # The world has restarted already, so its last picture stays on, for a second.
-            ending = f"{'Won' if episode.won else 'Ended'} at step {episode.length}"
-            frames += [_captioned(picture, ending, f"Final return {_figure(episode.team_return)}")] * _FRAMES_PER_SECOND
-            episodes, step, team_return = episodes + 1, 0, 0.0
-        if episodes == _EPISODES:
-            break
+            picture = _side_by_side(picture, _attention_of(moment.players[-1]))
+        frames.append(_captioned(picture, f"Step {step}, {way}", f"Return {_figure(team_return)}"))
+        step += 1
     return frames
+
+
+def _attention_of(player: TeamPlayer) -> Image.Image:
+    """That of the last world's first agent in play."""
+    team = take(player.shown, -1)
+    obs = take(team, np.argmax(team.get("alive", 1)))
+    return draw_attention(player.policy.raw_spec, obs, attention(player.policy, obs))
 
 
 def _picture(env: VecEnv, size: tuple[int, int] | None) -> Image.Image:

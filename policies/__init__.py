@@ -6,6 +6,7 @@ from policies.export import export_onnx
 from policies.inspection import attention
 from policies.loading import load
 from policies.networks.registry import make_network, register_network
+from policies.player import Player
 from policies.sb3.actor_critic import EntityPolicy, MaskableEntityPolicy
 from policies.sb3.dqn import MaskedDQN
 from policies.sb3.extractor import EntityExtractor
@@ -37,6 +38,7 @@ __all__ = [
     "Learner",
     "MaskableEntityPolicy",
     "MaskedDQN",
+    "Player",
     "SetQMIX",
     "Settings",
     "TeamAlgorithm",

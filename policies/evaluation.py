@@ -1,21 +1,18 @@
 """Scoring a policy on whole episodes of a world."""
 
 import math
-from contextlib import ExitStack
+from contextlib import closing
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecEnv
 
 from entity_envs.errors import EntityError, endless_episode
-from entity_envs.spaces import take
 from entity_envs.spec import checked_count
-from entity_envs.vector.mixture import MixedVecEnv
-from entity_envs.vector.normalize import outermost_normalize
 from entity_envs.vector.vec_env import Episode, called_from_sb3, entity_vec_env
+from policies.player.loop import play
 from policies.team.common.algorithm import TeamAlgorithm
-from policies.transfer import normalization_of, policy_of
 
 RETURN_CONVENTION = "the sum over steps of the team's reward: the shared reward, or else the mean over agents"
 
@@ -63,22 +60,28 @@ class Evaluation:
 
 
 def evaluate(
-    model: Any, env: VecEnv, episodes: int = 100, deterministic: bool = True, max_episode_steps: int | None = None
+    model: Any,
+    env: VecEnv,
+    episodes: int = 100,
+    deterministic: bool | None = None,
+    max_episode_steps: int | None = None,
 ) -> Evaluation:
     """Play exactly `episodes` episodes on an env from `make_vec`, whose normaliser is frozen meanwhile.
 
     Each world, and each variant of a mixture, plays a fixed share. Taking the first episodes to finish
     would favour short ones.
 
-    :param model: anything with SB3's `predict`. It plays with the statistics that it trained with.
+    :param model: a `Player`, or anything with SB3's `predict`. It plays with the statistics that it trained with.
+    :param deterministic: take the best actions, or sample them (default: a `Player`'s own way, and else the best)
     :param max_episode_steps: an episode that is longer is taken to be endless, which is an error. By default it is
         30,000, or the game's own time limit if that is larger.
     """
     batch = entity_vec_env(env)
     checked_count("episodes", episodes, len(batch.parts))
     _forget_episodes(model, env)
-    with ExitStack() as playing:
-        played = _play(model, _as_in_training(model, env, playing), episodes, deterministic, max_episode_steps)
+    if deterministic is None:
+        deterministic = getattr(model, "play", "greedy") == "greedy"
+    played = _episodes(model, env, episodes, deterministic, max_episode_steps)
     names = getattr(batch, "names", ())
     if not names:
         return Evaluation.of(played)
@@ -86,25 +89,6 @@ def evaluate(
     # Each variant's share is fixed, so the gaps between them are no noise.
     error = math.hypot(*(score.standard_error * score.episodes / episodes for score in scores))
     return replace(Evaluation.of(played), standard_error=error, variants=dict(zip(names, scores, strict=True)))
-
-
-def _as_in_training(model: Any, env: VecEnv, until: ExitStack) -> VecEnv:
-    """The worlds, giving the observations that the model takes. Any normaliser over them stands still."""
-    wrapper = unwrap_vec_normalize(env)
-    if wrapper:
-        until.callback(setattr, wrapper, "training", wrapper.training)
-        wrapper.training = False
-    has_its_own = getattr(policy_of(model), "normalizer", None)
-    normalization = normalization_of(model)
-    if (has_its_own or normalization) and (outermost := outermost_normalize(env)):
-        until.enter_context(outermost.passing_raw())
-    if normalization and not has_its_own:
-        env = normalization.onto(env)
-        env.training = False
-    trained_under = model.get_vec_normalize_env() if hasattr(model, "get_vec_normalize_env") else None
-    if trained_under and trained_under.norm_obs and not (normalization or wrapper):
-        raise EntityError("This model trained under VecNormalize: score it on worlds under a copy of that.")
-    return env
 
 
 def _forget_episodes(model: Any, env: VecEnv) -> None:
@@ -118,45 +102,26 @@ def _forget_episodes(model: Any, env: VecEnv) -> None:
     model._last_obs = None
 
 
-def _play(model: Any, env: VecEnv, episodes: int, deterministic: bool, max_steps: int | None) -> list[Episode]:
+def _episodes(model: Any, env: VecEnv, episodes: int, deterministic: bool, max_steps: int | None) -> list[Episode]:
     batch = entity_vec_env(env)
+    n_variants = len(batch.parts)
     # The first worlds take the remainder, so that worlds beyond the number of episodes change nothing.
-    turn, variant = np.divmod(np.arange(episodes), len(batch.parts))
-    worlds = turn % np.array([part.n_worlds for part in batch.parts])[variant] * len(batch.parts) + variant
-    to_play, first_slots = np.bincount(worlds, minlength=batch.n_worlds), np.unique(batch.world_of_slot, True)[1]
-    played, lengths = [], np.zeros(batch.n_worlds, int)
-    obs, hidden, starts = env.reset(), None, np.ones(env.num_envs, bool)
-    model = _ByVariant(model, batch) if isinstance(batch, MixedVecEnv) and isinstance(model, TeamAlgorithm) else model
-    while to_play.any():
-        actions, hidden = model.predict(obs, hidden, starts, deterministic=deterministic)
-        obs, _, starts, _ = env.step(actions)
-        lengths = (lengths + 1) * ~starts[first_slots] * (to_play > 0)
-        if lengths.max() >= (max_steps or batch.info.endless_after):
-            raise endless_episode(lengths.max())
-        for episode in batch.finished:
-            if to_play[episode.world]:
-                to_play[episode.world] -= 1
-                played.append(episode)
+    turn, variant = np.divmod(np.arange(episodes), n_variants)
+    n_worlds = np.array([part.n_worlds for part in batch.parts])
+    to_play = np.bincount(turn % n_worlds[variant] * n_variants + variant, minlength=batch.n_worlds)
+
+    played = []
+    lengths = np.zeros(batch.n_worlds, int)
+    with closing(play(env, model, deterministic)) as steps:
+        next(steps)
+        while to_play.any():
+            next(steps)
+            lengths = np.where(to_play, lengths + 1, 0)
+            for episode in batch.finished:
+                lengths[episode.world] = 0
+                if to_play[episode.world]:
+                    to_play[episode.world] -= 1
+                    played.append(episode)
+            if lengths.max() >= (max_steps or batch.info.endless_after):
+                raise endless_episode(lengths.max())
     return played
-
-
-class _ByVariant:
-    """Plays each variant of a mixture at its own size, which is quicker, and gives DCG whole teams."""
-
-    def __init__(self, model: TeamAlgorithm, batch: MixedVecEnv) -> None:
-        self._batch, self._policies = batch, []
-        for part in batch.parts:
-            twin, carried = model.policy.twin(part.info.observation_space, part.action_space)
-            carried.require_whole_actor()
-            self._policies.append(twin)
-
-    def predict(self, obs: Any, hidden: Any, starts: np.ndarray, deterministic: bool) -> tuple[np.ndarray, Any]:
-        batch, actions, memories = self._batch, [], []
-        for index, (policy, slots, embedding) in enumerate(
-            zip(self._policies, batch.slots, batch.embeddings, strict=True)
-        ):
-            seen = embedding.cropped(take(obs, slots))
-            chosen, memory = policy.predict(seen, hidden and hidden[index], starts[slots], deterministic)
-            actions.append(embedding.union_actions(chosen))
-            memories.append(memory)
-        return batch.joined(actions), memories

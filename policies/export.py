@@ -86,7 +86,7 @@ def export_onnx(model: Any, path: str | Path, normalizer: EntityNormalize | None
             "For a model on EntityExtractor, follow SB3's guide to exporting."
         )
     if not getattr(policy, "decentralised", True):
-        raise EntityError(f"{type(model).__name__}'s agents choose together, so there is no actor to export.")
+        raise EntityError(f"A {type(policy).__name__}'s agents choose together, so there is no actor to export.")
     play = getattr(model, "play", "greedy")
     samples = play == "sampled"
     if clashes := {HIDDEN, BEST, SCORES, NEXT_HIDDEN, SAMPLED} & policy.spec.groups.keys():
@@ -152,7 +152,7 @@ def _example(
 
 def _normalizer_for(model: Any, given: VecNormalize | None) -> Normalizer | None:
     own = policy_of(model).normalizer
-    wrapper = given or model.get_vec_normalize_env()
+    wrapper = given or getattr(model, "_vec_normalize_env", None)
     if not (wrapper and wrapper.norm_obs):
         return own
     if not isinstance(wrapper, EntityNormalize):

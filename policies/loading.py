@@ -16,11 +16,11 @@ from stable_baselines3.common.save_util import recursive_getattr
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from entity_envs.errors import EntityError
+from entity_envs.files import write_whole
 from entity_envs.spaces import spec_of
 from entity_envs.vector.normalize import EntityNormalize, Normalization, normalization_in
 from policies.archive import UnreadSchedule, read_zip
 from policies.defaults import Defaults
-from policies.files import write_whole
 from policies.migrations import upgraded_attributes
 from policies.transfer import check_same_features, put_statistics, put_weights
 

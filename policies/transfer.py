@@ -57,10 +57,11 @@ class Carried(NamedTuple):
 def put_weights(
     model: Any, weights: Mapping[str, th.Tensor], saved_spec: EntitySpec, statistics: Arrays | None = None
 ) -> Carried:
-    """Give a new model all that fits of a saved one's weights, and its normalisers the `statistics`."""
-    spec = getattr(model.observation_space, "spec", None) or model.policy.spec
+    """Give a new model, or a player, all that fits of a saved one's weights, and its normalisers the `statistics`."""
+    policy = getattr(model, "policy", model)
+    spec = getattr(policy.observation_space, "spec", None) or policy.spec
     check_same_features(saved_spec, spec)
-    carried = carry_over(weights, model.policy, resized=is_resized(saved_spec, spec))
+    carried = carry_over(weights, policy, resized=is_resized(saved_spec, spec))
     if statistics:
         put_statistics(model, statistics)
     return carried
@@ -70,7 +71,7 @@ def put_statistics(model: Any, statistics: Arrays) -> None:
     """Into the policy's normalisers, and into any `EntityNormalize` that the model trains under."""
     for prefix, normalizer in _built_in(model).items():
         normalizer.set_statistics(statistics, prefix)
-    if isinstance(wrapper := model.get_vec_normalize_env(), EntityNormalize):
+    if isinstance(wrapper := getattr(model, "_vec_normalize_env", None), EntityNormalize):
         wrapper.set_statistics(statistics)
 
 

@@ -111,7 +111,19 @@ def make_vec(
             venv.set_opponents(opponents)
         unless_all_goes_well.pop_all()
     venv.seed(seed)
+    venv.has_own_seed = seed is not None
     return venv
+
+
+def as_vec_env(env: Any) -> Any:
+    """A `VecEnv` from `make_vec` as it is, or one wrapped environment as a batch of one."""
+    from stable_baselines3.common.vec_env import VecEnv
+
+    from entity_envs.vector.vec_env import EntityVecEnv, entity_vec_env
+
+    env = env if isinstance(env, VecEnv) else EntityVecEnv(WrappedWorlds([env]))
+    entity_vec_env(env)
+    return env
 
 
 def make_worlds(

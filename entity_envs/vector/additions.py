@@ -35,11 +35,14 @@ class Additions:
     ) -> None:
         spec = info.observation_space.spec
         state_space = info.state_space
+        role_of = info.role_of
 
         self._role_ids = None
         if roles and tuple(roles) != spec.roles:
             self._role_ids = _role_ids(info.agents, roles)
             spec = replace(spec, roles=roles)
+            if not info.game_spaces:
+                role_of = {agent: roles[index] for agent, [index] in zip(info.agents, self._role_ids, strict=True)}
 
         self.history = None
         if history != NO_HISTORY:
@@ -53,12 +56,24 @@ class Additions:
             if state_space:  # A state may look the same from every side, but its value doesn't.
                 state_space = state_space.with_spec(_with_sides(state_space.spec, sides))
 
-        self.info = replace(info, observation_space=info.observation_space.with_spec(spec), state_space=state_space)
+        self.info = replace(
+            info,
+            observation_space=info.observation_space.with_spec(spec),
+            state_space=state_space,
+            role_of=role_of,
+            game_spaces=info.game_spaces or {"": (info.observation_space, info.action_space)},
+        )
 
     @classmethod
     def like(cls, trained_on: EntitySpec, info: WorldsInfo) -> "Additions":
-        """Those that show the team of `info` to a policy as it was shown its own in training."""
-        return cls(info, trained_on.roles, trained_on.history, trained_on.sides, has_frames_in_rows(trained_on))
+        """Those that show the team of `info` to a policy as it was shown its own in training.
+
+        What the team has already is not added again.
+        """
+        present = info.observation_space.spec
+        history = trained_on.history if present.history == NO_HISTORY else NO_HISTORY
+        sides = () if present.sides else trained_on.sides
+        return cls(info, trained_on.roles, history, sides, has_frames_in_rows(trained_on))
 
     def show(self, obs: Arrays, starts: np.ndarray) -> Arrays:
         """:param starts: [worlds], true where an episode begins with `obs`"""

@@ -10,6 +10,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from entity_envs.errors import EntityError, no_state
 from entity_envs.spaces import Arrays, Choices, EntitySpace, choices_of, take
 from entity_envs.vector.embedding import Embedding, union
+from entity_envs.vector.cast import with_cast
 from entity_envs.vector.vec_env import EntityVecEnv, Episode, called_from_sb3
 
 Curriculum = Callable[[float], Sequence[float]]
@@ -43,7 +44,7 @@ class MixedVecEnv(EntityVecEnv):
         self.slots = [np.flatnonzero(variant_of_slot == index) for index in range(len(parts))]
         self._order = np.concatenate(self.slots).argsort()
         self.note_step(())
-        VecEnv.__init__(self, len(variant_of_slot), seen, actions)
+        VecEnv.__init__(self, len(variant_of_slot), with_cast(self.info, [p.info for p in self._parts]), actions)
         self.metadata = self._parts[0].metadata
 
     @property

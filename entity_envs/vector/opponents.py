@@ -7,62 +7,36 @@ import numpy as np
 
 from entity_envs.arrays import all_on_host
 from entity_envs.errors import EntityError
-from entity_envs.spaces import Arrays, random_actions, take
-from entity_envs.spec import EntitySpec
-from entity_envs.vector.additions import Additions
-from entity_envs.vector.worlds import Worlds, WorldsInfo, WorldsStep, WorldsWrapper
-
-RANDOM = "random"
+from entity_envs.spaces import Arrays, take
+from entity_envs.vector.playing import RANDOM as RANDOM
+from entity_envs.vector.playing import TeamPlayer, team_player
+from entity_envs.vector.worlds import Worlds, WorldsStep, WorldsWrapper
 
 
 class Opponent:
-    """Plays one team in some of the worlds, with the roles, history and sides that its player was trained with.
+    """Plays one team in some of the worlds.
 
-    :param player: "random", or anything with SB3's `predict`. An entity policy is fitted to the team's size.
     :param worlds: the indices of those that it is given
     :ivar in_charge: for each of them, whether the present episode is its to play
     """
 
-    def __init__(self, player: Any, info: WorldsInfo, worlds: np.ndarray) -> None:
-        if player != RANDOM and not hasattr(player, "predict"):
-            raise EntityError(f'An opponent is "random", or has a predict method, as a model does. Got {player!r}.')
-        policy = getattr(player, "policy", player)
-        space = getattr(policy, "observation_space", None)
+    def __init__(self, player: TeamPlayer, worlds: np.ndarray) -> None:
+        self.player = player
         self.worlds = worlds
         self.in_charge = np.zeros(len(worlds), bool)
-        self._additions = Additions.like(getattr(space, "spec", None) or EntitySpec(), info)
-        self._info = self._additions.info
-        self._player = player
-        self._memory = None
-        if hasattr(policy, "playing"):
-            self._player = policy.playing(self._info.observation_space, info.action_space)
-        elif hasattr(space, "normalization"):
-            raise EntityError("This opponent needs its EntityNormalize, which only an entity policy brings along.")
 
     def act(self, obs: Arrays, starts: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> None:
         """Fill in the `actions` of the worlds that it is in charge of. Arrays cover all worlds."""
-        info = self._info
-        starts = starts[self.worlds]
-        obs = self._additions.show(take(obs, self.worlds), starts)
-        if self._player == RANDOM:
-            chosen = random_actions(obs, info.observation_space.spec, info.action_space, rng)
-        else:
-            n_seats = len(starts) * len(info.agents)
-            per_seat = {key: array.reshape(n_seats, *array.shape[2:]) for key, array in obs.items()}
-            greedy = not getattr(self._player, "stochastic", True)  # Or a Q-learner would explore.
-            starts_per_seat = starts.repeat(len(info.agents))
-            chosen, self._memory = self._player.predict(per_seat, self._memory, starts_per_seat, deterministic=greedy)
-        chosen = np.reshape(chosen, (len(starts), *actions.shape[1:])).astype(actions.dtype)
-        self._additions.remember(chosen)
+        chosen = self.player.act(take(obs, self.worlds), starts[self.worlds], rng)
+        chosen = chosen.reshape(len(self.worlds), *actions.shape[1:])
         actions[self.worlds[self.in_charge]] = chosen[self.in_charge]
 
     def snapshot(self) -> dict[str, Any]:
-        return {"memory": self._memory, "additions": self._additions.snapshot()}
+        return self.player.snapshot() | {"worlds": self.worlds, "in_charge": self.in_charge.copy()}
 
     def restore(self, snapshot: Mapping[str, Any]) -> None:
-        self.in_charge[:] = True
-        self._memory = snapshot["memory"]
-        self._additions.restore(snapshot["additions"])
+        self.player.restore(snapshot)
+        self.in_charge[:] = snapshot.get("in_charge", True)
 
 
 class Against(WorldsWrapper):
@@ -88,10 +62,14 @@ class Against(WorldsWrapper):
                 raise EntityError(f"The list of opponents for {team!r} is empty.")
             arriving = []
             for index, player in enumerate(each[: self.n_worlds]):
-                arriving.append(Opponent(player, info, np.arange(index, self.n_worlds, len(each))))
+                arriving.append(Opponent(team_player(player, info), np.arange(index, self.n_worlds, len(each))))
             self._leaving[team] += self._opponents[team]
             self._opponents[team] = arriving
             self._hand_over(team)
+
+    @property
+    def opponents_are_changing(self) -> bool:
+        return any(self._leaving.values())
 
     def reset_teams(self, seeds: Sequence[int | None], options: Sequence[dict[str, Any] | None]) -> dict[str, Arrays]:
         if seeds[0] is not None:
@@ -113,21 +91,27 @@ class Against(WorldsWrapper):
         return {team: self._obs[team] for team in self.info.others}
 
     def snapshot(self) -> Any:
-        """It holds no players. After a `restore`, the latest opponents play all worlds."""
         inner = self.inner.snapshot()
         if inner is None:
             return None
-        opponents = {team: [opponent.snapshot() for opponent in each] for team, each in self._opponents.items()}
-        return {"inner": inner, "starts": self._starts, "rng": self._rng.bit_generator.state, "opponents": opponents}
+        return {
+            "inner": inner,
+            "starts": self._starts,
+            "rng": self._rng.bit_generator.state,
+            "opponents": {team: [one.snapshot() for one in each] for team, each in self._opponents.items()},
+            "leaving": {team: [one.snapshot() for one in each] for team, each in self._leaving.items()},
+        }
 
     def restore(self, snapshot: Any) -> None:
+        """Set the same opponents first. Any that were leaving are taken to be the first of those, with other weights."""
         self.inner.restore(snapshot["inner"])
         self._obs = self.inner.observe_teams()
         self._starts = np.array(snapshot["starts"])
         self._rng.bit_generator.state = snapshot["rng"]
         for team, each in self._opponents.items():
-            self._leaving[team] = []
-            for opponent, saved in zip(each, snapshot["opponents"][team], strict=True):
+            leaving = snapshot.get("leaving", {}).get(team, [])
+            self._leaving[team] = [Opponent(each[0].player.copy(), np.array(saved["worlds"])) for saved in leaving]
+            for opponent, saved in zip(self._leaving[team] + each, leaving + snapshot["opponents"][team], strict=True):
                 opponent.restore(saved)
 
     def _act(self, team: str) -> np.ndarray:

@@ -62,6 +62,9 @@ class Team:
         if not self._is_everyone:
             space = space.with_spec(replace(space.spec, n_agents=len(members)))
         self.info = WorldsInfo([agents[member] for member in members], space, action_space, None, None)
+        if len(roles) > 1:
+            role_of = {agents[members[seat]]: kinds[share.kind].role for share in self._shares for seat in share.seats}
+            self.info = replace(self.info, role_of=role_of, game_spaces=roles)
 
     def observations(self, by_kind: Sequence[Arrays]) -> Arrays:
         """A team of one kind stays on the game's device. Any other is put together on the host."""

@@ -13,6 +13,7 @@ from entity_envs.arrays import on_host
 from entity_envs.errors import EntityError, no_state, refuse_unknown
 from entity_envs.results import verdicts
 from entity_envs.spaces import Arrays, take
+from entity_envs.vector.cast import with_cast
 from entity_envs.vector.opponents import Against
 from entity_envs.vector.worlds import Worlds, WorldsStep
 
@@ -47,6 +48,7 @@ class EntityVecEnv(VecEnv):
     """
 
     last_step: WorldsStep
+    has_own_seed = False
 
     def __init__(self, worlds: Worlds) -> None:
         self.worlds, self.info = worlds, worlds.info
@@ -59,7 +61,7 @@ class EntityVecEnv(VecEnv):
         self.obs: Arrays = {}
         self.with_state, self.moves = False, 0
         self._episodes_scored: list[int] | None = None
-        super().__init__(self.n_worlds * self.n_agents, worlds.info.observation_space, worlds.info.action_space)
+        super().__init__(self.n_worlds * self.n_agents, with_cast(self.info, [self.info]), self.info.action_space)
         self.metadata: dict[str, Any] = {**self.metadata, "render_fps": 10}
 
     @property
@@ -79,8 +81,16 @@ class EntityVecEnv(VecEnv):
                 raise EntityError("These worlds have no other team. Name the one that learns: make_vec(teams=[...]).")
             part.worlds.set_opponents(opponents)
 
+    @property
+    def opponents_are_changing(self) -> bool:
+        """Whether some world has yet to end its episode against earlier opponents."""
+        return isinstance(self.worlds, Against) and self.worlds.opponents_are_changing
+
     def seed(self, seed: int | None = None) -> Sequence[int | None]:
         """Seed the next reset. Unlike with seed + index, runs with neighbouring seeds share no world."""
+        # SB3's `load` would put a model's own seed here, and so repeat the episodes that it was trained on.
+        if self.has_own_seed and called_from_sb3("load"):
+            return self._seeds
         world_seeds = np.random.SeedSequence(seed).generate_state(self.n_worlds) >> 1
         self._seeds = world_seeds[self.world_of_slot].tolist()
         return self._seeds
@@ -98,14 +108,15 @@ class EntityVecEnv(VecEnv):
 
     def step_async(self, actions: np.ndarray) -> None:
         self._actions = np.reshape(actions, (self.n_worlds, self.n_agents, *(self.action_space.shape or ())))
+        self.announce(self._actions)
+
+    def announce(self, actions: Any) -> None:
+        self.worlds.announce(actions, self.with_state)
 
     def step_wait(self) -> tuple[Arrays, np.ndarray, np.ndarray, list[dict[str, Any]]]:
         step = self.advance(self._actions)
         rewards = on_host(step.rewards).flatten()  # A copy, because SB3 adds bootstrapped values to them in place.
-        if self._episodes_scored and called_from_sb3("evaluate_policy"):
-            # A VecMonitor takes each slot's rewards for the episode's.
-            rewards = on_host(step.rewards).mean(1).repeat(self.n_agents)
-        else:
+        if self._episodes_scored and not called_from_sb3("evaluate_policy"):
             self._episodes_scored = None
         infos = self.infos_by_slot(step, self.finished)
         return self._to_slots(step.obs), rewards, step.ended.repeat(self.n_agents), infos

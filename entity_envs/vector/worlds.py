@@ -24,6 +24,9 @@ class WorldsInfo:
     :param team: the name of the team in the seats. Empty if it has none.
     :param rivals: the teams that the game declares, if agents of several of them share these seats
     :param sides_alike: whether the game says that an agent needn't be told which team it plays
+    :param role_of: each agent's role, if the team has roles
+    :param game_spaces: the game's own observation and action spaces, where those above are made from them. They are
+        by role if each role has its own, and else under "".
     """
 
     agents: list[Any]
@@ -36,6 +39,8 @@ class WorldsInfo:
     team: str = field(default="", compare=False)
     rivals: list[str] = field(default_factory=list, compare=False)
     sides_alike: bool = field(default=False, compare=False)
+    role_of: Mapping[Any, str] = field(default_factory=dict, compare=False)
+    game_spaces: Mapping[str, tuple[EntitySpace, Any]] = field(default_factory=dict, compare=False)
 
     @property
     def teams(self) -> dict[str, "WorldsInfo"]:
@@ -150,6 +155,9 @@ class Worlds(ABC):
     def render(self) -> list[Any]:
         """A picture of each world."""
 
+    def announce(self, actions: Any, with_state: bool) -> None:  # noqa: B027
+        """The arguments of the next `step`. Worlds that several learners share need them all before any steps."""
+
     def take_side(self, teams: Sequence[str]) -> None:
         """Show the first of these teams, and leave the others to the caller."""
         raise EntityError(f"A {type(self).__name__} has only one team.")
@@ -239,7 +247,7 @@ class WorldsWrapper(TeamWorlds):
         self.inner = inner
         self.n_worlds = inner.n_worlds
         self.info = inner.info
-        for name in ("game_of_world", "get_attr", "set_attr", "call", "is_wrapped", "close"):
+        for name in ("announce", "game_of_world", "get_attr", "set_attr", "call", "is_wrapped", "close"):
             setattr(self, name, getattr(inner, name))
 
     def state_of(self, team: str) -> Arrays:

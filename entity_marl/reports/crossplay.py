@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from entity_envs import EntityError
+from entity_envs.files import write_whole
 from entity_marl.reports.output import replacing_files_in
 from entity_marl.reports.plots import draw_heat_map
 from entity_marl.run import Run
 from entity_marl.score import Score
 from entity_marl.settings.teams import NOT_A_RUN
-from entity_marl.store.files import write_csv, write_whole
 from entity_marl.store.folder import RunFolder
 from entity_marl.store.migrations import chooses_play
+from entity_marl.store.tables import write_csv
 
 _FIGURES = (
     *("team", "play", "checkpoint_steps", "finished", "episodes"),

@@ -12,14 +12,15 @@ from typing import Any
 import jinja2
 
 from entity_envs import EntityError
+from entity_envs.files import write_whole
 from entity_marl.curve import COLUMNS, TRAINING
 from entity_marl.reports.grouping import Methods, by_task
 from entity_marl.reports.output import replacing_files_in
 from entity_marl.reports.plots import CurveKey, Curves, draw_curves
 from entity_marl.reports.reading import AXES, find_results
 from entity_marl.reports.statistics import FINAL_SCORES, curve_of, final_scores, is_win_rate, with_losses
-from entity_marl.store.files import write_csv, write_whole
 from entity_marl.store.folder import safe_name
+from entity_marl.store.tables import write_csv
 
 _PAGE = "report.html"
 

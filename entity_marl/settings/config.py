@@ -77,6 +77,8 @@ class TrainConfig:
     """Observations that an agent is shown, counting the present one."""
     last_action: bool = False
     """Also show an agent its last action."""
+    frames_in_rows: bool = False
+    """Put each earlier frame in the present rows even where a group isn't stable, as runs before format 3 did."""
     preset: str | None = None
     """Named settings: "paper" gives the papers' own form of the network, and for a Q-learner their settings."""
     init_from: str | None = None

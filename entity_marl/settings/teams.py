@@ -18,7 +18,7 @@ NOT_A_RUN = (None, RANDOM, SCRIPT, RIVALS)
 """The values of `opponent` that name no folder. With RIVALS, all teams learn."""
 
 _OWN_SETTINGS = (
-    *("algo", "net", "label", "algo_arg", "net_arg", "policy_arg", "preset", "init_from", "worlds"),
+    *("algo", "net", "label", "algo_arg", "net_arg", "policy_arg", "preset", "init_from"),
     *("normalize_obs", "normalize_reward", "anneal", "warmup", "roles", "frames", "last_action"),
 )
 _GO_WITH = {"algo": ("algo_arg", "policy_arg", "preset"), "net": ("net_arg",)}

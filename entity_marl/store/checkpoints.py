@@ -11,7 +11,7 @@ import numpy as np
 import torch as th
 
 from entity_envs import EntityError
-from entity_marl.store.files import PARTIAL, writing_whole
+from entity_envs.files import PARTIAL, writing_whole
 from entity_marl.store.migrations import FORMAT, refuse_if_newer, upgraded_checkpoint
 from policies.transfer import statistics_of
 
@@ -103,7 +103,13 @@ def weights_of(model: Any, steps: int) -> Checkpoint:
     for name, tensor in weights.items():
         if not tensor.isfinite().all():
             raise FloatingPointError(f"Training has diverged: {name} is not finite after {steps:,} steps.")
-    return {"policy": weights, "normalizer": statistics_of(model), "metrics": {"steps": steps}, "training": None}
+    return {
+        "policy": weights,
+        "normalizer": statistics_of(model),
+        "padded": model.policy.cast.get("padded", False),
+        "metrics": {"steps": steps},
+        "training": None,
+    }
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:

@@ -4,11 +4,11 @@ import shutil
 from pathlib import Path
 
 from entity_envs import EntityError
+from entity_envs.files import PARTIAL, writing_whole
 from entity_marl.settings.spelling import plain
 from entity_marl.settings.toml import read_toml
 from entity_marl.settings.values import Steps, validated
 from entity_marl.store.checkpoints import Checkpoints, latest_checkpoints
-from entity_marl.store.files import PARTIAL, writing_whole
 from entity_marl.store.folder import RunFolder
 
 

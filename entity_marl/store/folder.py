@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 
 from entity_envs import EntityError, EntitySpec
 from entity_envs.errors import match_name
+from entity_envs.files import PARTIAL, write_whole
 from entity_envs.registry import find_adapter, is_factory_id
 from entity_marl.settings.code import listed
 from entity_marl.settings.config import TABLES, TrainConfig
@@ -26,7 +27,6 @@ from entity_marl.settings.teams import RIVALS
 from entity_marl.settings.toml import read_toml, to_toml
 from entity_marl.settings.values import checked, with_underscores
 from entity_marl.store import migrations
-from entity_marl.store.files import PARTIAL, write_whole
 from entity_marl.store.migrations import FORMAT
 
 _LONGEST_NAME = 150

@@ -55,7 +55,7 @@ def upgraded_settings(settings: Mapping[str, Any], record: Mapping[str, Any]) ->
         own = earlier_network_defaults(written_as, str(critic))
         lacking = {name: value for name, value in own.items() if name not in net_arg}
         policy_arg["critic_kwargs"] = lacking | (policy_arg.get("critic_kwargs") or {})
-    return {"sides": [], **settings, "net_arg": net_arg, "policy_arg": policy_arg}
+    return {"sides": [], "frames_in_rows": True, **settings, "net_arg": net_arg, "policy_arg": policy_arg}
 
 
 def has_old_adapters_options(record: Mapping[str, Any]) -> bool:
@@ -77,11 +77,13 @@ def chooses_play(first_format: int) -> bool:
 
 
 def upgraded_checkpoint(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
-    """Any file of weights. The learner's own state is upgraded by `restore_snapshot`, which knows the learner."""
+    """Any file of weights. The learner's own state is upgraded by its trainee, which knows the learner."""
     upgraded = {"play": None, **checkpoint}
     upgraded["metrics"] = {"latest": {}, "best": None} | checkpoint["metrics"]
     if checkpoint["training"]:
         upgraded["training"] = {"without_replay": False, "pool": []} | checkpoint["training"]
+    if "format" not in checkpoint and len(checkpoint.get("steps_of_teams", ())) > 1:
+        upgraded["training"]["worlds"] = None  # Each team had worlds of its own, so all start new episodes.
     if "config" in checkpoint:  # The copy of an opponent.
         upgraded.setdefault("first_format", 2)
     return upgraded

@@ -12,12 +12,13 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
 from entity_envs import EntityError, check, spec_of
+from entity_envs.files import write_whole
 from entity_envs.registry import is_factory_id, make_game
 from entity_envs.vector.opponents import RANDOM
 from entity_envs.vector.vec_env import entity_vec_env
 from entity_marl.curve import draw_curve
 from entity_marl.isolation import using_threads
-from entity_marl.models import make_envs, make_model
+from entity_marl.models import make_envs_of_teams, make_model
 from entity_marl.opponents import is_left_out, keep_copies, opponents_of
 from entity_marl.restoring import resolve_teams, start_from
 from entity_marl.settings.code import Given
@@ -28,17 +29,16 @@ from entity_marl.settings.toml import to_toml
 from entity_marl.settings.values import Steps, validated
 from entity_marl.store import extension
 from entity_marl.store.checkpoints import Checkpoint, Checkpoints, latest_checkpoints, weights_of
-from entity_marl.store.files import write_whole
 from entity_marl.store.folder import RunFolder, versions_of
 from entity_marl.store.metrics import read_metrics
 from entity_marl.store.migrations import has_old_adapters_options
-from entity_marl.trained import Trained
+from entity_marl.trained import Trained, seat_opponents
 from entity_marl.training.attendant import Attendant, Stopped
 from entity_marl.training.callbacks import make_callback
+from entity_marl.training.driver import Driver
 from entity_marl.training.recorder import Recorder
-from entity_marl.training.sparring import SelfPlay, Sparring
-from entity_marl.training.trainee import Trainee
-from entity_marl.training.turns import Turns
+from entity_marl.training.self_play import OpponentPool
+from entity_marl.training.team import TeamRun
 from policies import TeamAlgorithm
 
 _STEPS_CHECKED = 50
@@ -60,7 +60,7 @@ def train(config: TrainConfig, out: Path | None, attendant: Attendant, callbacks
         _check_game(config)
     hooks, frozen = _hooks_for(teams, [*config.callback, *callbacks]), opponents_of(config, names_in(teams))
     with using_threads(config.threads), ExitStack() as training:
-        envs = [training.enter_context(closing(make_envs(team))) for team in teams]
+        envs = [training.enter_context(closing(each)) for each in make_envs_of_teams(teams)]
         models, specs = list(map(_new_model, teams, envs)), list(map(spec_of, envs))
         with RunFolder.create(out, config, specs[0], list(zip(teams, specs, strict=True)) * (len(teams) > 1)) as run:
             others = entity_vec_env(envs[0]).parts[0].info.others
@@ -99,16 +99,16 @@ def resume(
             error = unnamed_code("callback", "callback", *stored.callback)
             error.add_note("To go on without it: --callback none")
             raise error
-        teams = [replace(team, steps=total) for team in teams]
+        teams = [replace(team, steps=total, worlds=teams[0].worlds) for team in teams]
         _compare_versions(run, teams[0])
         hooks = _hooks_for(teams, callbacks or ())
         checkpoints = _checkpoints_to_resume(run)
         models = []
-        for folder, team, checkpoint in zip(_folders_in(run), teams, checkpoints, strict=True):
-            envs, spec = training.enter_context(closing(make_envs(team))), folder.spec()
+        all_envs = [training.enter_context(closing(each)) for each in make_envs_of_teams(teams)]
+        for folder, team, envs, checkpoint in zip(_folders_in(run), teams, all_envs, checkpoints, strict=True):
             models.append(make_model(team, envs) if checkpoint else _new_model(team, envs))
             if checkpoint:
-                Trained(team, checkpoint, spec).put_into(models[-1]).require_whole_actor()
+                Trained(team, checkpoint, folder.spec()).put_into(models[-1]).require_whole_actor()
         if teams[0].opponent != RIVALS:
             opponent_of = opponents_of(teams[0], names_in(teams), run)
             for name in entity_vec_env(envs).parts[0].info.others:
@@ -232,16 +232,16 @@ def _learn(
     if all(checkpoint and checkpoint["metrics"]["steps"] >= total for checkpoint in checkpoints):
         return
     with _naming_what_is_kept(run), ExitStack() as recording:
-        trainees = _trainees(run, teams, models, attendant, hooks)
-        for trainee, checkpoint in zip(trainees, checkpoints, strict=True):
+        team_runs = _team_runs(run, teams, models, attendant, hooks)
+        for team, checkpoint in zip(team_runs, checkpoints, strict=True):
             if checkpoint:
-                trainee.restore(checkpoint)
+                team.restore(checkpoint)
                 checkpoint.clear()  # It maps its file, whose room on the disk is otherwise never given back.
-        recording.enter_context(attendant.attending(trainees[0].recorder.steps, total))
-        for trainee in trainees:
-            recording.enter_context(trainee.recorder.recording())
-        Turns(trainees, attendant).take_all()
-        if (steps := min(trainee.recorder.steps for trainee in trainees)) < total:
+        recording.enter_context(attendant.attending(team_runs[0].recorder.steps, total))
+        for team in team_runs:
+            recording.enter_context(team.recorder.recording())
+        Driver(team_runs, attendant).train()
+        if (steps := min(team.recorder.steps for team in team_runs)) < total:
             for folder in (run, *run.teams().values()):
                 folder.reopen(steps)
         recording.close()
@@ -251,9 +251,9 @@ def _learn(
             raise Stopped(attendant.signal_number, "Stopped after training, before scoring.")
 
 
-def _trainees(
+def _team_runs(
     run: RunFolder, teams: list[TrainConfig], models: list[Any], attendant: Attendant, hooks: list[list[BaseCallback]]
-) -> list[Trainee]:
+) -> list[TeamRun]:
     folders, names = _folders_in(run), teams[0].teams
     specs = [folder.spec() for folder in folders]
 
@@ -266,12 +266,15 @@ def _trainees(
     opponent_of = rival if len(teams) > 1 else opponents_of(teams[0], names_in(teams), run)
     attendants = [attendant, *(Attendant() for _ in teams[1:])]
     recorders = [Recorder(*each, opponent_of) for each in zip(folders, teams, models, attendants, strict=True)]
-    batches = [entity_vec_env(model.get_env()) for model in models]
+    pool = None
     if teams[0].self_play:
-        sparrings: list[Sparring] = [SelfPlay(batches[0], lambda team: as_it_is(0) if team in names else None)]
-    else:
-        sparrings = [Sparring(batch, opponent_of) for batch in batches]
-    return list(map(Trainee, folders, teams, recorders, sparrings, hooks))
+        pool = OpponentPool(entity_vec_env(models[0].get_env()), lambda: as_it_is(0))
+    elif len(teams) == 1:
+        seat_opponents(models[0].get_env(), opponent_of)
+    elif teams[0].curriculum:
+        for model in models:
+            model.collector.leader = models[0].collector
+    return [TeamRun(*each, pool) for each in zip(folders, teams, recorders, hooks, strict=True)]
 
 
 @contextmanager

@@ -15,9 +15,9 @@ from torch.utils.tensorboard import SummaryWriter
 from entity_envs.vector.vec_env import Episode, entity_vec_env
 from entity_marl.score import Play
 from entity_marl.settings.config import TrainConfig
-from entity_marl.store.files import write_csv
 from entity_marl.store.folder import RunFolder
 from entity_marl.store.metrics import Row, variant_prefix
+from entity_marl.store.tables import write_csv
 from entity_marl.trained import OpponentOf
 from entity_marl.training.attendant import Attendant
 from entity_marl.training.evaluator import Evaluator

@@ -14,7 +14,8 @@ from stable_baselines3.common.utils import get_device
 
 from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays, EntitySpace, spec_of
-from entity_envs.spec import EntitySpec, Invariant
+from entity_envs.spec import ROLE_KEY, EntitySpec, Invariant
+from entity_envs.vector.cast import Cast
 from entity_envs.vector.normalize import EntityNormalize, normalization_in
 from entity_envs.vector.normalizer import Normalizer
 from policies.actions import actions_of
@@ -47,11 +48,16 @@ def resolve_spec(observation_space: spaces.Space, spec: EntitySpec | None) -> En
     return spec
 
 
+def _walls_of(spec: EntitySpec) -> Any:
+    return spec.geometry and (spec.geometry.walls, spec.geometry.centre)
+
+
 class BaseEntityPolicy(BasePolicy):
     """A policy whose networks are chosen by name. The arguments are those of `EntityPolicy`.
 
     :ivar raw_spec: that of the observations as the game gives them
     :ivar spec: that of the observations as the networks get them
+    :ivar cast: who the agents were in training
     :ivar normalize_obs: whether training counts observations toward the `normalizer`'s statistics
     :ivar fed: whether an `EntityNormalize` has applied the `normalizer` to the tensors that SB3 hands it
     """
@@ -87,6 +93,7 @@ class BaseEntityPolicy(BasePolicy):
         )
         self.spec = resolve_spec(observation_space, spec)
         self.defaults = Defaults(observation_space, spec)
+        self.cast: Cast = dict(getattr(observation_space, "cast", {}))
         self.network = network
         self.network_kwargs = self.defaults.of_network(network, network_kwargs)
         if not self.spec.actions:
@@ -168,9 +175,17 @@ class BaseEntityPolicy(BasePolicy):
         resized = is_resized(self.raw_spec, present)
         return twin, carry_over(self.state_dict(keep_vars=True), twin, resized=resized, share=True)
 
-    def playing(self, observation_space: spaces.Space, action_space: spaces.Space) -> Self:
+    def player(self, model: Any) -> Any:
+        """How `entity_envs`, which knows no policies, gets the player of an opponent."""
+        from policies.player import Player  # It needs every kind of policy.
+
+        return Player.of(model)
+
+    def fitted_to(self, observation_space: spaces.Space, action_space: spaces.Space) -> Self:
         """Itself or a twin, to play observations of this space."""
-        if not is_resized(self.raw_spec, spec_of(observation_space)):
+        present = spec_of(observation_space)
+        same_walls = _walls_of(present) == _walls_of(self.raw_spec)
+        if same_walls and not is_resized(self.raw_spec, present):
             return self
         twin, carried = self.twin(observation_space, action_space)
         carried.require_whole_actor()
@@ -199,6 +214,8 @@ class BaseEntityPolicy(BasePolicy):
         """
         if not isinstance(observation, Mapping) or "own" not in observation:
             raise EntityError(f"Expected one agent's observation or a batch, with keys {list(self.observation_space)}.")
+        if self.spec.roles and ROLE_KEY not in observation:
+            observation = {**observation, ROLE_KEY: self._role_ids(observation)}
         batch = np.shape(observation["own"])[:-1][:1]
         arrays = {}
         for key, box in self.observation_space.spaces.items():
@@ -216,6 +233,16 @@ class BaseEntityPolicy(BasePolicy):
             arrays = self._as_in_training(arrays, observation, self.normalizer)
         device = self.device
         return {key: th.as_tensor(array, device=device) for key, array in arrays.items()}, bool(batch)
+
+    def _role_ids(self, observation: Mapping[str, Any]) -> np.ndarray:
+        """A game's own observations have no role. Where all roles see alike, the agent's number tells it."""
+        teams, role_of = self.cast.get("teams", {}), self.cast.get("role_of", {})
+        specs = [role["spec"] for role in self.cast.get("roles", {}).values()]
+        if len(teams) != 1 or not role_of or any(spec != specs[0] for spec in specs):
+            raise EntityError(f"This observation has no {ROLE_KEY!r}. In a loop of your own, use policies.Player.")
+        [agents] = teams.values()
+        role_ids = np.array([self.spec.roles.index(role_of[agent]) for agent in agents], np.int32)
+        return role_ids[np.asarray(observation["agent_id"])]
 
     def _as_in_training(self, arrays: Arrays, observation: Mapping[str, Any], normalizer: Normalizer) -> Arrays:
         """Normalised by this policy's statistics if it is `fed`, and else raw."""

@@ -15,8 +15,8 @@ from entity_marl.reports import report as reporting
 from entity_marl.reports.statistics import final_score, mean_with_interval
 from entity_marl.settings.config import TrainConfig
 from entity_marl.store import extension
-from entity_marl.store.files import write_csv
 from entity_marl.store.folder import RunFolder
+from entity_marl.store.tables import write_csv
 from train.cli import main
 from train.tables import markdown_table
 

@@ -7,6 +7,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from entity_marl.training.trainee import Trainee
 
 import entity_marl
 from entity_envs import EntityError, EntitySpec, Invariant, wrap
@@ -14,7 +15,6 @@ from entity_marl.restoring import resolve_teams
 from entity_marl.settings.code import named
 from entity_marl.settings.config import TrainConfig
 from entity_marl.store.checkpoints import Checkpoints
-from entity_marl.training.trainee import Trainee
 from tests.envs.contests import Duel, duel, fair_duel, shooting_range
 from tests.envs.toys import LAYOUT, Squad, toy_spec
 from tests.train.runs import assert_same_run

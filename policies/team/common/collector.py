@@ -1,4 +1,4 @@
-"""The one loop that steps worlds for a team."""
+"""Between a batch of worlds and the learner that plays on it."""
 
 from collections import UserList
 from collections.abc import Callable
@@ -19,6 +19,9 @@ from policies.team.common.experience import Step, View, as_tensor, as_tensors
 from policies.team.common.learner import Learner
 from policies.team.common.rivals import CancellingRewards
 
+Locals = dict[str, Any]
+"""What SB3's callbacks look for among their `locals`, for each seat, and the "reports" of episodes that ended."""
+
 
 class Collector:
     """Has a learner act on a batch of worlds, and shows it what came of that.
@@ -27,31 +30,29 @@ class Collector:
     Either way the learner gets raw values: the work of an `EntityNormalize` is left to its reader.
 
     :param batch: the part of a mixture that it plays (default: all worlds)
+    :ivar direct: whether there are no wrappers to step through
+    :ivar actions: the latest, [worlds, agents, ...], as the worlds take them
     """
 
     view: View
 
     def __init__(self, env: VecEnv, learner: Learner, batch: EntityVecEnv | None = None) -> None:
-        self.env, self.batch = env, batch or entity_vec_env(env)
-        self._learner, self._actions, self._reader = learner, learner.policy.actions, learner.read
+        self.env = env
+        self.batch = batch or entity_vec_env(env)
         steps_itself = type(env).step_wait in (EntityVecEnv.step_wait, MixedVecEnv.step_wait)
         self.direct = steps_itself and type(env).step is VecEnv.step
+        self._learner = learner
+        self._reader = learner.read
+        self._cancelling = CancellingRewards()
         self._moves: int | None = None
-        self.cancelling = CancellingRewards()
 
     @property
     def disturbed(self) -> bool:
         """Whether someone else has played on these worlds."""
         return self.batch.moves != self._moves
 
-    def start_round(self, progress: float) -> None:
-        """A round of collecting begins, with this share of training done."""
-
     def passing_raw(self) -> AbstractContextManager[None]:
         return self._reader.wrapper.passing_raw() if self._reader.wrapper else nullcontext()
-
-    def finish(self) -> None:
-        self.cancelling.refuse_if_seen()
 
     def begin(self, obs: Any) -> None:
         """Take over worlds that have just been reset, and gave `obs`."""
@@ -63,65 +64,82 @@ class Collector:
         """Take over worlds that have been put back in mid-episode."""
         self._look(self.batch.obs)
 
-    def step(self) -> dict[str, Any]:
-        """Returns what SB3's callbacks look for among their `locals`, by slot."""
-        with self.passing_raw():
-            if self.disturbed:
+    def start_round(self, progress: float) -> None:
+        """A round of collecting begins, with this share of training done."""
+
+    def act(self) -> None:
+        if self.disturbed:
+            with self.passing_raw():
                 self.begin(self.env.reset())
-            actions = self.act()
-            return self.finish_step(actions, None if self.direct else self.env.step(by_slot(actions)))
+        batch, space = self.batch, self._learner.policy.actions
+        self._chosen = self._learner.act(self.view, th.from_numpy(batch.lengths == 0))
+        self.actions: Any = space.for_env(self._chosen)
+        if not (self.direct and th.is_tensor(batch.obs["own"])):
+            self.actions = space.as_array(self.actions)
+        batch.with_state = self._reader.reads_state
+        batch.announce(self.actions)
 
-    def act(self) -> Any:
-        """The learner's actions [worlds, agents, ...], as the worlds take them."""
-        self._chosen = self._learner.act(self.view, th.from_numpy(self.batch.lengths == 0))
-        self.batch.with_state, actions = self._reader.reads_state, self._actions.for_env(self._chosen)
-        return actions if self.direct and th.is_tensor(self.batch.obs["own"]) else self._actions.as_array(actions)
+    def observe(self) -> Locals:
+        if self.direct:
+            return self._step_directly()
+        with self.passing_raw():
+            return self.observe_wrapped(*self.env.step(per_seat(self.actions)))
 
-    def finish_step(self, actions: Any, wrapped: tuple[Any, ...] | None) -> dict[str, Any]:
-        """:param wrapped: what came out of the wrappers' step. If there are none, the batch is stepped here."""
-        batch, view = self.batch, self.view
-        obs, rewards, final_obs, shown = (
-            self._read_wrappers(actions, *wrapped) if wrapped else self._step_batch(actions)
-        )
-        result, self._moves = batch.last_step, batch.moves
-        self.view = _view_of(obs, result.state)
-        final = _view_of(final_obs, result.final_state) if batch.finished else self.view
-        self._reader.count(self.view)
-        if not self._learner.own_rewards:
-            self.cancelling.watch(result.rewards, len(batch.finished))
-        rewards, endings = as_tensor(rewards), (on_host(result.terminated), result.ended)
-        own = rewards if result.paid is None else rewards * as_tensor(result.paid)
-        self._reader.count_rewards(own if self._learner.own_rewards else rewards.mean(1))
-        self._learner.observe(Step(view, self._chosen, rewards, final, self.view, *endings, own))
-        return shown
-
-    def _step_batch(self, actions: Any) -> tuple[Any, Any, Any, dict[str, Any]]:
+    def observe_wrapped(self, new_obs: Any, rewards: Any, dones: Any, infos: Any) -> Locals:
+        """Take in what came out of the wrappers' step."""
         batch = self.batch
-        step = batch.advance(actions)
-        shown = {
-            "actions": by_slot(actions),
-            "new_obs": {key: by_slot(array) for key, array in step.obs.items()},
-            "rewards": by_slot(step.rewards),
+        if not np.array_equal(dones, batch.last_step.ended.repeat(batch.n_agents)):
+            raise EntityError("A VecEnv wrapper changed when episodes end. Wrap each environment instead.")
+        obs = final_obs = self._by_world(new_obs)
+        endings = [infos[seat] for seat in np.flatnonzero(dones)]
+        if endings:
+            last = {key: array.copy() for key, array in new_obs.items()}
+            for key, array in stack([info["terminal_observation"] for info in endings]).items():
+                last[key][dones] = array
+            final_obs = self._by_world(last)
+        self._show_learner(obs, final_obs, np.array(rewards, np.float32).reshape(batch.n_worlds, -1))
+        return {
+            "actions": per_seat(self.actions),
+            "new_obs": new_obs,
+            "rewards": rewards,
+            "dones": dones,
+            "infos": infos,
+            "reports": endings,
+        }
+
+    def finish(self) -> None:
+        self._cancelling.refuse_if_seen()
+
+    def _step_directly(self) -> Locals:
+        batch = self.batch
+        step = batch.advance(self.actions)
+        self._show_learner(step.obs, step.final_obs, step.rewards)
+        return {
+            "actions": per_seat(self.actions),
+            "new_obs": {key: per_seat(array) for key, array in step.obs.items()},
+            "rewards": per_seat(step.rewards),
             "dones": step.ended.repeat(batch.n_agents),
             "infos": InfosOnDemand(partial(batch.infos_by_slot, step, batch.finished)),
             "reports": [batch.report_of(episode, step) for episode in batch.finished],
         }
-        return step.obs, step.rewards, step.final_obs, shown
 
-    def _read_wrappers(self, actions: Any, new_obs: Any, rewards: Any, dones: Any, infos: Any) -> tuple[Any, ...]:
-        step = self.batch.last_step
-        if not np.array_equal(dones, step.ended.repeat(self.batch.n_agents)):
-            raise EntityError("A VecEnv wrapper changed when episodes end. Wrap each environment instead.")
-        obs = final_obs = self._by_world(new_obs)
-        if ends := [infos[slot] for slot in np.flatnonzero(dones)]:
-            assert isinstance(new_obs, dict)
-            last = {key: array.copy() for key, array in new_obs.items()}
-            for key, array in stack([info["terminal_observation"] for info in ends]).items():
-                last[key][dones] = array
-            final_obs = self._by_world(last)
-        paid = np.array(rewards, np.float32).reshape(self.batch.n_worlds, -1)
-        shown = {"actions": by_slot(actions), "new_obs": new_obs, "rewards": rewards, "dones": dones, "infos": infos}
-        return obs, paid, final_obs, shown | {"reports": ends}
+    def _show_learner(self, obs: Arrays, final_obs: Arrays, rewards: Any) -> None:
+        batch, learner, step = self.batch, self._learner, self.batch.last_step
+        acted_on = self.view
+        self.view = _view_of(obs, step.state)
+        self._moves = batch.moves
+        final = _view_of(final_obs, step.final_state) if batch.finished else self.view
+        rewards = as_tensor(rewards)
+        own_rewards = rewards if step.paid is None else rewards * as_tensor(step.paid)
+
+        self._reader.count(self.view)
+        if learner.own_rewards:
+            self._reader.count_rewards(own_rewards)
+        else:
+            self._reader.count_rewards(rewards.mean(1))
+            self._cancelling.watch(step.rewards, len(batch.finished))
+        terminated = on_host(step.terminated)
+        learner.observe(Step(acted_on, self._chosen, rewards, final, self.view, terminated, step.ended, own_rewards))
 
     def _by_world(self, obs: Any) -> Arrays:
         """What came out of the wrappers, as [worlds, agents, ...]."""
@@ -134,7 +152,7 @@ class Collector:
 
 
 class InfosOnDemand(UserList):
-    """A dict for each slot costs more than a fast simulator's step, so they are made only if a callback reads them."""
+    """A dict for each seat costs more than a fast simulator's step, so they are made only if a callback reads them."""
 
     def __init__(self, make: Callable[[], list[dict[str, Any]]]) -> None:
         self._make = make if callable(make) else lambda: list(make)  # A slice is made from a list.
@@ -157,6 +175,7 @@ def _view_of(obs: Arrays, state: Arrays | None) -> View:
     return View(tensors, as_tensors(state or {}))
 
 
-def by_slot(array: Any) -> Any:
+def per_seat(array: Any) -> Any:
+    """[worlds, agents, ...] -> [seats, ...]"""
     array = array if isinstance(array, np.ndarray) else as_tensor(array)
     return array.reshape(array.shape[0] * array.shape[1], *array.shape[2:])

@@ -1,6 +1,6 @@
 """What the collector hands a learner. Tensors are raw, and lie wherever the worlds keep them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +37,17 @@ class Step(NamedTuple):
 def merge_axes(tensors: Mapping[str, th.Tensor], first: int) -> TensorDict:
     """Join axes `first` and `first + 1`, such as worlds and agents into slots."""
     return {key: tensor.flatten(first, first + 1) for key, tensor in tensors.items()}
+
+
+def take(tensors: Mapping[str, th.Tensor], index: th.Tensor) -> TensorDict:
+    return {key: tensor[index] for key, tensor in tensors.items()}
+
+
+def concatenate_views(views: Sequence[View]) -> View:
+    """Along the axis of worlds."""
+    obs = {key: th.cat([view.obs[key] for view in views]) for key in views[0].obs}
+    state = {key: th.cat([view.state[key] for view in views]) for key in views[0].state}
+    return View(obs, state)
 
 
 def as_tensor(array: Any) -> th.Tensor:

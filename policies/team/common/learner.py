@@ -44,6 +44,7 @@ class Learner(ABC):
     network_defaults: ClassVar[dict[str, Any]] = {}
     can_pause: ClassVar[bool] = False
     """Whether `state_dict` is complete after any step, and not only after an update."""
+    saves_rollout: ClassVar[bool] = False
 
     read: Reader
     n_worlds: int

@@ -11,7 +11,7 @@ from entity_envs.arrays import on_host
 from entity_envs.spaces import take
 from entity_envs.vector.mixture import MixedVecEnv
 from entity_envs.vector.vec_env import EntityVecEnv
-from policies.team.common.collector import Collector, InfosOnDemand, by_slot
+from policies.team.common.collector import Collector, InfosOnDemand, Locals, per_seat
 from policies.team.common.learner import Learner
 from policies.team.common.policy import TeamPolicy
 from policies.team.common.state import state_spec_for
@@ -34,70 +34,90 @@ def policy_for(part: EntityVecEnv, env: VecEnv, policy: TeamPolicy) -> TeamPolic
 
 
 class MixedCollector:
-    """A `Collector` for each variant. Under a curriculum, each round is played by only some of them."""
+    """A `Collector` for each variant. Under a curriculum, each round is played by only some of them.
+
+    :ivar leader: the collector that chooses those. Teams that share their worlds all follow one.
+    """
 
     def __init__(self, env: VecEnv, batch: MixedVecEnv, learners: list[Learner]) -> None:
-        self.env, self.batch, self._rng = env, batch, learners[0].rng
-        self._each = [Collector(env, *pair) for pair in zip(learners, batch.parts, strict=True)]
-        self._direct, self._playing = self._each[0].direct, list(range(len(learners)))
+        self.env = env
+        self.batch = batch
+        self.leader = self
+        self._rng = learners[0].rng
+        self._each = [Collector(env, learner, part) for learner, part in zip(learners, batch.parts, strict=True)]
+        self._direct = self._each[0].direct
+        self._playing = list(range(len(learners)))
         if batch.curriculum and not self._direct:
             raise EntityError("A VecEnv wrapper steps all worlds at once, so it can't be used with a curriculum.")
-
-    def begin(self, obs: Any) -> None:
-        for index, collector in enumerate(self._each):
-            collector.begin(None if self._direct else self._share(obs, index))
 
     def passing_raw(self) -> Any:
         return self._each[0].passing_raw()
 
-    def finish(self) -> None:
-        for collector in self._each:
-            collector.finish()
+    def begin(self, obs: Any) -> None:
+        for index, collector in enumerate(self._each):
+            collector.begin(None if self._direct else self._share_of(obs, index))
 
     def resume(self) -> None:
         for collector in self._each:
             collector.resume()
 
     def start_round(self, progress: float) -> None:
-        if self.batch.curriculum:
-            weights = np.array(self.batch.curriculum(progress), float)
-            if weights.shape != (len(self._each),) or not (weights.min() >= 0 and 0 < weights.max() < np.inf):
-                raise EntityError(f"A curriculum must give a weight for each of {self.batch.names}, not {weights}.")
-            self._playing = np.flatnonzero(self._rng.random(len(weights)) * weights.max() < weights).tolist()
+        if not self.batch.curriculum or self.leader is not self:
+            return
+        weights = np.array(self.batch.curriculum(progress), float)
+        if weights.shape != (len(self._each),) or not (weights.min() >= 0 and 0 < weights.max() < np.inf):
+            raise EntityError(f"A curriculum must give a weight for each of {self.batch.names}, not {weights}.")
+        self._playing = np.flatnonzero(self._rng.random(len(weights)) * weights.max() < weights).tolist()
 
-    def step(self) -> dict[str, Any]:
-        """As `Collector.step`. A variant that sits out shows zeros."""
-        with self.passing_raw():
-            return self._step()
-
-    def _step(self) -> dict[str, Any]:
+    def act(self) -> None:
         if any(collector.disturbed for collector in self._each):
-            self.begin(self.env.reset())
-        batch, chosen = self.batch, {index: self._each[index].act() for index in self._playing}
-        blank = np.zeros((batch.num_envs, *(batch.action_space.shape or ())), batch.action_space.dtype)
-        shown: dict[str, Any] = {"actions": blank, "reports": []}
-        for index, actions in chosen.items():
-            blank[batch.slots[index]] = batch.embeddings[index].union_actions(on_host(by_slot(actions)))
-        if self._direct:
-            results = {index: self._each[index].finish_step(actions, None) for index, actions in chosen.items()}
-            batch.note_step(self._playing)
-            infos: Any = [results[i]["infos"] if i in results else [{}] * len(at) for i, at in enumerate(batch.slots)]
-            shown |= {"new_obs": batch.present_obs(), "infos": InfosOnDemand(partial(batch.joined_infos, infos))}
-            shown |= {"rewards": np.zeros(batch.num_envs, np.float32), "dones": np.zeros(batch.num_envs, bool)}
-            for index, result in results.items():
-                for key in ("rewards", "dones"):
-                    shown[key][batch.slots[index]] = on_host(result[key])
-        else:
-            shown |= dict(zip(("new_obs", "rewards", "dones", "infos"), self.env.step(blank), strict=True))
-            results = {i: self._each[i].finish_step(actions, self._wrapped(shown, i)) for i, actions in chosen.items()}
-        return shown | {"reports": [report for result in results.values() for report in result["reports"]]}
+            with self.passing_raw():
+                self.begin(self.env.reset())
+        self._playing = self.leader._playing
+        for index in self._playing:
+            self._each[index].act()
 
-    def _wrapped(self, shown: dict[str, Any], index: int) -> tuple[Any, ...]:
-        """A variant's share of what came out of the wrappers."""
-        slots, cropped, key = self.batch.slots[index], self.batch.embeddings[index].cropped, "terminal_observation"
-        infos = [shown["infos"][slot] for slot in slots]
-        infos = [info | {key: cropped(info[key])} if key in info else info for info in infos]
-        return self._share(shown["new_obs"], index), shown["rewards"][slots], shown["dones"][slots], infos
+    def observe(self) -> Locals:
+        """A variant that sits out shows zeros."""
+        batch = self.batch
+        actions = np.zeros((batch.num_envs, *(batch.action_space.shape or ())), batch.action_space.dtype)
+        for index in self._playing:
+            own = on_host(per_seat(self._each[index].actions))
+            actions[batch.slots[index]] = batch.embeddings[index].union_actions(own)
+        return {"actions": actions} | (self._step_directly() if self._direct else self._step_wrappers(actions))
 
-    def _share(self, obs: Any, index: int) -> Any:
+    def finish(self) -> None:
+        for collector in self._each:
+            collector.finish()
+
+    def _step_directly(self) -> Locals:
+        batch = self.batch
+        rewards = np.zeros(batch.num_envs, np.float32)
+        dones = np.zeros(batch.num_envs, bool)
+        infos: list[Any] = [[{}] * len(seats) for seats in batch.slots]
+        reports = []
+        for index in self._playing:
+            shown = self._each[index].observe()
+            rewards[batch.slots[index]] = on_host(shown["rewards"])
+            dones[batch.slots[index]] = shown["dones"]
+            infos[index] = shown["infos"]
+            reports += shown["reports"]
+        batch.note_step(self._playing)
+        joined = InfosOnDemand(partial(batch.joined_infos, infos))
+        return {"new_obs": batch.present_obs(), "rewards": rewards, "dones": dones, "infos": joined, "reports": reports}
+
+    def _step_wrappers(self, actions: np.ndarray) -> Locals:
+        with self.passing_raw():
+            new_obs, rewards, dones, infos = self.env.step(actions)
+        reports = []
+        for index, (collector, seats) in enumerate(zip(self._each, self.batch.slots, strict=True)):
+            own_infos = [dict(infos[seat]) for seat in seats]
+            for info in own_infos:
+                if "terminal_observation" in info:
+                    info["terminal_observation"] = self.batch.embeddings[index].cropped(info["terminal_observation"])
+            shown = collector.observe_wrapped(self._share_of(new_obs, index), rewards[seats], dones[seats], own_infos)
+            reports += shown["reports"]
+        return {"new_obs": new_obs, "rewards": rewards, "dones": dones, "infos": infos, "reports": reports}
+
+    def _share_of(self, obs: Any, index: int) -> Any:
         return self.batch.embeddings[index].cropped(take(obs, self.batch.slots[index]))

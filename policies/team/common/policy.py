@@ -68,6 +68,7 @@ class TeamPolicy(BaseEntityPolicy):
             scale_actions,
         )
         self.state_spec = state_spec and (state_spec.normalized() if self.normalizer else state_spec)
+        self.cast["padded"] = False  # A team learner plays each variant at its own size.
         self.n_agents = self.spec.n_agents or 1
         self.actor = make_network(network, self.spec, **self.network_kwargs)
         scale_rewards = self.defaults.of_policy("scale_rewards", scale_rewards)

@@ -1,13 +1,15 @@
 """An on-policy rollout, kept on the learner's device and cut into chunks for training."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
+from torch.utils._pytree import tree_map_only
 
 from policies.devices import to_device
 from policies.team.common.experience import TensorDict
+from policies.team.common.learner import Learner
 
 
 class RolloutStep(NamedTuple):
@@ -24,6 +26,37 @@ class RolloutStep(NamedTuple):
     @property
     def alive(self) -> th.Tensor:
         return self.obs["alive"].squeeze(-1) != 0
+
+
+class RolloutLearner(Learner):
+    """A learner that updates once its `rollout` has `settings.n_steps`.
+
+    The rollout under way is part of its state, since a run is saved when the first of its teams has updated.
+    """
+
+    saves_rollout = True
+
+    def __init__(self, policy: Any, settings: Any, rng: np.random.Generator) -> None:
+        super().__init__(policy, settings, rng)
+        self.rollout: list[RolloutStep] = []
+        self.restored_rollout: list[RolloutStep] = []
+
+    def prepare(self) -> None:
+        self.rollout = self.restored_rollout
+        self.restored_rollout = []
+
+    def update_due(self) -> bool:
+        return len(self.rollout) >= self.settings.n_steps
+
+    def state_dict(self) -> dict[str, Any]:
+        state = super().state_dict()
+        state["episodes"]["rollout"] = [tuple(step) for step in self.rollout]
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        steps = tree_map_only(th.Tensor, self.on_device, state["episodes"].get("rollout", []))
+        self.restored_rollout = [RolloutStep(*step) for step in steps]
 
 
 class Minibatch(NamedTuple):

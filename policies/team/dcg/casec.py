@@ -23,6 +23,7 @@ class CASECPolicy(DCGPolicy):
         """
         if not 0 < edge_share <= 1:
             raise EntityError(f"edge_share must be above 0 and at most 1, not {edge_share}.")
+        self.edge_share = edge_share
         self.n_edges = max(2 * int(edge_share * self.n_agents**2 / 2), 1)
         super().build(payoff_rank, max_sum_rounds)
 

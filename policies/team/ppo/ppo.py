@@ -13,15 +13,15 @@ from torch.nn import functional as F
 
 from entity_envs.errors import EntityError
 from policies.team.common.algorithm import TeamAlgorithm
-from policies.team.common.experience import Step, View, merge_axes
-from policies.team.common.learner import Figures, Learner
+from policies.team.common.experience import Step, View, concatenate_views, merge_axes, take
+from policies.team.common.learner import Figures
 from policies.team.common.returns import lambda_returns
-from policies.team.common.rollout import Chunks, Minibatch, RolloutStep
+from policies.team.common.rollout import Chunks, Minibatch, RolloutLearner, RolloutStep
 from policies.team.common.settings import Count, Fraction, Positive, Scheduled, Settings, Weight
 from policies.team.ppo.policy import TeamPPOPolicy
 
 _HUBER_DELTA = 10.0
-_SLOTS_AT_ONCE = 2000  # Their activations stay in the cache.
+_SEATS_AT_ONCE = 2000  # Their activations stay in the cache.
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class PPOSettings(Settings):
     """Each agent learns from what the game pays it, in place of the team's mean."""
 
 
-class PPOLearner(Learner):
+class PPOLearner(RolloutLearner):
     """Agents out of play take no part in an update. Their value is the mean of their living teammates', which
     is how the team's later reward reaches their earlier actions. With their own rewards, it is 0.
     """
@@ -76,14 +76,10 @@ class PPOLearner(Learner):
 
     def __init__(self, policy: TeamPPOPolicy, settings: PPOSettings, rng: np.random.Generator) -> None:
         super().__init__(policy, settings, rng)
-        self.rollout: list[RolloutStep] = []
         self.critic_memory: th.Tensor | None = None
         self._recurrent = policy.actor.recurrent or policy.critic.network.recurrent
         if self._recurrent and settings.n_steps % settings.chunk_length:
             raise EntityError(f"chunk_length ({settings.chunk_length}) must divide n_steps ({settings.n_steps}).")
-
-    def prepare(self) -> None:
-        self.rollout = []
 
     def start_episodes(self) -> None:
         if self.rollout:  # It goes on, and what it holds so far ends as at a time limit.
@@ -93,73 +89,86 @@ class PPOLearner(Learner):
         self.memory = self.critic_memory = None
 
     def act(self, view: View, starts: th.Tensor) -> th.Tensor:
-        seen = self.read(view)
-        memories = {"actor_memory": self.memory, "critic_memory": self.critic_memory}
-        distribution = self.policy.distribution(self.scores(seen.obs, starts), merge_axes(seen.obs, 0))
+        view = self.read(view)
+        actor_memory, critic_memory = self.memory, self.critic_memory
+        distribution = self.policy.distribution(self.scores(view.obs, starts), merge_axes(view.obs, 0))
         actions = distribution.sample()
+        record = {"actions": actions, "log_probs": distribution.log_prob(actions), "starts": self.by_slot(starts)}
+
+        # An update unrolls a recurrent network from the memory that it had before this step.
+        if self.memory is not None:
+            record["actor_memory"] = _or_zeros(actor_memory, like=self.memory)
         values = None
         if self.policy.critic.network.recurrent:  # Any other waits for the whole rollout, which takes far fewer calls.
-            values, self.critic_memory = self._values(seen, starts)
-        taken = {"actions": actions, "log_probs": distribution.log_prob(actions), "starts": self.by_slot(starts)}
-        for (name, before), after in zip(memories.items(), (self.memory, self.critic_memory), strict=True):
-            if after is not None:
-                taken[name] = th.zeros_like(after) if before is None else before
-        self._acted = seen, {name: self.by_world(tensor) for name, tensor in taken.items()}, values
+            values, self.critic_memory = self._values(view, starts)
+            record["critic_memory"] = _or_zeros(critic_memory, like=self.critic_memory)
+
+        self._acted = view, {name: self.by_world(tensor) for name, tensor in record.items()}, values
         return self.by_world(actions)
 
     def observe(self, step: Step) -> None:
-        seen, taken, values = self._acted
-        final_values = taken["log_probs"].new_zeros(taken["log_probs"].shape)
-        if (cut_off := np.flatnonzero(step.ended & ~step.terminated)).size:
-            final = self.read(step.final)
-            worlds = slice(None) if values is not None or cut_off.size == len(final_values) else self.on_device(cut_off)
-            final_values[worlds] = self._values(
-                View(*({key: x[worlds] for key, x in part.items()} for part in final)), None
-            )[0]
-        valued = _valued(step.view.obs["alive"].squeeze(-1) != 0)
-        paid = self.read.rewards(step.own_rewards if self.own_rewards else step.rewards)
-        reward = paid if self.own_rewards else paid.mean(1, keepdim=True)
-        flags = map(self.on_device, (step.terminated, step.ended))
-        self.rollout.append(RolloutStep(*seen, taken, valued, values, final_values, reward, *flags))
+        view, record, values = self._acted
+        if self.own_rewards:
+            reward = self.read.rewards(step.own_rewards)
+        else:
+            reward = self.read.rewards(step.rewards).mean(1, keepdim=True)
+        self.rollout.append(
+            RolloutStep(
+                obs=view.obs,
+                state=view.state,
+                per_agent=record,
+                in_play=_valued(step.view.obs["alive"].squeeze(-1) != 0),
+                values=values,
+                final_values=self._values_at_time_limits(step, like=record["log_probs"]),
+                reward=reward,
+                terminated=self.on_device(step.terminated),
+                ended=self.on_device(step.ended),
+            )
+        )
         self._following = step.following
-
-    def update_due(self) -> bool:
-        return len(self.rollout) >= self.settings.n_steps
 
     def update(self) -> Iterator[Figures]:
         settings, policy = self.settings, self.policy
+
+        # Returns and advantages, by GAE.
         returns, values = self.estimate_returns()
-        alive, advantages = self._over_time("alive"), returns - values
+        advantages = returns - values
+        alive = self._over_time("alive")
         explained = 1 - _variance_over(alive, advantages) / _variance_over(alive, returns).clamp(min=1e-12)
         # Here the other variants of a mixture estimate their returns too, before any weight has moved.
         yield {"explained_variance": explained.clamp(min=-1)}
+
+        # Both are brought to unit scale, so that no setting depends on the rewards' units.
         if settings.normalize_values:
             policy.value_normalizer.update(returns)
         if settings.normalize_advantage:
-            advantages = (advantages - _mean_over(alive, advantages)) / (
-                _variance_over(alive, advantages).sqrt() + 1e-8
-            )
-        targets, values = map(policy.value_normalizer.normalize, (returns, values))
-        length = settings.chunk_length if self._recurrent else 1
+            deviation = _variance_over(alive, advantages).sqrt()
+            advantages = (advantages - _mean_over(alive, advantages)) / (deviation + 1e-8)
         chunks = Chunks(
-            self.rollout, length, advantages=advantages, targets=targets, values=values, valued=_valued(alive)
+            self.rollout,
+            settings.chunk_length if self._recurrent else 1,
+            advantages=advantages,
+            targets=policy.value_normalizer.normalize(returns),
+            values=policy.value_normalizer.normalize(values),
+            valued=_valued(alive),
         )
         self.rollout = []
 
+        # Several passes of gradient steps.
         n_minibatches = max(round(settings.n_minibatches * self.share), 1)
         if settings.batch_size:
             n_minibatches = math.ceil(alive.numel() / settings.batch_size)
         parts = [list(part.parameters()) for part in (policy.actor, policy.distribution, policy.critic)]
-        for batch in (batch for _ in range(settings.n_epochs) for batch in chunks.shuffled(n_minibatches, self.rng)):
-            losses = self.losses(batch)
-            if settings.target_kl and losses["approx_kl"] > 1.5 * settings.target_kl:
+        for _ in range(settings.n_epochs):
+            for batch in chunks.shuffled(n_minibatches, self.rng):
+                losses = self.losses(batch)
+                if settings.target_kl and losses["approx_kl"] > 1.5 * settings.target_kl:
+                    yield losses
+                    return
+                loss = losses["policy_loss"] + settings.vf_coef * losses["value_loss"]
+                loss = loss - settings.ent_coef * losses["entropy"]
+                self.descend(loss, parts, settings.max_grad_norm)
                 yield losses
-                return
-            loss = (
-                losses["policy_loss"] + settings.vf_coef * losses["value_loss"] - settings.ent_coef * losses["entropy"]
-            )
-            self.descend(loss, parts, settings.max_grad_norm)
-            yield losses
 
     @th.no_grad()
     def estimate_returns(self) -> tuple[th.Tensor, th.Tensor]:
@@ -178,30 +187,40 @@ class PPOLearner(Learner):
         return returns, values
 
     def losses(self, batch: Minibatch) -> dict[str, th.Tensor]:
-        obs, taken, state, chunk_of_slot = batch
-        first = {name: tensor[0] for name, tensor in taken.items()}
-        values, _ = self.policy.critic(obs, state, chunk_of_slot, first.get("critic_memory"), taken["starts"])
-        scores, _ = self.policy.actor(obs, first.get("actor_memory"), taken["starts"])
+        obs, record, state, chunk_of_slot = batch
+        at_first = {name: tensor[0] for name, tensor in record.items()}
+        values, _ = self.policy.critic(obs, state, chunk_of_slot, at_first.get("critic_memory"), record["starts"])
+        scores, _ = self.policy.actor(obs, at_first.get("actor_memory"), record["starts"])
 
-        obs, taken, values = merge_axes(obs, 0), merge_axes(taken, 0), values.flatten()  # [samples, ...]
-        alive, advantages = obs["alive"].squeeze(-1) != 0, taken["advantages"]
+        # From here on, [time, seats, ...] is one axis of samples.
+        obs = merge_axes(obs, 0)
+        record = merge_axes(record, 0)
+        alive = obs["alive"].squeeze(-1) != 0
+
+        # The clipped objective.
         distribution = self.policy.distribution(scores.flatten(0, 1), obs)
-        log_ratio = th.where(alive, distribution.log_prob(taken["actions"]) - taken["log_probs"], 0)
-        ratio, clip = log_ratio.exp(), self.now(self.settings.clip_range)
+        log_ratio = th.where(alive, distribution.log_prob(record["actions"]) - record["log_probs"], 0)
+        ratio = log_ratio.exp()
+        clip = self.now(self.settings.clip_range)
         clipped = ratio.clamp(1 - clip, 1 + clip)
-        if self.settings.clip_range_vf is not None:
-            reach = self.now(self.settings.clip_range_vf)
-            values = values.clamp(taken["values"] - reach, taken["values"] + reach)
-        value_errors = F.huber_loss(values, taken["targets"], reduction="none", delta=_HUBER_DELTA)
-        by_sample = {
-            "policy_loss": -th.min(ratio * advantages, clipped * advantages),
+        per_sample = {
+            "policy_loss": -th.min(ratio * record["advantages"], clipped * record["advantages"]),
             "entropy": distribution.entropy(),
             "approx_kl": ratio.detach() - 1 - log_ratio.detach(),
             "clip_fraction": (ratio != clipped).to(ratio.dtype),
         }
-        means = th.where(alive, th.stack(list(by_sample.values())), 0).sum(1) / alive.sum().clamp(min=1)
-        figures = dict(zip(by_sample, means.unbind(), strict=True))
-        return figures | {"value_loss": _mean_over(taken["valued"], value_errors)}
+        # Stacked, the four means over the living take one pass.
+        means = th.where(alive, th.stack(list(per_sample.values())), 0).sum(1) / alive.sum().clamp(min=1)
+        losses = dict(zip(per_sample, means.unbind(), strict=True))
+
+        # The critic's.
+        values = values.flatten()
+        if self.settings.clip_range_vf is not None:
+            reach = self.now(self.settings.clip_range_vf)
+            values = values.clamp(record["values"] - reach, record["values"] + reach)
+        errors = F.huber_loss(values, record["targets"], reduction="none", delta=_HUBER_DELTA)
+        losses["value_loss"] = _mean_over(record["valued"], errors)
+        return losses
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()
@@ -212,27 +231,44 @@ class PPOLearner(Learner):
         super().load_state_dict(state)
         self.critic_memory = self.on_device(state["episodes"]["critic_memory"])
 
-    def _values(self, seen: View, starts: th.Tensor | None) -> tuple[th.Tensor, th.Tensor | None]:
+    def _values(self, view: View, starts: th.Tensor | None) -> tuple[th.Tensor, Any]:
         """Values [worlds, agents] in the rewards' own scale, and the critic's next memory."""
-        obs, state = ({key: value[None] for key, value in part.items()} for part in seen)
-        valued = _valued(seen.obs["alive"].squeeze(-1) != 0)
-        worlds = self.by_slot(th.arange(len(valued)))
-        starts = None if starts is None else self.by_slot(starts)[None]
-        values, memory = self.policy.critic(merge_axes(obs, 1), state, worlds, self.critic_memory, starts)
+        obs = {key: tensor.flatten(0, 1)[None] for key, tensor in view.obs.items()}  # [1, seats, ...]
+        state = {key: tensor[None] for key, tensor in view.state.items()}
+        valued = _valued(view.obs["alive"].squeeze(-1) != 0)
+        world_of_seat = self.by_slot(th.arange(len(valued)))
+        if starts is not None:
+            starts = self.by_slot(starts)[None]
+        values, memory = self.policy.critic(obs, state, world_of_seat, self.critic_memory, starts)
         values = th.where(valued, self.policy.value_normalizer.denormalize(values.view_as(valued)), 0)
-        of_the_dead = 0 if self.own_rewards else values.sum(1, keepdim=True) / valued.sum(1, keepdim=True)
-        return th.where(valued, values, of_the_dead), memory
+        if self.own_rewards:
+            return values, memory
+        mean_of_the_living = values.sum(1, keepdim=True) / valued.sum(1, keepdim=True)
+        return th.where(valued, values, mean_of_the_living), memory
+
+    def _values_at_time_limits(self, step: Step, like: th.Tensor) -> th.Tensor:
+        """[worlds, agents]: those of the final view where an episode was cut off. The others aren't used."""
+        values = th.zeros_like(like)
+        cut_off = np.flatnonzero(step.ended & ~step.terminated)
+        if not len(cut_off):
+            return values
+        final = self.read(step.final)
+        if self.policy.critic.network.recurrent or len(cut_off) == len(values):  # Its memory covers all worlds.
+            return self._values(final, None)[0]
+        worlds = self.on_device(cut_off)
+        values[worlds] = self._values(View(take(final.obs, worlds), take(final.state, worlds)), None)[0]
+        return values
 
     def _rollout_values(self) -> th.Tensor:
         """[time, worlds, agents]"""
         if self.policy.critic.network.recurrent:
             return self._over_time("values")
-        values, at_once = [], math.ceil(_SLOTS_AT_ONCE / self.rollout[0].alive.numel())
-        for start in range(0, len(self.rollout), at_once):
-            parts = zip(*(step[:2] for step in self.rollout[start : start + at_once]), strict=True)
-            seen = View(*({key: th.cat([each[key] for each in part]) for key in part[0]} for part in parts))
-            values.append(self._values(seen, None)[0])
-        return th.cat(values).unflatten(0, (len(self.rollout), -1))
+        views = [View(step.obs, step.state) for step in self.rollout]
+        at_once = math.ceil(_SEATS_AT_ONCE / self.rollout[0].alive.numel())
+        values = []
+        for start in range(0, len(views), at_once):
+            values.append(self._values(concatenate_views(views[start : start + at_once]), None)[0])
+        return th.cat(values).unflatten(0, (len(views), -1))
 
     @th.no_grad()
     def _following_values(self) -> th.Tensor:
@@ -257,6 +293,10 @@ class MAPPO(TeamAlgorithm):
 
     learner_class = PPOLearner
     reads_state = True
+
+
+def _or_zeros(memory: th.Tensor | None, like: Any) -> th.Tensor:
+    return th.zeros_like(like) if memory is None else memory
 
 
 def _valued(alive: th.Tensor) -> th.Tensor:

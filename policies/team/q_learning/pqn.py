@@ -12,10 +12,10 @@ from entity_envs.spaces import random_legal_actions
 from policies.masking import mask_scores
 from policies.team.common.algorithm import TeamAlgorithm
 from policies.team.common.experience import Step, TensorDict, View, merge_axes
-from policies.team.common.learner import Figures, Learner
+from policies.team.common.learner import Figures
 from policies.team.common.policy import TeamPolicy
 from policies.team.common.returns import lambda_returns
-from policies.team.common.rollout import Chunks, RolloutStep
+from policies.team.common.rollout import Chunks, RolloutLearner, RolloutStep
 from policies.team.common.settings import Count, Fraction, Positive, Settings
 
 
@@ -45,7 +45,7 @@ class PQNSettings(Settings):
     anneal: bool = True
 
 
-class PQNLearner(Learner):
+class PQNLearner(RolloutLearner):
     """The team's value is the sum of its living agents'. Layer normalisation does the work of a target network."""
 
     settings: PQNSettings
@@ -55,7 +55,7 @@ class PQNLearner(Learner):
     network_defaults: ClassVar[dict[str, Any]] = {"layer_norm": True}
 
     def prepare(self) -> None:
-        self.rollout: list[RolloutStep] = []
+        super().prepare()
         if self.policy.actor.recurrent and self.settings.n_steps % self.settings.chunk_length:
             raise EntityError(f"chunk_length ({self.settings.chunk_length}) must divide n_steps.")
 
@@ -76,9 +76,9 @@ class PQNLearner(Learner):
         return taken["actions"]
 
     def start_episodes(self) -> None:
-        if rollout := getattr(self, "rollout", None):  # It goes on, and what it holds so far ends as at a time limit.
-            last = self._valued_to_its_end(rollout[-1])
-            rollout[-1] = last._replace(ended=th.ones_like(last.ended))
+        if self.rollout:  # It goes on, and what it holds so far ends as at a time limit.
+            last = self._valued_to_its_end(self.rollout[-1])
+            self.rollout[-1] = last._replace(ended=th.ones_like(last.ended))
         super().start_episodes()
 
     def observe(self, step: Step) -> None:
@@ -88,9 +88,6 @@ class PQNLearner(Learner):
         last = RolloutStep(obs, {}, taken, in_play, best, th.zeros_like(best), reward, *map(self.on_device, flags))
         at_a_cut = (step.ended & ~step.terminated).any() or len(self.rollout) + 1 >= self.settings.n_steps
         self.rollout.append(self._valued_to_its_end(last) if at_a_cut else last)
-
-    def update_due(self) -> bool:
-        return len(self.rollout) >= self.settings.n_steps
 
     def update(self) -> Iterator[Figures]:
         settings, actor, steps = self.settings, self.policy.actor, self.rollout

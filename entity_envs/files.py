@@ -14,7 +14,7 @@ def writing_whole(path: Path) -> Iterator[BinaryIO]:
     """A reader finds the old file or the new one, never a part."""
     partial = path.with_name(path.name + PARTIAL)
     try:
-        partial.unlink(missing_ok=True)  # It may be a link to another file.
+        partial.unlink(missing_ok=True)  # In someone else's folder it may be a link to any file.
         with partial.open("xb") as file:
             yield file
             file.flush()
