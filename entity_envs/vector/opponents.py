@@ -103,7 +103,7 @@ class Against(WorldsWrapper):
         }
 
     def restore(self, snapshot: Any) -> None:
-        """Set the same opponents first. Any that were leaving are taken to be the first of those, with other weights."""
+        """Set the same opponents first. One that was leaving becomes a copy of the first, with its own weights."""
         self.inner.restore(snapshot["inner"])
         self._obs = self.inner.observe_teams()
         self._starts = np.array(snapshot["starts"])

@@ -82,7 +82,7 @@ def upgraded_checkpoint(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     upgraded["metrics"] = {"latest": {}, "best": None} | checkpoint["metrics"]
     if checkpoint["training"]:
         upgraded["training"] = {"without_replay": False, "pool": []} | checkpoint["training"]
-    if "format" not in checkpoint and len(checkpoint.get("steps_of_teams", ())) > 1:
+    if checkpoint["training"] and "format" not in checkpoint and len(checkpoint.get("steps_of_teams", ())) > 1:
         upgraded["training"]["worlds"] = None  # Each team had worlds of its own, so all start new episodes.
     if "config" in checkpoint:  # The copy of an opponent.
         upgraded.setdefault("first_format", 2)

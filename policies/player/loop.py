@@ -21,6 +21,7 @@ class Moment(NamedTuple):
     """Between choosing actions and taking them."""
 
     players: list[TeamPlayer]  # One for each variant of a mixture
+    actions: np.ndarray  # [seats, ...]
     rewards: np.ndarray  # [seats], of the step before
 
 
@@ -48,7 +49,7 @@ def play(env: VecEnv, player: Any, deterministic: bool | None = None) -> Generat
                 actions = _act_in_each_variant(players, batch, obs)
             else:
                 actions = _act(players[0], batch.lengths == 0, obs)
-            yield Moment(players, rewards)
+            yield Moment(players, actions, rewards)
             obs, rewards, _, _ = env.step(actions)
 
 

@@ -127,7 +127,8 @@ def test_a_stopped_run_goes_on_in_mid_episode(release, name, expected, tmp_path)
     assert [row["steps"] for row in after] == [row["steps"] for row in unbroken]
     assert after[-1]["train/n_updates"] == unbroken[-1]["train/n_updates"]
     assert after[-1]["train/learning_rate"] == pytest.approx(unbroken[-1]["train/learning_rate"])
-    if expected.get("worlds") == "duel":  # A user's game can't be put back in mid-episode.
+    # A user's game can't be put back in mid-episode, nor can teams that each had worlds of their own.
+    if expected.get("worlds") in ("duel", "prey"):
         return
     assert [row["episodes"] for row in after] == [row["episodes"] for row in unbroken]
     if release.name != "714f8bf":  # Its learners drew their random numbers in another way.

@@ -7,7 +7,6 @@ import signal
 from pathlib import Path
 
 import pytest
-from entity_marl.training.trainee import Trainee
 
 import entity_marl
 from entity_envs import EntityError, EntitySpec, Invariant, wrap
@@ -15,6 +14,7 @@ from entity_marl.restoring import resolve_teams
 from entity_marl.settings.code import named
 from entity_marl.settings.config import TrainConfig
 from entity_marl.store.checkpoints import Checkpoints
+from entity_marl.training.team import TeamRun
 from tests.envs.contests import Duel, duel, fair_duel, shooting_range
 from tests.envs.toys import LAYOUT, Squad, toy_spec
 from tests.train.runs import assert_same_run
@@ -126,17 +126,17 @@ def test_a_runs_config_file_repeats_it(tag):
 def test_a_run_that_dies_while_it_saves_resumes_exactly(flags, tag):
     flags = flags.replace("OTHER", str(tag))
     assert cli(f"train {flags} {QUICK} --out whole") == 0
-    save = Trainee.save
+    save = TeamRun.save
 
-    def save_or_die(trainee, steps, **options):
+    def save_or_die(trainee, state, steps, **options):
         if steps[0] > 350 and trainee.config.teams[:1] == entity_marl.Run("whole").config.teams[-1:]:
             raise KeyboardInterrupt  # Any team before the last has its newer checkpoint.
-        save(trainee, steps, **options)
+        save(trainee, state, steps, **options)
         if steps[0] > 350 and len(steps) == 1:
             raise KeyboardInterrupt
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Trainee, "save", save_or_die)
+        patch.setattr(TeamRun, "save", save_or_die)
         assert cli(f"train {flags} {QUICK} --out broken") == 128 + signal.SIGINT
     assert cli("resume broken") == 0
     folders = [path.parent for path in Path("whole").rglob("metrics.csv")]
