@@ -9,8 +9,8 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from entity_envs.errors import EntityError, no_state
 from entity_envs.spaces import Arrays, Choices, EntitySpace, choices_of, take
-from entity_envs.vector.embedding import Embedding, union
 from entity_envs.vector.cast import with_cast
+from entity_envs.vector.embedding import Embedding, union
 from entity_envs.vector.vec_env import EntityVecEnv, Episode, called_from_sb3
 
 Curriculum = Callable[[float], Sequence[float]]

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from entity_envs.embedding import Embedding
 from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays, random_actions
 from entity_envs.spec import EntitySpec
 from entity_envs.vector.additions import Additions
+from entity_envs.vector.embedding import Embedding
 from entity_envs.vector.worlds import WorldsInfo
 
 RANDOM = "random"

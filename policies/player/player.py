@@ -7,11 +7,11 @@ from typing import Any, Literal, Self
 import numpy as np
 import torch as th
 
-from entity_envs.embedding import Embedding
 from entity_envs.errors import EntityError
 from entity_envs.spaces import EntitySpace
 from entity_envs.spec import EntitySpec
 from entity_envs.vector.additions import Additions
+from entity_envs.vector.embedding import Embedding
 from entity_envs.vector.playing import TeamPlayer
 from entity_envs.vector.worlds import WorldsInfo
 from policies.player import folder as player_folder

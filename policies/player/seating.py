@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from entity_envs.embedding import Embedding, joined_roles
 from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays, Choices, EntitySpace, choices_of, stack
 from entity_envs.spec import NO_HISTORY, ROLE_KEY, EntitySpec, Group
 from entity_envs.vector.cast import action_space_from, describe_actions
+from entity_envs.vector.embedding import Embedding, joined_roles
 from entity_envs.vector.worlds import WorldsInfo
 from policies.sb3.base import BaseEntityPolicy
 

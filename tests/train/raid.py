@@ -63,6 +63,9 @@ def make(size=4, chests=3, parts=False, specs=False):
     if not specs:
         return wrap(game, scout, dict)
     by_agent = {agent: scout if "scout" in agent else guard for agent in game.possible_agents}
-    return wrap(
-        game, by_agent, {a: lambda raw, n=len(s.own): raw | {"own": raw["own"][:n]} for a, s in by_agent.items()}
-    )
+    readers = {agent: dict if "scout" in agent else without_the_clock for agent in game.possible_agents}
+    return wrap(game, by_agent, readers)
+
+
+def without_the_clock(raw):
+    return raw | {"own": raw["own"][:2]}
