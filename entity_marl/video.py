@@ -84,7 +84,7 @@ def _frames(player: Any, env: VecEnv, with_attention: bool) -> Frames:
     """Of the last world. A mixture has one for each variant."""
     batch = entity_vec_env(env)
     world = batch.n_worlds - 1
-    seats = np.flatnonzero(batch.world_of_slot == world)
+    seats = np.flatnonzero(batch.world_of_seat == world)
     frames: Frames = []
     picture = size = None
     way = getattr(player, "play", "greedy")

@@ -18,7 +18,7 @@ Curriculum = Callable[[float], Sequence[float]]
 
 
 class MixedVecEnv(EntityVecEnv):
-    """World w is of variant `w % len(parts)`. It has a slot for each agent that it has, and none for padding.
+    """World w is of variant `w % len(parts)`. It has a seat for each agent that it has, and none for padding.
 
     Its spaces hold the largest of each group, so a smaller world's observations have hidden rows at the end.
     Team learners don't pay for those: they play each of the `parts` at its own size. `n_agents` is the largest team.
@@ -40,11 +40,11 @@ class MixedVecEnv(EntityVecEnv):
         largest = max(self._parts, key=lambda part: part.n_agents)
         self.info = replace(largest.info, observation_space=seen, action_space=actions, state_space=self.state_space)
         self.n_worlds, self.n_agents = sum(part.n_worlds for part in self._parts), largest.n_agents
-        variant_of_slot = self.world_of_slot % len(parts)
-        self.slots = [np.flatnonzero(variant_of_slot == index) for index in range(len(parts))]
-        self._order = np.concatenate(self.slots).argsort()
+        variant_of_seat = self.world_of_seat % len(parts)
+        self.seats = [np.flatnonzero(variant_of_seat == index) for index in range(len(parts))]
+        self._order = np.concatenate(self.seats).argsort()
         self.note_step(())
-        VecEnv.__init__(self, len(variant_of_slot), with_cast(self.info, [p.info for p in self._parts]), actions)
+        VecEnv.__init__(self, len(variant_of_seat), with_cast(self.info, [p.info for p in self._parts]), actions)
         self.metadata = self._parts[0].metadata
 
     @property
@@ -52,17 +52,17 @@ class MixedVecEnv(EntityVecEnv):
         return self._parts
 
     @property
-    def world_of_slot(self) -> np.ndarray:
+    def world_of_seat(self) -> np.ndarray:
         return np.arange(self.n_worlds).repeat(np.resize([part.n_agents for part in self.parts], self.n_worlds))
 
     def reset(self) -> Arrays:
         if called_from_sb3("evaluate_policy"):
             raise EntityError(
-                "SB3 shares episodes out by slot, so its score would favour some of a mixture's variants. "
+                "SB3 shares episodes out by seat, so its score would favour some of a mixture's variants. "
                 "Use policies.evaluate, or give each EvalCallback one variant."
             )
-        for part, slots in zip(self.parts, self.slots, strict=True):
-            part._seeds, part._options = [self._seeds[slot] for slot in slots], [self._options[slot] for slot in slots]
+        for part, seats in zip(self.parts, self.seats, strict=True):
+            part._seeds, part._options = [self._seeds[seat] for seat in seats], [self._options[seat] for seat in seats]
             part.reset()
         self._reset_seeds()
         self._reset_options()
@@ -71,8 +71,8 @@ class MixedVecEnv(EntityVecEnv):
 
     def step_async(self, actions: np.ndarray) -> None:
         actions = np.reshape(actions, (self.num_envs, *(self.action_space.shape or ())))
-        for part, slots, embedding in zip(self.parts, self.slots, self.embeddings, strict=True):
-            part.step_async(embedding.own_actions(actions[slots], part.action_space))
+        for part, seats, embedding in zip(self.parts, self.seats, self.embeddings, strict=True):
+            part.step_async(embedding.own_actions(actions[seats], part.action_space))
 
     def step_wait(self) -> tuple[Arrays, np.ndarray, np.ndarray, list[dict[str, Any]]]:
         _, rewards, dones, infos = zip(*[part.step_wait() for part in self.parts], strict=True)
@@ -82,7 +82,7 @@ class MixedVecEnv(EntityVecEnv):
     def note_step(self, stepped: Sequence[int]) -> None:
         """These of the parts have just taken a step."""
         self.worlds_stepped = sum(self.parts[index].n_worlds for index in stepped)
-        self.slots_stepped = sum(self.parts[index].num_envs for index in stepped)
+        self.seats_stepped = sum(self.parts[index].num_envs for index in stepped)
         self.finished = [
             Episode(episode.world * len(self.parts) + index, *episode[1:], episode.sum_return)
             for index in stepped
@@ -90,7 +90,7 @@ class MixedVecEnv(EntityVecEnv):
         ]
 
     def joined(self, by_part: Sequence[np.ndarray]) -> np.ndarray:
-        """Each part's [its slots, ...] -> [slots, ...]"""
+        """Each part's [its seats, ...] -> [seats, ...]"""
         return np.concatenate(by_part)[self._order]
 
     def joined_infos(self, by_part: Sequence[Sequence[dict[str, Any]]]) -> list[dict[str, Any]]:

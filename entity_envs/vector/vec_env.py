@@ -54,7 +54,7 @@ class EntityVecEnv(VecEnv):
         self.worlds, self.info = worlds, worlds.info
         self.n_worlds = self.worlds_stepped = worlds.n_worlds
         self.n_agents = len(worlds.info.agents)
-        self.slots_stepped, self.state_space = self.n_worlds * self.n_agents, worlds.info.state_space
+        self.seats_stepped, self.state_space = self.n_worlds * self.n_agents, worlds.info.state_space
         self.finished: list[Episode] = []
         self._returns, self._sums = np.zeros((2, self.n_worlds))
         self.lengths = np.zeros(self.n_worlds, int)
@@ -69,7 +69,7 @@ class EntityVecEnv(VecEnv):
         return [self]
 
     @property
-    def world_of_slot(self) -> np.ndarray:
+    def world_of_seat(self) -> np.ndarray:
         return np.arange(self.n_worlds).repeat(self.n_agents)
 
     def set_opponents(self, opponents: Any) -> None:
@@ -92,7 +92,7 @@ class EntityVecEnv(VecEnv):
         if self.has_own_seed and called_from_sb3("load"):
             return self._seeds
         world_seeds = np.random.SeedSequence(seed).generate_state(self.n_worlds) >> 1
-        self._seeds = world_seeds[self.world_of_slot].tolist()
+        self._seeds = world_seeds[self.world_of_seat].tolist()
         return self._seeds
 
     def reset(self) -> Arrays:
@@ -104,7 +104,7 @@ class EntityVecEnv(VecEnv):
         self._returns[:] = self._sums[:] = self.lengths[:] = 0
         self.finished = []
         self._episodes_scored = [0] * self.n_worlds if called_from_sb3("evaluate_policy") else None
-        return self._to_slots(self.obs)
+        return self._to_seats(self.obs)
 
     def step_async(self, actions: np.ndarray) -> None:
         self._actions = np.reshape(actions, (self.n_worlds, self.n_agents, *(self.action_space.shape or ())))
@@ -118,8 +118,8 @@ class EntityVecEnv(VecEnv):
         rewards = on_host(step.rewards).flatten()  # A copy, because SB3 adds bootstrapped values to them in place.
         if self._episodes_scored and not called_from_sb3("evaluate_policy"):
             self._episodes_scored = None
-        infos = self.infos_by_slot(step, self.finished)
-        return self._to_slots(step.obs), rewards, step.ended.repeat(self.n_agents), infos
+        infos = self.infos_per_seat(step, self.finished)
+        return self._to_seats(step.obs), rewards, step.ended.repeat(self.n_agents), infos
 
     def advance(self, actions: Any) -> WorldsStep:
         """Take actions [worlds, agents, ...] and keep count of the episodes, but make nothing for each seat."""
@@ -143,19 +143,19 @@ class EntityVecEnv(VecEnv):
             self._returns[ended] = self._sums[ended] = self.lengths[ended] = 0
         return step
 
-    def infos_by_slot(self, step: WorldsStep, finished: list[Episode]) -> list[dict[str, Any]]:
+    def infos_per_seat(self, step: WorldsStep, finished: list[Episode]) -> list[dict[str, Any]]:
         """SB3's infos for a step in which these episodes ended."""
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         for world, team_infos in step.infos.items():
-            infos[self._slots(world)] = map(dict, team_infos)
-        final_obs, truncated = self._to_slots(step.final_obs) if finished else {}, on_host(step.truncated)
+            infos[self._seats(world)] = map(dict, team_infos)
+        final_obs, truncated = self._to_seats(step.final_obs) if finished else {}, on_host(step.truncated)
         for episode in finished:
             first = episode.world * self.n_agents
-            for slot in range(first, first + self.n_agents):
-                infos[slot]["terminal_observation"] = take(final_obs, slot)
-                infos[slot]["TimeLimit.truncated"] = bool(truncated[episode.world])
-            # On one slot only, so that SB3's statistics count the episodes of a world.
-            infos[first + self._reporting_slot(episode.world)] |= self.report_of(episode, step)
+            for seat in range(first, first + self.n_agents):
+                infos[seat]["terminal_observation"] = take(final_obs, seat)
+                infos[seat]["TimeLimit.truncated"] = bool(truncated[episode.world])
+            # On one seat only, so that SB3's statistics count the episodes of a world.
+            infos[first + self._reporting_seat(episode.world)] |= self.report_of(episode, step)
         return infos
 
     def report_of(self, episode: Episode, step: WorldsStep) -> dict[str, Any]:
@@ -165,8 +165,8 @@ class EntityVecEnv(VecEnv):
         report = {"episode": record if monitored else {"r": episode.team_return, "l": episode.length}}
         return report if episode.won is None else report | {"is_success": said.get("is_success", episode.won)}
 
-    def _reporting_slot(self, world: int) -> int:
-        """The first. But SB3's `evaluate_policy` wants as many episodes from each slot, and any more from the last."""
+    def _reporting_seat(self, world: int) -> int:
+        """The first. But SB3's `evaluate_policy` wants as many episodes from each seat, and any more from the last."""
         if self._episodes_scored is None:
             return 0
         self._episodes_scored[world] += 1
@@ -194,7 +194,7 @@ class EntityVecEnv(VecEnv):
 
     def present_obs(self) -> Arrays:
         """[seats, ...]"""
-        return self._to_slots(self.obs)
+        return self._to_seats(self.obs)
 
     def action_masks(self) -> np.ndarray:
         """The legal actions: [seats, actions]."""
@@ -233,14 +233,14 @@ class EntityVecEnv(VecEnv):
         return self._per_world(indices, lambda worlds, world: worlds.is_wrapped(world, wrapper_class))
 
     def _per_world(self, indices: VecEnvIndices, function: Callable[[Worlds, int], Any]) -> list[Any]:
-        """Call `function` once for each world among the slots, and give each slot its world's result."""
-        worlds, parts = self.world_of_slot[list(self._get_indices(indices))].tolist(), self.parts
+        """Call `function` once for each world among the seats, and give each seat its world's result."""
+        worlds, parts = self.world_of_seat[list(self._get_indices(indices))].tolist(), self.parts
         results = {w: function(parts[w % len(parts)].worlds, w // len(parts)) for w in dict.fromkeys(worlds)}
         return [results[world] for world in worlds]
 
     def _per_game(self, name: str, indices: VecEnvIndices, function: Callable[[Worlds, int], Any]) -> list[Any]:
         """The same, but only once for all the worlds of a batched simulator."""
-        chosen = self.world_of_slot[list(self._get_indices(indices))]
+        chosen = self.world_of_seat[list(self._get_indices(indices))]
         results = {}
         calls = []
         for index, part in enumerate(self.parts):
@@ -258,10 +258,10 @@ class EntityVecEnv(VecEnv):
                 results[worlds[place]] = by_game[games[place]]
         return [results[world] for world in chosen]
 
-    def _slots(self, world: int | np.integer) -> slice:
+    def _seats(self, world: int | np.integer) -> slice:
         return slice(world * self.n_agents, (world + 1) * self.n_agents)
 
-    def _to_slots(self, obs: Arrays) -> Arrays:
+    def _to_seats(self, obs: Arrays) -> Arrays:
         arrays = zip(obs, map(on_host, obs.values()), strict=True)
         return {key: array.reshape(self.num_envs, *array.shape[2:]) for key, array in arrays}
 

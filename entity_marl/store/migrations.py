@@ -55,7 +55,17 @@ def upgraded_settings(settings: Mapping[str, Any], record: Mapping[str, Any]) ->
         own = earlier_network_defaults(written_as, str(critic))
         lacking = {name: value for name, value in own.items() if name not in net_arg}
         policy_arg["critic_kwargs"] = lacking | (policy_arg.get("critic_kwargs") or {})
-    return {"sides": [], "frames_in_rows": True, **settings, "net_arg": net_arg, "policy_arg": policy_arg}
+    env_arg = settings["env_arg"]
+    if str(settings.get("env")).startswith("grf/"):
+        env_arg = {"engine_units": True} | env_arg
+    return {
+        "sides": [],
+        "frames_in_rows": True,
+        **settings,
+        "env_arg": env_arg,
+        "net_arg": net_arg,
+        "policy_arg": policy_arg,
+    }
 
 
 def has_old_adapters_options(record: Mapping[str, Any]) -> bool:

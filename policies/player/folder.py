@@ -16,7 +16,7 @@ from entity_envs.spec import EntitySpec
 from entity_envs.vector.cast import action_space_from, describe_actions
 from policies.migrations import FORMAT
 from policies.networks.registry import is_imported, network_options
-from policies.sb3.actor_critic import EntityPolicy
+from policies.sb3.actor_critic import EntityPolicy, MaskableEntityPolicy
 from policies.sb3.base import BaseEntityPolicy
 from policies.sb3.dqn import EntityDQNPolicy
 from policies.team.cds import CDSPolicy
@@ -43,7 +43,7 @@ _KINDS: dict[str, tuple[tuple[Any, ...], type[TeamPolicy]]] = {
     "dcg": ((DCGPolicy,), DCGPolicy),
     "agent_heads": ((CDSPolicy, _AgentHeadsPolicy), _AgentHeadsPolicy),
     "squashed": ((MADDPGPolicy, _SquashedPolicy), _SquashedPolicy),
-    "stochastic": ((StochasticPolicy, EntityPolicy), StochasticPolicy),
+    "stochastic": ((StochasticPolicy, MaskableEntityPolicy, EntityPolicy), StochasticPolicy),
     "greedy": ((TeamPolicy, EntityDQNPolicy), TeamPolicy),
 }
 """Each way of choosing actions: the policies that have it, and one that has it without a critic or a mixer."""

@@ -64,7 +64,7 @@ def _act(player: TeamPlayer, starts: np.ndarray, obs: Any) -> np.ndarray:
 
 def _act_in_each_variant(players: list[TeamPlayer], batch: MixedVecEnv, obs: Any) -> np.ndarray:
     actions = []
-    for player, part, seats, embedding in zip(players, batch.parts, batch.slots, batch.embeddings, strict=True):
+    for player, part, seats, embedding in zip(players, batch.parts, batch.seats, batch.embeddings, strict=True):
         own = _act(player, part.lengths == 0, embedding.cropped(take(obs, seats)))
         actions.append(embedding.union_actions(own))
     return batch.joined(actions)

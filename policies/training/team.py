@@ -80,8 +80,8 @@ class TeamTrainee(Trainee):
         with th.no_grad():
             shown = model.collector.observe()
         self._steps_in_round += 1
-        model.num_timesteps += batch.slots_stepped
-        model._absent_slots += batch.worlds_stepped * batch.n_agents - batch.slots_stepped
+        model.num_timesteps += batch.seats_stepped
+        model._absent_slots += batch.worlds_stepped * batch.n_agents - batch.seats_stepped
         model._episode_num += len(batch.finished)
         model._last_obs = shown["new_obs"]
         model._last_episode_starts = shown["dones"]

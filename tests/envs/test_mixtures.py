@@ -57,7 +57,7 @@ def assert_padded(padded, own):
 def test_the_worlds_take_the_variants_in_turn_and_workers_change_nothing():
     batches = [make_vec(SPREAD, 5, 0, [{"N": 2}, {"N": 3}], n_workers) for n_workers in (0, 2)]
     assert batches[0].names == ["N=2", "N=3"]
-    assert np.bincount(batches[0].world_of_slot).tolist() == [2, 3, 2, 3, 2]
+    assert np.bincount(batches[0].world_of_seat).tolist() == [2, 3, 2, 3, 2]
     np.testing.assert_equal(*(batch.reset() for batch in batches))
     np.testing.assert_equal(*(batch.step(np.ones(12, int))[:3] for batch in batches))
     batches[1].close()

@@ -46,7 +46,7 @@ def test_no_dict_is_made_for_an_agent_unless_a_callback_reads_it(monkeypatch):
 
     direct, wrapped = seen_by_callbacks(spread()), seen_by_callbacks(VecCheckNan(spread()))
     np.testing.assert_equal([[*step[:4], list(step[4])] for step in direct], wrapped)
-    monkeypatch.setattr(EntityVecEnv, "infos_by_slot", lambda *_: pytest.fail("nobody asked for infos"))
+    monkeypatch.setattr(EntityVecEnv, "infos_per_seat", lambda *_: pytest.fail("nobody asked for infos"))
     assert len(quick_model(MAPPO, spread()).learn(1).ep_info_buffer) == 8
 
 

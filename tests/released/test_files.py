@@ -124,11 +124,13 @@ def test_a_stopped_run_goes_on_in_mid_episode(release, name, expected, tmp_path)
     assert main(["resume", str(run), *named_again(expected)]) == 0
     after, unbroken = (read_metrics(first_team_of(path) / "metrics.csv") for path in (run, finished))
     assert after[: len(before)] == before
-    assert [row["steps"] for row in after] == [row["steps"] for row in unbroken]
+    assert [row["steps"] for row in after][: len(unbroken)] == [row["steps"] for row in unbroken]
+    if expected.get("worlds") == "prey":  # Each team had worlds of its own, and this one waits for the other.
+        return
+    assert len(after) == len(unbroken)
     assert after[-1]["train/n_updates"] == unbroken[-1]["train/n_updates"]
     assert after[-1]["train/learning_rate"] == pytest.approx(unbroken[-1]["train/learning_rate"])
-    # A user's game can't be put back in mid-episode, nor can teams that each had worlds of their own.
-    if expected.get("worlds") in ("duel", "prey"):
+    if expected.get("worlds") == "duel":  # A user's game can't be put back in mid-episode.
         return
     assert [row["episodes"] for row in after] == [row["episodes"] for row in unbroken]
     if release.name != "714f8bf":  # Its learners drew their random numbers in another way.

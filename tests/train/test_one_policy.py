@@ -63,7 +63,11 @@ def draw_game(rng):
             (talk, gym.spaces.Discrete, {}),
             (tag, kind, {"num_obstacles": [1, 2]}),
             (raid, of_raid, {"chests": [2, 3]}),
-            (raid | {"self_play": True, "pool": 3}, of_raid, {"size": [4, 8]}),
+            (
+                raid | {"self_play": True, "pool": 3, "env_arg": {"parts": parts, "specs": False}},
+                of_raid,
+                {"size": [4, 8]},
+            ),
             (raid | {"opponent": "random"}, of_raid, {"size": [4, 8]}),
         ]
     )

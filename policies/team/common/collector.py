@@ -119,7 +119,7 @@ class Collector:
             "new_obs": {key: per_seat(array) for key, array in step.obs.items()},
             "rewards": per_seat(step.rewards),
             "dones": step.ended.repeat(batch.n_agents),
-            "infos": InfosOnDemand(partial(batch.infos_by_slot, step, batch.finished)),
+            "infos": InfosOnDemand(partial(batch.infos_per_seat, step, batch.finished)),
             "reports": [batch.report_of(episode, step) for episode in batch.finished],
         }
 

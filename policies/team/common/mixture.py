@@ -83,7 +83,7 @@ class MixedCollector:
         actions = np.zeros((batch.num_envs, *(batch.action_space.shape or ())), batch.action_space.dtype)
         for index in self._playing:
             own = on_host(per_seat(self._each[index].actions))
-            actions[batch.slots[index]] = batch.embeddings[index].union_actions(own)
+            actions[batch.seats[index]] = batch.embeddings[index].union_actions(own)
         return {"actions": actions} | (self._step_directly() if self._direct else self._step_wrappers(actions))
 
     def finish(self) -> None:
@@ -94,12 +94,12 @@ class MixedCollector:
         batch = self.batch
         rewards = np.zeros(batch.num_envs, np.float32)
         dones = np.zeros(batch.num_envs, bool)
-        infos: list[Any] = [[{}] * len(seats) for seats in batch.slots]
+        infos: list[Any] = [[{}] * len(seats) for seats in batch.seats]
         reports = []
         for index in self._playing:
             shown = self._each[index].observe()
-            rewards[batch.slots[index]] = on_host(shown["rewards"])
-            dones[batch.slots[index]] = shown["dones"]
+            rewards[batch.seats[index]] = on_host(shown["rewards"])
+            dones[batch.seats[index]] = shown["dones"]
             infos[index] = shown["infos"]
             reports += shown["reports"]
         batch.note_step(self._playing)
@@ -110,7 +110,7 @@ class MixedCollector:
         with self.passing_raw():
             new_obs, rewards, dones, infos = self.env.step(actions)
         reports = []
-        for index, (collector, seats) in enumerate(zip(self._each, self.batch.slots, strict=True)):
+        for index, (collector, seats) in enumerate(zip(self._each, self.batch.seats, strict=True)):
             own_infos = [dict(infos[seat]) for seat in seats]
             for info in own_infos:
                 if "terminal_observation" in info:
@@ -120,4 +120,4 @@ class MixedCollector:
         return {"new_obs": new_obs, "rewards": rewards, "dones": dones, "infos": infos, "reports": reports}
 
     def _share_of(self, obs: Any, index: int) -> Any:
-        return self.batch.embeddings[index].cropped(take(obs, self.batch.slots[index]))
+        return self.batch.embeddings[index].cropped(take(obs, self.batch.seats[index]))

@@ -65,7 +65,7 @@ class Minibatch(NamedTuple):
     obs: TensorDict  # [time, slots, ...]
     per_agent: TensorDict  # [time, slots, ...]
     state: TensorDict  # [time, chunks, ...]
-    chunk_of_slot: th.Tensor  # [slots]
+    chunk_of_seat: th.Tensor  # [slots]
 
 
 class Chunks:

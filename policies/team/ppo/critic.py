@@ -33,15 +33,15 @@ class AgentCritic(nn.Module):
         self,
         obs: Tensors,
         state: Tensors,
-        world_of_slot: th.Tensor,
+        world_of_seat: th.Tensor,
         hidden: th.Tensor | None,
         episode_start: th.Tensor | None,
     ) -> tuple[th.Tensor, th.Tensor | None]:
-        """obs [time, slots, ...], state [time, worlds, ...] and world_of_slot [slots] -> [time, slots], hidden."""
+        """obs [time, slots, ...], state [time, worlds, ...] and world_of_seat [slots] -> [time, slots], hidden."""
         context = None
         if self.state_layer and self.state_spec:
             pooled = as_encoding(self.state_layer(*read_entities(self.state_spec, state))).agent
-            context = pooled.transpose(0, 1).index_select(0, world_of_slot).transpose(0, 1)
+            context = pooled.transpose(0, 1).index_select(0, world_of_seat).transpose(0, 1)
         features, hidden = self.network.encode(obs, hidden, episode_start, context)
         return self.network.scores(features, obs).squeeze(-1), hidden
 

@@ -187,9 +187,9 @@ class PPOLearner(RolloutLearner):
         return returns, values
 
     def losses(self, batch: Minibatch) -> dict[str, th.Tensor]:
-        obs, record, state, chunk_of_slot = batch
+        obs, record, state, chunk_of_seat = batch
         at_first = {name: tensor[0] for name, tensor in record.items()}
-        values, _ = self.policy.critic(obs, state, chunk_of_slot, at_first.get("critic_memory"), record["starts"])
+        values, _ = self.policy.critic(obs, state, chunk_of_seat, at_first.get("critic_memory"), record["starts"])
         scores, _ = self.policy.actor(obs, at_first.get("actor_memory"), record["starts"])
 
         # From here on, [time, seats, ...] is one axis of samples.
