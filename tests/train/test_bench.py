@@ -11,7 +11,7 @@ from stable_baselines3 import PPO
 
 from entity_envs import make_vec, spec_of
 from entity_marl.settings.resolving import resolve
-from train.bench import agent, measure, training
+from train.bench import agent, measure, training, update
 from train.bench.measure import kept_bytes, peak_bytes
 from train.cli import main
 
@@ -96,6 +96,12 @@ def test_the_command_compares_each_form_of_the_agent_with_the_literal_and_the_fl
 def test_every_form_of_the_agent_runs(monkeypatch):
     monkeypatch.setattr(agent, "SHAPES", [agent.Shape(2, 3, 5, 2, 3)])
     assert [row["form"] for row in agent.compare_agents(CPU, repeats=1)] == ["literal", "plain torch", "fused", "flat"]
+
+
+def test_the_literal_update_runs_beside_ours_on_padding_that_ours_skips(monkeypatch):
+    monkeypatch.setattr(update, "EPISODES", 16)
+    literal, ours = update.compare_updates(CPU, repeats=1)
+    assert literal["agent steps"] > ours["agent steps"] > 16 * 10
 
 
 def test_training_counts_the_steps_of_worlds_and_splits_its_time(clock, monkeypatch):

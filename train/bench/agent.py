@@ -85,7 +85,9 @@ def _scores(network: nn.Module, obs: dict[str, th.Tensor]) -> th.Tensor:
 
 
 def _contenders(spec: EntitySpec, obs: dict[str, th.Tensor], device: th.device) -> dict[str, Contender]:
-    hpn, flat = (make_network(name, spec, recurrent=True).to(device) for name in ("hpn", "mlp"))
+    """All are in the papers' forms, which have no bias for each row."""
+    hpn = make_network("hpn", spec, recurrent=True, row_bias=False).to(device)
+    flat = make_network("mlp", spec, recurrent=True, row_bias=False).to(device)
     literal = LiteralAgent(hpn)
     contenders = {
         "literal": Contender(literal, partial(literal, obs)),

@@ -17,7 +17,7 @@ def battle_spec(n_agents: int, n_enemies: int, width: int) -> EntitySpec:
 
 
 class LiteralAgent(nn.Module):
-    """The same function and parameters as `network`, a recurrent, one-headed HPN for a `battle_spec`."""
+    """The same function and parameters as `network`: the paper's recurrent, one-headed HPN for a `battle_spec`."""
 
     def __init__(self, network: Any) -> None:
         super().__init__()

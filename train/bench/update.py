@@ -105,9 +105,9 @@ class PaddedUpdate:
 def compare_updates(device: th.device, repeats: int) -> Iterator[Row]:
     """Ours includes drawing the batch from replay; the literal loop is handed a batch that is already padded."""
     env = EntityVecEnv(NoiseBattles(16))
-    model = QMIX(
-        "EntityPolicy", env, buffer_size=EPISODES, batch_size=EPISODES, train_freq=10**6, device=device, seed=0
-    )
+    settings: dict[str, Any] = {"buffer_size": EPISODES, "batch_size": EPISODES, "train_freq": 10**6}
+    as_in_the_paper = {"network_kwargs": {"row_bias": False}}
+    model = QMIX("EntityPolicy", env, policy_kwargs=as_in_the_paper, device=device, seed=0, **settings)
     replay = model.learn(2 * 25 * EPISODES * env.n_agents).replay_buffer
     assert replay is not None
     batch = replay.batch_of(list(replay.episodes))
