@@ -1,5 +1,6 @@
 """Environments as sets of entities. Importing this package loads no torch."""
 
+import os
 from typing import TYPE_CHECKING, Any
 
 from entity_envs.checks import check
@@ -48,6 +49,10 @@ __all__ = [
 
 
 _register_with_gymnasium()
+
+# JAX takes three quarters of a GPU's memory as it starts, and importing jaxmarl starts it. By the time that `wrap` is
+# given a game it is too late.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def __getattr__(name: str) -> Any:

@@ -28,7 +28,7 @@ FAMILIES = {
 - `is_name(name)`, if it takes more names than it lists
 - `make_worlds(name, n_worlds, **options)`, if it has a batch of its own, such as a simulator of many worlds
 - `teams(name)`, if a game has several: by team, how its agents' names start. The first is the one that `make` shows.
-  Then also `make_side(name, n_worlds, team, **options)`, worlds of one team that leave the others to the caller, and
+  Then also `make_side(name, n_worlds, team, **options)`, worlds whose `step_teams` moves all teams, and
   `SCRIPTED`, the names of the games in which `make` has a script play against the first team.
 - `SIDES_ALIKE = True`, if every team has the same goal, as its agents see it
 """

@@ -9,12 +9,12 @@ import numpy as np
 from entity_envs.errors import EntityError
 from entity_envs.foreign import standard_form
 from entity_envs.foreign.batched import BatchedGame
+from entity_envs.foreign.mask_forms import fits, part_sizes
 from entity_envs.foreign.spaces import as_gymnasium
 from entity_envs.foreign.tuples import has_tuples
 from entity_envs.spec import EntitySpec
 from entity_envs.vector.batched import BatchedWorlds
 from entity_envs.wrappers.actions import ToAction
-from entity_envs.wrappers.mask_forms import fits, part_sizes
 from entity_envs.wrappers.parallel import EntityParallelEnv
 from entity_envs.wrappers.roster import possible_agents_of
 from entity_envs.wrappers.single import EntityEnv
@@ -58,7 +58,7 @@ def wrap(
     :param teams: names for teams, each with its agents or the prefix of their names
     :param sides_alike: every team has the same goal, as its agents see it. In self-play they aren't told their side.
     :param time_limit: for a game with Tuple spaces or of JaxMARL that reports a timeout as a termination, the step
-        at which it does. By default it is found from the game. With 0, every ending is taken as the game gives it.
+        at which it runs out. By default it is found from the game. With 0, every ending is taken as the game gives it.
     :param n_worlds: for JaxMARL, whose environments have no number of their own
     """
     if (state_spec is None) != (to_state is None):

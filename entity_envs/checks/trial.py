@@ -12,6 +12,7 @@ from gymnasium import spaces
 from entity_envs.checks.directions import DirectionCheck
 from entity_envs.checks.layouts import LayoutCheck
 from entity_envs.errors import MAX_EPISODE_STEPS, EntityError, endless_episode
+from entity_envs.foreign.mask_forms import fits
 from entity_envs.layers import stated_limit
 from entity_envs.results import verdicts
 from entity_envs.spaces import Arrays, EntitySpace, as_amounts, random_actions, take
@@ -19,7 +20,6 @@ from entity_envs.team_env import TeamStep
 from entity_envs.vector.world import World
 from entity_envs.vector.worlds import WorldsInfo
 from entity_envs.wrappers.agents import Agent
-from entity_envs.wrappers.mask_forms import fits
 from entity_envs.wrappers.parallel import EntityParallelEnv
 
 _SECONDS_TO_END = 10

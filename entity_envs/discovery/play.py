@@ -10,13 +10,13 @@ import numpy as np
 from entity_envs.arrays import like, native, on_host
 from entity_envs.errors import EntityError
 from entity_envs.foreign.batched import BatchedGame
+from entity_envs.foreign.mask_forms import from_choices
 from entity_envs.spaces import Choices, as_amounts, random_actions
 from entity_envs.spec import EntitySpec
-from entity_envs.wrappers.mask_forms import from_choices
+from entity_envs.wrappers.actions import resolve_actions
 from entity_envs.wrappers.masks import MASK_NAMES, GameMasks
 from entity_envs.wrappers.roster import possible_agents_of
 from entity_envs.wrappers.teams import members
-from entity_envs.wrappers.translator import resolve_actions
 
 _LEAST_EPISODES = 20
 """Longer ones are cut short, since much of what a game leaves to chance is drawn once in an episode."""

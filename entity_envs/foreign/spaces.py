@@ -1,16 +1,11 @@
 """The spaces of old gym and of JaxMARL, as Gymnasium's."""
 
-import os
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from entity_envs.errors import EntityError
-
-# JAX takes three quarters of a GPU's memory as it starts, and importing jaxmarl starts it. By the time that `wrap` is
-# given a game it is too late, so this is set as `entity_envs` is imported.
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def as_gymnasium(space: Any) -> spaces.Space:

@@ -10,11 +10,11 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from entity_envs.errors import EntityError
+from entity_envs.foreign.mask_forms import MASK_NAMES, allows, first_legal, flags_of
 from entity_envs.foreign.spaces import as_gymnasium
 from entity_envs.foreign.time_limits import Ending, TimeLimit
 from entity_envs.layers import layer_with
 from entity_envs.results import WIN_KEYS, verdicts
-from entity_envs.wrappers.mask_forms import MASK_NAMES, allows, first_legal, flags_of
 
 _MASK_NAMES = (*MASK_NAMES, "get_avail_actions")
 _OLD_GYMS_TIMEOUT = "TimeLimit.truncated"

@@ -1,6 +1,6 @@
 """SMAX as a batch of worlds: NumPy outside, JAX inside."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,28 +15,25 @@ from entity_envs.smax.entities import JaxArrays, Side
 from entity_envs.smax.specs import observation_spec, state_spec
 from entity_envs.spaces import Arrays, EntitySpace
 from entity_envs.vector.simulated import Simulator
-from entity_envs.vector.worlds import WorldsInfo, WorldsStep
+from entity_envs.vector.worlds import TeamWorlds, WorldsInfo, WorldsStep
 
 _DRAWN_RADIUS = 0.5
 
 
-class SmaxSimulator(Simulator):
+class SmaxSimulator(TeamWorlds, Simulator):
     """Worlds of one map. The first `reset` compiles.
 
-    :param team: the team that is shown, while the caller moves the other; None for the allies against SMAX's script
+    :param team: the team in the seats, while the caller moves both; None for the allies against SMAX's script
     """
 
     def __init__(
         self, name: str, options: Mapping[str, Any], n_worlds: int, render_mode: str | None, team: str | None
     ) -> None:
-        self.n_worlds, self._team = n_worlds, team or "allies"
+        self.n_worlds = n_worlds
         self.battle = shared_battle(name, tuple(sorted(options.items())), team is None)
-        game = self.battle.game
-        infos = {
-            key: _info(side, game.map_width == game.map_height, render_mode) for key, side in self.battle.sides.items()
-        }
-        self.info = replace(infos.pop(self._team), others=infos)
-        self._others_actions: Arrays = {}
+        square = self.battle.game.map_width == self.battle.game.map_height
+        infos = {key: _info(key, side, square, render_mode) for key, side in self.battle.sides.items()}
+        self.info = replace(infos.pop(team or "allies"), others=infos)
         self._batch: Batch | None = None
 
     @property
@@ -45,7 +42,7 @@ class SmaxSimulator(Simulator):
             raise EntityError("No episode is under way: call reset() first.")
         return self._batch
 
-    def reset(self, seeds: Sequence[int | None], options: Sequence[dict[str, Any] | None]) -> Arrays:
+    def reset_teams(self, seeds: Sequence[int | None], options: Sequence[dict[str, Any] | None]) -> dict[str, Arrays]:
         batch = self._batch or self.battle.blank(self.n_worlds)
         keys = np.array(batch.current.next_key)
         for world, seed in enumerate(seeds):
@@ -57,33 +54,36 @@ class SmaxSimulator(Simulator):
             team: np.zeros((self.n_worlds, len(side.agents)), np.int32) for team, side in self.battle.sides.items()
         }
         self._batch, _ = self.battle.advance(jax.device_put(batch), any_actions, True)
-        return self._observe(self._team)
+        return self.observe_teams()
 
-    def step(self, actions: np.ndarray, with_state: bool = False) -> WorldsStep:
-        if self._others_actions.keys() != self.info.others.keys():
-            raise EntityError("The other team has no actions: call move_others() before every step().")
-        chosen = {self._team: self._checked(actions, self.info), **self._others_actions}
+    def step_teams(self, actions: Mapping[str, Any], with_state: Collection[str] = ()) -> dict[str, WorldsStep]:
+        self._require_all_teams(actions)
+        teams = self.info.teams
+        chosen = {team: self._checked(actions[team], info) for team, info in teams.items()}
         self._batch, outcome = self.battle.advance(self.batch, chosen, False)
-        self._others_actions = {}
-        n_agents = len(self.info.agents)
-        obs, state = self._observe(self._team), self.state() if with_state else None
-        rewards = np.asarray(outcome.rewards[self._team])[:, None].repeat(n_agents, 1)
-        step = WorldsStep(obs, rewards, np.array(outcome.terminated), np.array(outcome.truncated), obs, state, state)
-        if ended := np.flatnonzero(step.ended).tolist():
-            step.final_obs = _copied(outcome.views[self._team].obs)
-            step.final_state = _copied(outcome.views[self._team].state) if with_state else None
-            won = np.asarray(outcome.won[self._team]).tolist()
-            step.infos = {world: [{"won": won[world]} for _ in range(n_agents)] for world in ended}
-        return step
+        terminated = np.array(outcome.terminated)
+        truncated = np.array(outcome.truncated)
+        ended = np.flatnonzero(terminated | truncated).tolist()
 
-    def state(self) -> Arrays:
-        return _copied(self.batch.current.views[self._team].state)
+        steps = {}
+        for team, obs in self.observe_teams().items():
+            n_agents = len(teams[team].agents)
+            state = self.state_of(team) if team in with_state else None
+            rewards = np.asarray(outcome.rewards[team])[:, None].repeat(n_agents, 1)
+            step = WorldsStep(obs, rewards, terminated, truncated, obs, state, state)
+            if ended:
+                step.final_obs = _copied(outcome.views[team].obs)
+                step.final_state = _copied(outcome.views[team].state) if state else None
+                won = np.asarray(outcome.won[team]).tolist()
+                step.infos = {world: [{"won": won[world]} for _ in range(n_agents)] for world in ended}
+            steps[team] = step
+        return steps
 
-    def observe_others(self) -> dict[str, Arrays]:
-        return {team: self._observe(team) for team in self.info.others}
+    def observe_teams(self) -> dict[str, Arrays]:
+        return {team: _copied(self.batch.current.views[team].obs) for team in self.info.teams}
 
-    def move_others(self, actions: Mapping[str, np.ndarray]) -> None:
-        self._others_actions = {team: self._checked(actions[team], info) for team, info in self.info.others.items()}
+    def state_of(self, team: str) -> Arrays:
+        return _copied(self.batch.current.views[team].state)
 
     def snapshot(self) -> list[np.ndarray]:
         return [np.array(leaf) for leaf in jax.tree.leaves(self.batch)]
@@ -97,9 +97,6 @@ class SmaxSimulator(Simulator):
         spec = self.info.state_space.spec
         marks = [Marks(group, radius, health="health") for group in spec.groups]
         return draw_state(spec, state, marks, bounds=(0, 1, 0, 1))
-
-    def _observe(self, team: str) -> Arrays:
-        return _copied(self.batch.current.views[team].obs)
 
     def _checked(self, actions: np.ndarray, info: WorldsInfo) -> np.ndarray:
         """JAX would clamp an index that is out of range, and say nothing."""
@@ -115,11 +112,13 @@ class SmaxSimulator(Simulator):
         return actions.astype(np.int32)
 
 
-def _info(side: Side, square: bool, render_mode: str | None) -> WorldsInfo:
+def _info(team: str, side: Side, square: bool, render_mode: str | None) -> WorldsInfo:
     sizes = len(side.agents), side.foes.stop - side.foes.start
-    spec, state = observation_spec(*sizes, square), EntitySpace(state_spec(*sizes, square))
+    spec = observation_spec(*sizes, square)
+    state_space = EntitySpace(state_spec(*sizes, square))
+    observation_space = EntitySpace(spec, discrete=True)
     return WorldsInfo(
-        side.agents, EntitySpace(spec, discrete=True), spaces.Discrete(spec.n_actions), state, render_mode
+        side.agents, observation_space, spaces.Discrete(spec.n_actions), state_space, render_mode, team=team
     )
 
 

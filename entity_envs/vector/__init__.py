@@ -13,7 +13,6 @@ from entity_envs.spec import MAX_WORLDS as MAX_WORLDS
 from entity_envs.spec import NO_HISTORY, checked_count, checked_names
 from entity_envs.vector.additions import WithAdditions
 from entity_envs.vector.opponents import Against
-from entity_envs.vector.simulated import SteppedApart
 from entity_envs.vector.variants import first_to_last, variants_of
 from entity_envs.vector.workers import WorkerWorlds
 from entity_envs.vector.worlds import Worlds
@@ -142,8 +141,6 @@ def make_worlds(
         if teams:
             team, *_ = (canonical_team(env, team) for team in teams)
             worlds = adapter.make_side(name, n_worlds, team, **options)
-            if hasattr(worlds, "move_others"):
-                worlds = SteppedApart(worlds, team)
             alike = getattr(adapter, "SIDES_ALIKE", False)
             others = {name: replace(info, sides_alike=alike) for name, info in worlds.info.others.items()}
             worlds.info = replace(worlds.info, sides_alike=alike, others=others)

@@ -8,13 +8,13 @@ import numpy as np
 from entity_envs.arrays import like, module_of, native, on_host
 from entity_envs.errors import EntityError, keywords_of
 from entity_envs.foreign.batched import BatchedGame
+from entity_envs.foreign.mask_forms import MASK_NAMES
 from entity_envs.layers import owner_of
 from entity_envs.lineup import Lineup
 from entity_envs.spaces import Arrays, EntitySpace
 from entity_envs.vector.games import GameWorlds, Outcome
 from entity_envs.vector.infos import BatchInfos, Infos
 from entity_envs.vector.teams import Kind
-from entity_envs.wrappers.mask_forms import MASK_NAMES
 from entity_envs.wrappers.translation import Translation
 from entity_envs.wrappers.translator import Translator, who
 

@@ -8,11 +8,11 @@ import gymnasium as gym
 from pettingzoo import ParallelEnv
 
 from entity_envs.errors import EntityError
+from entity_envs.foreign.mask_forms import MASK_NAMES
 from entity_envs.layers import layer_with, layers
 from entity_envs.lineup import Lineup
 from entity_envs.results import checked_reward, copied_info
 from entity_envs.spaces import Arrays, Choices, EntitySpace, choices_of, spec_of, take
-from entity_envs.wrappers.mask_forms import MASK_NAMES
 from entity_envs.wrappers.masks import GameMasks
 from entity_envs.wrappers.parallel import EntityParallelEnv
 from entity_envs.wrappers.single import EntityEnv

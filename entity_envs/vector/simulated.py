@@ -1,8 +1,7 @@
 """Simulators that step all their worlds at once, and the ordinary environment that one such world makes."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from entity_envs.arrays import on_host
 from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays, random_actions, take
 from entity_envs.team_env import TeamEnv, TeamStep
-from entity_envs.vector.worlds import Worlds, WorldsStep, WorldsWrapper
+from entity_envs.vector.worlds import Worlds
 
 
 class Simulator(Worlds):
@@ -29,33 +28,6 @@ class Simulator(Worlds):
     def render(self) -> list[Any]:
         state = self.state()
         return [self.draw(take(state, world)) for world in range(self.n_worlds)]
-
-
-class SteppedApart(WorldsWrapper):
-    """A simulator that still takes the other teams' actions with `move_others`. Their rewards are unknown: NaN."""
-
-    inner: Any
-
-    def __init__(self, inner: Any, team: str) -> None:
-        super().__init__(inner)
-        others = {name: replace(info, team=name) for name, info in inner.info.others.items()}
-        self.info = inner.info = replace(inner.info, team=team, others=others)
-        vars(self).update(snapshot=inner.snapshot, restore=inner.restore)
-
-    def reset_teams(self, seeds: Sequence[int | None], options: Sequence[dict[str, Any] | None]) -> dict[str, Arrays]:
-        return {self.info.team: self.inner.reset(seeds, options), **self.inner.observe_others()}
-
-    def observe_teams(self) -> dict[str, Arrays]:
-        return {team: self.inner._observe(team) for team in self.info.teams}
-
-    def step_teams(self, actions: Mapping[str, Any], with_state: Collection[str] = ()) -> dict[str, WorldsStep]:
-        self.inner.move_others(actions)
-        step = self.inner.step(actions[self.info.team], self.info.team in with_state)
-        steps = {self.info.team: step}
-        for team, obs in self.inner.observe_others().items():
-            unknown = np.full(obs["own"].shape[:2], np.nan)
-            steps[team] = WorldsStep(obs, unknown, step.terminated, step.truncated, obs)
-        return steps
 
 
 def world_generators(seeds: Sequence[int | None], before: Sequence[np.random.Generator]) -> list[np.random.Generator]:

@@ -12,9 +12,9 @@ from gymnasium import spaces
 
 from entity_envs.arrays import like, module_of
 from entity_envs.errors import EntityError
+from entity_envs.foreign.mask_forms import allows, from_choices, part_sizes
 from entity_envs.spaces import Choices, choices_of
 from entity_envs.spec import EntitySpec, Invariant
-from entity_envs.wrappers.mask_forms import allows, from_choices, part_sizes
 
 ToAction = Callable[[Any], Any]
 

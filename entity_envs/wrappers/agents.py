@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from entity_envs.errors import EntityError
+from entity_envs.foreign.mask_forms import allows, fits
 from entity_envs.spaces import Arrays, as_amounts
 from entity_envs.spec import mask_key
-from entity_envs.wrappers.mask_forms import allows, fits
 from entity_envs.wrappers.masks import GameMasks
 from entity_envs.wrappers.translator import Translator
 

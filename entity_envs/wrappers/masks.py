@@ -14,9 +14,9 @@ from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
 from entity_envs.errors import EntityError
+from entity_envs.foreign.mask_forms import MASK_NAMES, flags_of
 from entity_envs.foreign.spaces import as_gymnasium
 from entity_envs.layers import layers
-from entity_envs.wrappers.mask_forms import MASK_NAMES, flags_of
 
 _AGENT_PARAMETERS = ("agent", "agent_id", "agent_name")
 _PLAIN_STEPS = (gym.Wrapper.step, BaseParallelWrapper.step, BaseWrapper.step)

@@ -8,13 +8,13 @@ import numpy as np
 from pettingzoo import ParallelEnv
 
 from entity_envs.errors import EntityError, no_state
+from entity_envs.foreign.mask_forms import MASK_NAMES
 from entity_envs.foreign.tuples import TupleGame
 from entity_envs.lineup import Lineup
 from entity_envs.results import WIN_KEYS, checked_reward, copied_info, verdicts
 from entity_envs.spaces import Arrays
 from entity_envs.team_env import TeamEnv, TeamStep
 from entity_envs.wrappers.agents import Agent, observe
-from entity_envs.wrappers.mask_forms import MASK_NAMES
 from entity_envs.wrappers.masks import GameMasks
 from entity_envs.wrappers.roster import Roster, refuse_unless_by_agent
 from entity_envs.wrappers.teams import OneTeam

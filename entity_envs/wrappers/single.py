@@ -7,12 +7,12 @@ import gymnasium as gym
 import numpy as np
 
 from entity_envs.errors import no_state
+from entity_envs.foreign.mask_forms import MASK_NAMES
 from entity_envs.results import checked_reward, copied_info
 from entity_envs.spaces import Arrays
 from entity_envs.spec import EntitySpec
 from entity_envs.wrappers.actions import ToAction
 from entity_envs.wrappers.agents import Agent, observe
-from entity_envs.wrappers.mask_forms import MASK_NAMES
 from entity_envs.wrappers.masks import GameMasks
 from entity_envs.wrappers.translator import StateReader, ToEntities, Translator
 

@@ -8,9 +8,9 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from entity_envs.errors import EntityError, refuse_unknown
+from entity_envs.foreign.mask_forms import allows, sample_legal
 from entity_envs.foreign.spaces import as_gymnasium
 from entity_envs.lineup import starts_name
-from entity_envs.wrappers.mask_forms import allows, sample_legal
 from entity_envs.wrappers.masks import GameMasks
 from entity_envs.wrappers.roster import possible_agents_of
 

@@ -12,7 +12,6 @@ from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays, EntitySpace, take
 from entity_envs.spec import EntitySpec, Targeted
 from entity_envs.wrappers.actions import ActionMap, ToAction
-from entity_envs.wrappers.actions import resolve_actions as resolve_actions
 from entity_envs.wrappers.layout import Gatherer, Layout, vector_in
 from entity_envs.wrappers.packing import Packer, are_finite, clear_hidden_rows, first_not_finite
 

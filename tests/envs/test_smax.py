@@ -216,9 +216,7 @@ def test_the_vec_env_compiles_once(worlds):
 
 def play(side, actions):
     """Step a side with both teams' actions."""
-    (other,) = side.info.others
-    side.move_others({other: actions[other]})
-    return side.step(actions[RIVAL[other]], with_state=True)
+    return side.step_teams(actions, with_state=RIVAL)[side.info.team]
 
 
 def standing():
@@ -240,7 +238,7 @@ def test_each_side_sees_the_unit_arrays_as_its_own(jax, sides):
         actions = {team: fight(obs[team], rng) for team in sides}
         obs = {team: play(side, actions).obs for team, side in sides.items()}
         for team, side in sides.items():
-            assert_same(sides[RIVAL[team]].observe_others()[team], obs[team])
+            assert_same(sides[RIVAL[team]].observe_teams()[team], obs[team])
             for world in range(N_WORLDS):
                 units = world_of(jax, side.batch.current.game_state, world)
                 expected_obs, expected_state = expected_view(side.battle.game, units, UNITS[team])
@@ -270,7 +268,7 @@ def test_an_attack_hits_the_unit_in_its_row_if_the_mask_allows(jax, sides, team,
     arrange(jax, side, np.random.default_rng(0).uniform(12, 20, (N_WORLDS, 8, 2)))
     for _ in range(3):  # Overlapping units push each other apart.
         step = play(side, standing())
-    obs, before, snapshot = {shown: step.obs, **side.observe_others()}[team], step.state, side.snapshot()
+    obs, before, snapshot = side.observe_teams()[team], step.state, side.snapshot()
     sight, hits = {"allies": 10, "enemies": 9}[team], []
     for agent, row in np.ndindex(len(UNITS[team]), len(UNITS[RIVAL[team]])):
         side.restore(snapshot)
@@ -291,19 +289,20 @@ def test_an_attack_hits_the_unit_in_its_row_if_the_mask_allows(jax, sides, team,
 
 
 @pytest.mark.parametrize("team", RIVAL)
-def test_each_side_has_its_own_wins_and_rewards(jax, sides, team):
+@pytest.mark.parametrize("shown", RIVAL)
+def test_each_side_has_its_own_wins_and_rewards(jax, sides, team, shown):
     positions = np.tile([[10 + 2 * unit, 10] for unit in range(8)], (N_WORLDS, 1, 1))
     ours, theirs = UNITS[team], UNITS[RIVAL[team]]
     positions[0, theirs] = positions[1, ours] = positions[2] = positions[4, theirs[0]] = -5
-    arrange(jax, sides[team], positions, step=[0, 0, 0, 100, 0, 0])
-    step = play(sides[team], standing())
+    arrange(jax, sides[shown], positions, step=[0, 0, 0, 100, 0, 0])
+    step = sides[shown].step_teams(standing(), with_state=[team])[team]
     assert step.terminated.tolist() == [True, True, True, False, False, False]
     assert step.truncated.tolist() == [False, False, False, True, False, False]
     assert step.infos == {world: [{"won": world == 0}] * len(ours) for world in range(4)}
     np.testing.assert_allclose(step.rewards.T, [[2, 0, 1, 0, 1 / len(theirs), 0]] * len(ours), atol=1e-6)
     assert step.final_obs["alive"].any((1, 2)).tolist() == [True, False, False, True, True, True]
     assert step.final_state["enemies_mask"].any(1).tolist() == [False, True, False, True, True, True]
-    assert sides[team].observe_others()[RIVAL[team]]["alive"][:4].all()
+    assert sides[shown].observe_teams()[RIVAL[team]]["alive"][:4].all()
 
 
 def test_the_allies_side_is_the_scripted_game_if_the_enemies_copy_the_script(jax, env, sides):
@@ -344,11 +343,11 @@ def test_misuse_of_a_side_is_explained(sides):
     side = sides["allies"]
     start(side)
     with pytest.raises(EntityError, match="Action 8 of enemy_0 in world 0 is outside"):
-        side.move_others({"enemies": np.full((N_WORLDS, 5), 8)})
+        play(side, standing() | {"enemies": np.full((N_WORLDS, 5), 8)})
     with pytest.raises(EntityError, match="must have shape"):
-        side.move_others({"enemies": standing()["allies"]})
+        play(side, standing() | {"enemies": standing()["allies"]})
     play(side, standing())
-    with pytest.raises(EntityError, match="before every step"):
+    with pytest.raises(EntityError, match="'enemies' has no actions"):
         side.step(standing()["allies"])
 
 
