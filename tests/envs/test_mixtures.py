@@ -25,21 +25,21 @@ def test_each_world_gets_the_very_observations_and_rewards_that_it_gets_alone(na
     mixed = make_vec(envs, 2 * count, 7, options)
     alone = [make_vec(envs[i] if isinstance(envs, list) else envs, 2, env_kwargs=options[i]) for i in range(count)]
     assert mixed.num_envs == sum(each.num_envs for each in alone)
-    for each, slots in zip(alone, mixed.slots, strict=True):
-        each._seeds = [mixed._seeds[slot] for slot in slots]
+    for each, seats in zip(alone, mixed.seats, strict=True):
+        each._seeds = [mixed._seeds[seat] for seat in seats]
     obs, own_obs, episodes = mixed.reset(), [each.reset() for each in alone], 0
     for _ in range(12):
         actions, steps = np.zeros((mixed.num_envs, *mixed.action_space.shape), int), []
-        for each, own, slots in zip(alone, own_obs, mixed.slots, strict=True):
-            assert_padded(take(obs, slots), own)
-            actions[slots] = random_actions(own, each.observation_space.spec, each.action_space, rng)
-            steps.append(each.step(actions[slots]))
+        for each, own, seats in zip(alone, own_obs, mixed.seats, strict=True):
+            assert_padded(take(obs, seats), own)
+            actions[seats] = random_actions(own, each.observation_space.spec, each.action_space, rng)
+            steps.append(each.step(actions[seats]))
         obs, rewards, dones, infos = mixed.step(actions)
         own_obs = [step[0] for step in steps]
-        for index, ((_, own_rewards, own_dones, own_infos), slots) in enumerate(zip(steps, mixed.slots, strict=True)):
-            assert (rewards[slots].tolist(), dones[slots].tolist()) == (own_rewards.tolist(), own_dones.tolist())
-            for slot in np.flatnonzero(own_dones):
-                assert_padded(infos[slots[slot]]["terminal_observation"], own_infos[slot]["terminal_observation"])
+        for index, ((_, own_rewards, own_dones, own_infos), seats) in enumerate(zip(steps, mixed.seats, strict=True)):
+            assert (rewards[seats].tolist(), dones[seats].tolist()) == (own_rewards.tolist(), own_dones.tolist())
+            for seat in np.flatnonzero(own_dones):
+                assert_padded(infos[seats[seat]]["terminal_observation"], own_infos[seat]["terminal_observation"])
             finished = [episode[1:] for episode in mixed.finished if episode.world % count == index]
             assert finished == [episode[1:] for episode in alone[index].finished]
             episodes += len(finished)
