@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -110,11 +112,12 @@ def make_game(env: str | Callable[..., Any], options: Mapping[str, Any], n_world
 
 def import_object(path: str) -> Callable[..., Any]:
     """Import `package.module:name`, looking in the working directory last."""
-    module_name, _, name = path.partition(":")
-    if str(Path.cwd()) not in sys.path:
-        _appended.add(str(Path.cwd()))
-        sys.path.append(str(Path.cwd()))
+    # Not pkgutil.resolve_name, which refuses a file such as my-game.py or 2048.py.
+    module_name, colon, name = path.partition(":")
+    if not colon:
+        raise EntityError(f"{path!r} is unknown. Your own code is named as package.module:name.")
     try:
+        _reach(module_name.partition(".")[0])
         module = importlib.import_module(module_name)
     except (ModuleNotFoundError, ValueError, TypeError) as error:
         raise EntityError(f"Can't import {module_name!r} for {path!r}: {error}") from error
@@ -122,6 +125,19 @@ def import_object(path: str) -> Callable[..., Any]:
         public = [attribute for attribute in vars(module) if not attribute.startswith("_")]
         raise unknown_name(f"name in {module.__file__}:", name, public)
     return getattr(module, name)
+
+
+def _reach(package: str) -> None:
+    """Put the working directory on `sys.path` only if the package lies there. It may be a stranger's folder."""
+    here = str(Path.cwd())
+    if here in sys.path or package in sys.modules:
+        return
+    installed = find_spec(package)
+    if installed and installed.origin:  # Without an origin it is a bare folder, which may go on in this one.
+        return
+    if PathFinder.find_spec(package, [here]):
+        _appended.add(here)
+        sys.path.append(here)
 
 
 @contextmanager

@@ -19,19 +19,24 @@ def draw_attention(spec: EntitySpec, obs: Arrays, weights: Arrays) -> Image.Imag
     has offsets, a map with the agent at its centre and a line to each row that is as thick as its weight.
     """
     picture = Image.new("RGB", (SIDE, SIDE), BACKGROUND)
-    pen, font = ImageDraw.Draw(picture), ImageFont.load_default(15)
-    colours, top = dict(zip(weights, cycle(COLOURS), strict=False)), SIDE - _STRIP * len(weights)
+    pen = ImageDraw.Draw(picture)
+    font = ImageFont.load_default(15)
+    colours = dict(zip(weights, cycle(COLOURS), strict=False))
+    map_height = SIDE - _STRIP * len(weights)
+
     for index, (name, row_weights) in enumerate(weights.items()):
-        floor, step = top + _STRIP * (index + 1) - 4, (SIDE - _LABEL_WIDTH - 10) / max(len(row_weights), 1)
+        floor = map_height + _STRIP * (index + 1) - 4
+        step = (SIDE - _LABEL_WIDTH - 10) / max(len(row_weights), 1)
         pen.text((10, floor), name[:13], colours[name], font, anchor="ls")
         for row in np.flatnonzero(obs[mask_key(name)]):
             left = _LABEL_WIDTH + row * step
             pen.rectangle((left, floor - (_STRIP - 6) * row_weights[row], left + 0.8 * step, floor), colours[name])
+
     rows = [(name, point, weight) for name in weights for point, weight in _located(spec, obs, name, weights[name])]
     reach = max((np.abs(point).max() for _, point, _ in rows), default=0) or 1
-    centre = np.array([SIDE / 2, top / 2])
+    centre = np.array([SIDE / 2, map_height / 2])
     for name, point, weight in rows:
-        end = centre + point * (1, -1) / reach * (top / 2 - 14)
+        end = centre + point * (1, -1) / reach * (map_height / 2 - 14)  # A picture's y points down.
         pen.line((*centre, *end), colours[name], round(14 * float(weight)))
         pen.ellipse((*(end - 6), *(end + 6)), colours[name])
     pen.ellipse((*(centre - 8), *(centre + 8)), "black")
@@ -40,7 +45,8 @@ def draw_attention(spec: EntitySpec, obs: Arrays, weights: Arrays) -> Image.Imag
 
 def _located(spec: EntitySpec, obs: Arrays, group: str, weights: np.ndarray) -> list[tuple[np.ndarray, float]]:
     """The first two components of each visible row's offset, with its weight."""
-    offset, features = spec.geometry.offset[:2] if spec.geometry else (), spec.groups[group].features
+    offset = spec.geometry.offset[:2] if spec.geometry else ()
+    features = spec.groups[group].features
     if not offset or offset[0] not in features:
         return []
     points = obs[group][:, [features.index(name) for name in offset]]

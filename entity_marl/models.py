@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import get_device
 from stable_baselines3.common.vec_env import VecEnv
@@ -17,7 +18,7 @@ from entity_envs.spaces import Arrays
 from entity_envs.vector.shared import split_by_team
 from entity_envs.vector.vec_env import entity_vec_env
 from entity_marl.allocation import explaining_allocators
-from entity_marl.footprint import refuse_if_training_is_too_large, watching_weights
+from entity_marl.limits import refuse_if_training_is_too_large, within_limits
 from entity_marl.settings.algorithms import ALGORITHMS, find_algorithm
 from entity_marl.settings.code import Given
 from entity_marl.settings.config import TrainConfig
@@ -32,9 +33,7 @@ def make_worlds(config: TrainConfig) -> VecEnv:
     """They give raw observations and rewards. Any other teams act at random, until `seat` gives them players."""
     assert config.worlds is not None, "the config must be resolved"
     envs, options = zip(*config.variants(), strict=True)
-    factories = {id(env): partial(env.target) for env in envs if isinstance(env, Given)}
-    for env in (env for env in envs if id(env) in factories):
-        vars(factories[id(env)])["__name__"] = str(env)  # A variant is named as it is when the factory is imported.
+    factories = {id(env): _factory_of(env) for env in envs if isinstance(env, Given)}  # Two may have one name.
     scripted = config.opponent == SCRIPT and not config.self_play
     with explaining_allocators("Lower --worlds, or the environment's size."):
         return make_vec(
@@ -53,6 +52,12 @@ def make_worlds(config: TrainConfig) -> VecEnv:
             curriculum=config.curriculum,
             frames_in_rows=config.frames_in_rows,
         )
+
+
+def _factory_of(env: Given) -> Any:
+    factory: Any = partial(env.target)
+    factory.__name__ = str(env)  # A variant is named as it is when the factory is imported.
+    return factory
 
 
 def make_envs(config: TrainConfig) -> VecEnv:
@@ -96,10 +101,8 @@ def _normalized(config: TrainConfig, worlds: VecEnv) -> VecEnv:
 
 def make_model(config: TrainConfig, envs: VecEnv) -> Any:
     """A model to train on `make_envs`. It is refused if training can't fit in memory."""
-    device = find_device(config.device)
-    refuse_if_training_is_too_large(config, envs, device)
+    refuse_if_training_is_too_large(config, envs)
     model = _model(config, envs, {})
-    refuse_if_training_is_too_large(config, envs, device, model.policy)
     if config.compile:
         compile_acting(model)
     return model
@@ -107,24 +110,20 @@ def make_model(config: TrainConfig, envs: VecEnv) -> Any:
 
 def make_player(config: TrainConfig, worlds: VecEnv, statistics: Arrays | None = None) -> Any:
     """A model to play on bare worlds, which keep their seed. It has no schedule, which would be saved as code."""
-    frozen = statistics and config.normalize_obs and not find_algorithm(config.algo).for_teams
+    policy_kwargs = {}
+    if statistics and config.normalize_obs and not find_algorithm(config.algo).for_teams:
+        policy_kwargs["statistics"] = statistics
     with keeping_seed_of(worlds), warnings.catch_warnings(action="ignore"):  # A learner's are about training.
-        return _model(replace(config, anneal=False, warmup=0), worlds, {"statistics": statistics} if frozen else {})
+        return _model(replace(config, anneal=False, warmup=0), worlds, policy_kwargs)
 
 
 def _model(config: TrainConfig, envs: VecEnv, policy_kwargs: dict[str, Any]) -> Any:
-    algorithm, arguments = find_algorithm(config.algo), dict(config.algo_arg)
-    if not isinstance(envs.action_space, algorithm.action_spaces):
-        able = ", ".join(
-            name for name, other in ALGORITHMS.items() if isinstance(envs.action_space, other.action_spaces)
-        )
-        needed = " or ".join(kind.__name__ for kind in algorithm.action_spaces)
-        raise EntityError(
-            f"{config.algo} needs {needed} actions. These take a {type(envs.action_space).__name__}: {able}."
-        )
+    _check_actions(config.algo, envs.action_space)
+    algorithm = find_algorithm(config.algo)
+    arguments = dict(config.algo_arg)
     if not algorithm.for_teams and isinstance(arguments.get("train_freq"), list | tuple):
-        slots = (config.worlds or 1) * entity_vec_env(envs).n_agents
-        arguments["train_freq"] = _checked_frequency(arguments["train_freq"], slots)
+        seats = (config.worlds or 1) * entity_vec_env(envs).n_agents
+        arguments["train_freq"] = _checked_frequency(arguments["train_freq"], seats)
     if "learning_rate" in arguments:
         arguments["learning_rate"] = _scheduled(arguments["learning_rate"], config)
     policy_kwargs["normalize_obs"] = bool(config.normalize_obs)
@@ -133,13 +132,21 @@ def _model(config: TrainConfig, envs: VecEnv, policy_kwargs: dict[str, Any]) -> 
         policy_kwargs.pop("scale_rewards", None)
     arguments |= {"policy_kwargs": policy_kwargs, "seed": config.seed, "device": find_device(config.device)}
     try:
-        with watching_weights(config):
-            model = algorithm.learner(algorithm.policy, envs, **arguments)
+        with within_limits(config), explaining_allocators():
+            model: Any = algorithm.learner(algorithm.policy, envs, **arguments)
     except AssertionError as error:  # SB3 checks its arguments with assert.
         raise EntityError(f"{config.algo} refuses these settings: {error}") from error
     if algorithm.for_teams:
         model.anneal = False  # The run's own schedule covers all of it, however often it is resumed.
     return model
+
+
+def _check_actions(algo: str, space: spaces.Space) -> None:
+    taken = find_algorithm(algo).action_spaces
+    if not isinstance(space, taken):
+        needed = " or ".join(kind.__name__ for kind in taken)
+        able = ", ".join(name for name, other in ALGORITHMS.items() if isinstance(space, other.action_spaces))
+        raise EntityError(f"{algo} needs {needed} actions. These take a {type(space).__name__}: {able}.")
 
 
 def find_device(name: str) -> th.device:
@@ -169,10 +176,10 @@ def _steps_per_round(config: TrainConfig) -> int:
     return count * sizes.get("steps_per_episode", config.worlds)
 
 
-def _checked_frequency(frequency: Sequence[Any], slots: int) -> tuple[int, str]:
+def _checked_frequency(frequency: Sequence[Any], seats: int) -> tuple[int, str]:
     count, unit = frequency
     if count < 1 or unit not in ("step", "episode"):
         raise EntityError(f"Wrong value {(count, unit)} for train_freq: give a count above 0, and 'step' or 'episode'.")
-    if unit == "episode" and slots > 1:
+    if unit == "episode" and seats > 1:
         raise EntityError("train_freq can count episodes only with one agent and --worlds 1. Give a number of steps.")
     return count, unit

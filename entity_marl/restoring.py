@@ -13,12 +13,12 @@ from entity_envs.layers import layers
 from entity_envs.registry import is_factory_id, make_game
 from entity_envs.vector.batched import BatchedWorlds
 from entity_envs.wrappers.parallel import EntityParallelEnv
-from entity_marl.settings.code import Given, listed, load
+from entity_marl.settings.code import Given, keywords_taken, listed, load
 from entity_marl.settings.config import TrainConfig, merged
 from entity_marl.settings.gate import admit, names_in, without_game
 from entity_marl.settings.resolving import canonical_env, network_arguments, resolve
 from entity_marl.settings.teams import split
-from entity_marl.settings.values import mixed_options, parameters_of, validated
+from entity_marl.settings.values import environment_options, mixed_options, validated, with_underscores
 from entity_marl.store.folder import RunFolder
 from entity_marl.trained import Trained
 from policies.networks.registry import network_name, shared_options
@@ -34,7 +34,12 @@ def config_on(
 
     :param names: the code that the caller has named, besides `env`
     """
-    kept = {*stored.env_arg, *(() if mix else stored.mix)} - {*env_arg, *mix}
+    env_arg = with_underscores(env_arg, depth=1)
+    mix = with_underscores(mix, depth=1)
+    kept = set(stored.env_arg)
+    if not mix:
+        kept.update(stored.mix)
+    kept -= {*env_arg, *mix}
     if env:
         env = canonical_env(env)
         stored_envs = listed(stored.env)
@@ -49,16 +54,14 @@ def config_on(
         mix={key: values for key, values in stored.mix.items() if key in kept},
     )
     config = admit(stored, names)
-    return replace(config, env_arg=config.env_arg | dict(env_arg), mix=config.mix | mixed_options(config.env, mix))
+    env_arg = config.env_arg | environment_options(config.env, env_arg)
+    return replace(config, env_arg=env_arg, mix=mixed_options(config.env, config.mix | mix))
 
 
 def _taken_by(env: str, options: Collection[str]) -> set[str]:
-    if not is_factory_id(env):
-        return set(options) & default_options(env).keys()
-    parameters = parameters_of(load(env))
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        return set(options)
-    return set(options) & parameters.keys()
+    if is_factory_id(env):
+        return keywords_taken(load(env), options)
+    return set(options) & default_options(env).keys()
 
 
 def resolve_teams(config: TrainConfig) -> list[TrainConfig]:
@@ -106,12 +109,18 @@ def inherit(config: TrainConfig) -> TrainConfig:
     net_arg = network_arguments(earlier.net, earlier.net_arg)
     if config.net_arg.get("recurrent", net_arg["recurrent"]) != net_arg["recurrent"]:
         net_arg = shared_options(earlier.net, net_arg | config.net_arg)
-    # A new Adam moves every weight by the full rate at first, which undoes what was learnt.
-    inherited = {"net_arg": net_arg, "normalize_obs": earlier.normalize_obs, "warmup": 0.1}
-    inherited["sides"] = list(origin_of(config).spec().sides)
-    inherited["policy_arg"] = scales
-    unset = {key: getattr(earlier, key) for key in _SHOWN if getattr(config, key) == getattr(TrainConfig(), key)}
-    return TrainConfig.from_dict(merged(inherited, config.to_dict(), unset))
+    inherited = {
+        "net_arg": net_arg,
+        "policy_arg": scales,
+        "normalize_obs": earlier.normalize_obs,
+        "sides": list(origin_of(config).spec().sides),
+        "warmup": 0.1,  # A new Adam moves every weight by the full rate at first, which undoes what was learnt.
+    }
+    settings = merged(inherited, config.to_dict())
+    for key in _SHOWN:
+        if getattr(config, key) == getattr(TrainConfig(), key):
+            settings[key] = getattr(earlier, key)
+    return TrainConfig(**settings)
 
 
 def start_from(config: TrainConfig, model: Any) -> Carried:

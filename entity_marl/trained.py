@@ -22,7 +22,7 @@ from entity_marl.settings.values import validated
 from entity_marl.store.checkpoints import Checkpoint, Checkpoints, read_checkpoint
 from entity_marl.store.folder import RunFolder
 from entity_marl.store.migrations import FORMAT, chooses_play
-from entity_marl.video import record_team, video_writer
+from entity_marl.video import check_video_path, record_team
 from policies import Player, evaluate
 from policies.evaluation import Evaluation
 from policies.player.player import holds
@@ -184,7 +184,7 @@ class Trained:
 
     def record(self, path: Path, seed: int | None = None, with_attention: bool = False) -> None:
         """Of a mixture, the last variant."""
-        video_writer(path)
+        check_video_path(path)
         env, options = self.config.variants()[-1]
         config = replace(self.config, env=env, env_arg=options, mix={})
         with own_randomness(seed := self._fresh(seed)):

@@ -1,29 +1,27 @@
 """A recording of a trained team."""
 
-import inspect
 import math
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
-from itertools import groupby, islice
+from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
+import imageio.v3 as imageio
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from stable_baselines3.common.vec_env import VecEnv
 
 from entity_envs import EntityError
 from entity_envs.errors import require
-from entity_envs.files import write_whole, writing_whole
+from entity_envs.files import write_whole
 from entity_envs.registry import is_factory_id
 from entity_envs.spaces import take
 from entity_envs.vector.playing import TeamPlayer
 from entity_envs.vector.vec_env import entity_vec_env
 from entity_marl.attention import draw_attention
 from entity_marl.models import make_worlds
-from entity_marl.settings.code import listed, load
+from entity_marl.settings.code import keywords_taken, listed, load
 from entity_marl.settings.config import TrainConfig
 from policies import attention
 from policies.player.loop import play
@@ -34,6 +32,10 @@ _CAPTION_HEIGHT = 32
 _EPISODES = 4
 _MAX_STEPS = 400
 _FRAMES_PER_SECOND = 10
+_FORMATS: dict[str, dict[str, Any]] = {
+    ".gif": {"plugin": "pillow", "duration": 1000 / _FRAMES_PER_SECOND, "loop": 0, "optimize": False},
+    ".mp4": {"plugin": "FFMPEG", "fps": _FRAMES_PER_SECOND, "macro_block_size": 2},
+}
 
 Frames = list[Image.Image]
 
@@ -50,34 +52,26 @@ def record_team(
     :param with_attention: beside the game, show what the first agent in play attends to
     :param seat: gives the other teams in the world their players
     """
-    write = video_writer(path)
+    check_video_path(path)
     for name in listed(config.env):
-        if is_factory_id(name) and not {"render_mode", "**"} & _keywords(load(name)):
+        if is_factory_id(name) and not keywords_taken(load(name), ["render_mode"]):
             raise NoPictures(f"{name} takes no render_mode.")
     rendering = replace(config, workers=0, env_arg=config.env_arg | {"render_mode": "rgb_array"}).with_few_worlds()
     with closing(make_worlds(rendering)) as env:
         if env.render_mode != "rgb_array":
             raise NoPictures(f"{config.env} doesn't render to arrays.")
         env.seed(seed)
-        write(_frames(player, seat(env), with_attention), path)
+        _write(_frames(player, seat(env), with_attention), path)
 
 
-def _keywords(factory: Any) -> set[str]:
-    return {
-        "**" if each.kind is each.VAR_KEYWORD else name for name, each in inspect.signature(factory).parameters.items()
-    }
-
-
-def video_writer(path: Path) -> Callable[[Frames, Path], None]:
-    """Refuses a path that can't be written, so call it before any long work."""
-    writers = {".gif": _write_gif, ".mp4": _write_mp4}
-    if path.suffix.lower() not in writers:
+def check_video_path(path: Path) -> None:
+    """Refuse a path that can't be written. Call it before any long work."""
+    if path.suffix.lower() not in _FORMATS:
         raise EntityError(f"A video's name must end in .gif or .mp4, and {path} doesn't.")
     if not path.parent.is_dir():
         raise EntityError(f"There is no folder {path.parent} for the video.")
-    if writers[path.suffix.lower()] is _write_mp4:
-        _ffmpeg()
-    return writers[path.suffix.lower()]
+    if path.suffix.lower() == ".mp4":
+        require("imageio_ffmpeg", "pip install imageio-ffmpeg")
 
 
 def _frames(player: Any, env: VecEnv, with_attention: bool) -> Frames:
@@ -88,7 +82,9 @@ def _frames(player: Any, env: VecEnv, with_attention: bool) -> Frames:
     frames: Frames = []
     picture = size = None
     way = getattr(player, "play", "greedy")
-    episodes, step, team_return = 0, 0, 0.0
+    episodes = 0
+    step = 0
+    team_return = 0.0
     for moment in islice(play(env, player, way == "greedy"), _MAX_STEPS):
         team_return += float(moment.rewards[seats].mean())
         for episode in batch.finished:
@@ -97,7 +93,9 @@ def _frames(player: Any, env: VecEnv, with_attention: bool) -> Frames:
                 ending = f"{'Won' if episode.won else 'Ended'} at step {episode.length}"
                 last = _captioned(picture, ending, f"Final return {_figure(episode.team_return)}")
                 frames += [last] * _FRAMES_PER_SECOND
-                episodes, step, team_return = episodes + 1, 0, 0.0
+                episodes += 1
+                step = 0
+                team_return = 0.0
         if episodes == _EPISODES:
             break
         picture = _picture(env, size)
@@ -150,25 +148,9 @@ def _figure(value: float) -> str:
     return f"{value:,.2f}" if value == 0 or 0.1 <= abs(value) < 1e5 else f"{value:.3g}"
 
 
-def _write_gif(frames: Frames, path: Path) -> None:
-    held = [list(same) for _, same in groupby(frames, id)]
-    first, *rest = (same[0].quantize(method=Image.Quantize.FASTOCTREE) for same in held)  # The default is slower.
-    durations = [1000 * len(same) / _FRAMES_PER_SECOND for same in held]
-    with writing_whole(path) as file:
-        first.save(file, "GIF", save_all=True, append_images=rest, duration=durations, loop=0, optimize=False)
-
-
-def _write_mp4(frames: Frames, path: Path) -> None:
-    # ffmpeg never sees the user's name, which it might read as an option or a URL.
-    with TemporaryDirectory() as folder:
-        file = Path(folder, "video.mp4")
-        writer = _ffmpeg().write_frames(str(file), frames[0].size, fps=_FRAMES_PER_SECOND, macro_block_size=2)
-        with closing(writer):
-            writer.send(None)
-            for frame in frames:
-                writer.send(frame.tobytes())
-        write_whole(path, file.read_bytes())
-
-
-def _ffmpeg() -> Any:
-    return require("imageio_ffmpeg", "pip install imageio-ffmpeg")
+def _write(frames: Frames, path: Path) -> None:
+    """imageio never sees the user's name, which ffmpeg might read as an option or a URL."""
+    extension = path.suffix.lower()
+    # With an alpha channel, Pillow finds a GIF's palettes several times faster.
+    pixels = [np.asarray(frame.convert("RGBA")) for frame in frames]
+    write_whole(path, imageio.imwrite("<bytes>", pixels, extension=extension, **_FORMATS[extension]))

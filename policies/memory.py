@@ -8,15 +8,16 @@ import psutil
 
 from entity_envs.errors import EntityError
 
-_OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
 # By controller, for versions 2 and 1: the file of the limit, and the figure in memory.stat that leaves out the cache.
 _CGROUP_NAMES = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}
 
 
 def available_memory() -> int:
-    """Bytes: the least of the machine's free memory, and what `ulimit` and a container or Slurm leave."""
+    """Bytes: the machine's free memory, or what a container or Slurm leaves. Past either, the process is killed."""
     free = psutil.virtual_memory().available + psutil.swap_memory().free
-    return max(min([free, *_left_by_ulimit(), *_left_by_cgroups()]), 0)
+    return max(min([free, *_left_by_cgroups()]), 0)
 
 
 def refuse_if_too_large(what: str, n_bytes: int, advice: str) -> None:
@@ -29,24 +30,18 @@ def _size(n_bytes: int) -> str:
     return f"{n_bytes / 1e9:.1f} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e6:.0f} MB"
 
 
-def _left_by_ulimit() -> Iterator[int]:
-    if psutil.LINUX:
-        process = psutil.Process()
-        used = process.memory_info()
-        for resource, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
-            if (limit := process.rlimit(resource)[0]) != psutil.RLIM_INFINITY:
-                yield limit - taken
-
-
 def _left_by_cgroups() -> Iterator[int]:
     """The process's own group may have a limit, and so may each above it."""
-    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
+    if not _OWN_CGROUPS.exists():
+        return
+    for line in _OWN_CGROUPS.read_text().splitlines():
         _, controller, name = line.split(":", 2)
         if controller not in _CGROUP_NAMES:
             continue
         limit_file, used = _CGROUP_NAMES[controller]
         own = Path(name.lstrip("/"))
-        for group in (_CGROUP_ROOT / controller / path for path in (own, *own.parents)):
+        for path in (own, *own.parents):
+            group = _CGROUP_ROOT / controller / path
             with suppress(OSError, ValueError):  # It is hidden from a container, or its limit is "max".
                 figures = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
                 yield int((group / limit_file).read_text()) - int(figures.get(used, 0))

@@ -1,10 +1,9 @@
-"""From a command's arguments to its settings."""
+"""From a command's arguments to its settings. tyro only collects them, and they are validated as a file's are."""
 
 import argparse
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from contextlib import redirect_stdout
-from dataclasses import fields
 from pathlib import Path
 from typing import Any, get_type_hints
 
@@ -12,14 +11,14 @@ import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
 from entity_envs.errors import EntityError
-from entity_marl.settings.config import merged
-from entity_marl.settings.gate import texts_in
 from entity_marl.settings.spelling import SWITCHES, parse_value
 from entity_marl.settings.values import Pairs, checked, environment_options
 
 _METAVARS = {
-    **dict.fromkeys([int, int | None], "N"),
-    **dict.fromkeys([float, float | None], "NUMBER"),
+    int: "N",
+    int | None: "N",
+    float: "NUMBER",
+    float | None: "NUMBER",
     bool | None: "{true,false}",
     str | None: "STR",
 }
@@ -27,9 +26,92 @@ _SWITCHES = SWITCHES | {"1": True, "0": False}
 _REGISTRY = ConstructorRegistry()
 
 
+def read_flags(command: Any, arguments: list[str], prog: str) -> Any:
+    """The command's dataclass, filled in. One that has more to read than its flags does so in `from_flags`."""
+    flags = _given_flags(command, arguments, prog)
+    with redirect_stdout(sys.stderr):  # Some games print as they load.
+        if hasattr(command, "from_flags"):
+            return command.from_flags(flags)
+        if "env_arg" in flags:  # A run's factory has to be named again, so without a name it is a built-in one.
+            flags["env_arg"] = environment_options(flags.get("env") or "", flags["env_arg"])
+    return checked(command, flags)
+
+
+def _given_flags(command: Any, arguments: list[str], prog: str) -> dict[str, Any]:
+    """Only the settings that the arguments give, as they are spelled."""
+    types = get_type_hints(command)
+    repeated, rest = _repeated_flags(types, arguments, prog)
+    rest = _with_plain_switches(types, rest)
+    collected = tyro.cli(command, args=rest, prog=prog, registry=_REGISTRY)
+
+    named = {_setting_of(argument) for argument in rest}
+    flags = {}
+    for name, value in vars(collected).items():
+        is_default = value in (getattr(command, name, None), [], {})
+        if name in named or f"no_{name}" in named or not is_default:  # A positional one is never named.
+            flags[name] = value
+    return flags | repeated
+
+
+def _repeated_flags(types: Mapping[str, Any], arguments: list[str], prog: str) -> tuple[dict[str, Any], list[str]]:
+    """The tables and callbacks, and the other arguments. Of a flag that is repeated, tyro would keep only the last."""
+    parser = argparse.ArgumentParser(prog, add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS)
+    for name, kind in types.items():
+        if kind == Pairs or name == "callback":
+            spellings = dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"])
+            parser.add_argument(*spellings, nargs="+", action="extend")
+    found, rest = parser.parse_known_args(arguments)
+    flags: dict[str, Any] = {}
+    for name, texts in vars(found).items():
+        if name == "callback":
+            flags[name] = [text for text in texts if _text_or_none(text)]
+        else:
+            flags[name] = _parse_pairs(texts)
+    return flags, rest
+
+
+def _with_plain_switches(types: Mapping[str, Any], arguments: list[str]) -> list[str]:
+    """Every switch takes `--x`, `--no-x` and `--x false`. tyro takes the first two of a bool, and else the last."""
+    switches = {name for name, kind in types.items() if kind in (bool, bool | None)}
+    waiting = list(arguments)
+    plain = []
+    while waiting:
+        argument = waiting.pop(0)
+        name = _setting_of(argument)
+        word = argument.partition("=")[2]
+        if name.startswith("no_") and name[3:] in switches and not word:
+            name = name[3:]
+            word = "false"
+        elif name in switches and not word:
+            word = waiting.pop(0) if waiting and _is_a_switchs_value(waiting[0]) else "true"
+
+        flag = name.replace("_", "-")
+        if name in switches and types[name] is not bool:
+            argument = f"--{flag}={word}"
+        elif name in switches:
+            is_on = _SWITCHES.get(word.lower())
+            if is_on is None:
+                raise EntityError(f"Wrong value {word!r} for {name}: write true or false.")
+            argument = f"--{flag}" if is_on else f"--no-{flag}"
+        plain.append(argument)
+    return plain
+
+
+def _is_a_switchs_value(word: str) -> bool:
+    """A word that names a file or folder is left alone."""
+    return word.lower() in (*_SWITCHES, "none") and not Path(word).exists()
+
+
+def _setting_of(argument: str) -> str:
+    """eval_every, for --eval-every=5. Empty if the argument is no flag."""
+    if not argument.startswith("--"):
+        return ""
+    return argument[2:].partition("=")[0].replace("-", "_")
+
+
 @_REGISTRY.primitive_rule
-def _left_for_checking(flag: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[Any] | None:
-    """tyro only collects numbers, booleans, none and pairs. They are then read as those of a file are."""
+def _left_as_spelled(flag: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[Any] | None:
+    """How tyro collects pairs, numbers, booleans and none, and shows them in the help."""
     if flag.type == Pairs:
         return PrimitiveConstructorSpec(
             nargs="*",
@@ -54,36 +136,6 @@ def _text_or_none(text: str) -> str | None:
     return None if text.lower() == "none" else text
 
 
-def read_flags(command: Any, arguments: list[str], prog: str) -> Any:
-    """The command's settings: its defaults, under its --config file, under the flags."""
-    types = get_type_hints(command)
-    # Read ahead of tyro: the file sets its defaults, and pairs add to a table that tyro would replace.
-    early = argparse.ArgumentParser(prog, add_help=False, allow_abbrev=False)
-    tables = [setting.name for setting in fields(command) if types[setting.name] == Pairs]
-    for table in tables:
-        early.add_argument(f"--{table.replace('_', '-')}", f"--{table}", nargs="+", action="extend", default=[])
-    if "callback" in types:
-        early.add_argument("--callback", nargs="+", action="extend")
-    if hasattr(command, "from_file"):
-        early.add_argument("--config", type=Path)
-    found, rest = early.parse_known_args(arguments)
-    default = command.from_file(found.config) if getattr(found, "config", None) else tyro.MISSING_NONPROP
-    rest = list(_with_bare_switches(rest, {name for name, kind in types.items() if kind is bool}))
-    rest = list(_with_values_for(rest, {name for name, kind in types.items() if kind == bool | None}))
-    settings = dict(vars(tyro.cli(command, args=rest, default=default, prog=prog, registry=_REGISTRY)))
-    pairs = {table: _parse_pairs(getattr(found, table)) for table in tables}
-    settings |= merged({table: settings[table] for table in tables}, pairs)
-    if getattr(found, "callback", None):
-        settings["callback"] = list(filter(None, map(_text_or_none, found.callback)))
-    if getattr(found, "config", None):  # Before a factory is imported to read its options.
-        words = [argument.partition("=")[2] or argument for argument in rest]
-        checked(command, settings).refuse_unnamed(found.config, [*words, *texts_in([pairs, found.callback])])
-    if "env_arg" in settings:  # A run's factory has to be named again, so without a name it is a built-in one.
-        with redirect_stdout(sys.stderr):  # Some games print as they load.
-            settings["env_arg"] = environment_options(settings["env"] or "", settings["env_arg"])
-    return checked(command, settings)
-
-
 def _parse_pairs(pairs: Iterable[str]) -> dict[str, Any]:
     parsed = {}
     for pair in pairs:
@@ -92,31 +144,3 @@ def _parse_pairs(pairs: Iterable[str]) -> dict[str, Any]:
             raise EntityError(f"Expected KEY=VALUE, but got {pair!r}.")
         parsed[key.strip().replace("-", "_")] = parse_value(text)
     return parsed
-
-
-def _with_bare_switches(arguments: list[str], switches: set[str]) -> Iterator[str]:
-    """`--gif false` and `--gif=no` become `--no-gif`. A word that names a file or folder is left alone."""
-    waiting = list(arguments)
-    while waiting:
-        argument = waiting.pop(0)
-        flag, _, word = argument.partition("=")
-        if flag.startswith("--") and flag[2:].replace("-", "_") in switches:
-            if not word and waiting and waiting[0].lower() in _SWITCHES and not Path(waiting[0]).exists():
-                word = waiting.pop(0)
-            if word.lower() in _SWITCHES:
-                argument = flag if _SWITCHES[word.lower()] else f"--no-{flag[2:]}"
-        yield argument
-
-
-def _with_values_for(arguments: list[str], switches: set[str]) -> Iterator[str]:
-    """For switches that may be left unset: `--anneal` becomes `--anneal=true`, and `--no-anneal` `--anneal=false`."""
-    for argument, following in zip(arguments, [*arguments[1:], "--"], strict=False):
-        name = argument.removeprefix("--").replace("-", "_")
-        is_flag = argument.startswith("--")
-        is_bare = following.startswith("--") or (following.lower() not in _SWITCHES and Path(following).exists())
-        if is_flag and name in switches and is_bare:
-            yield f"{argument}=true"
-        elif is_flag and name.startswith("no_") and name[3:] in switches:
-            yield f"--{argument[5:]}=false"
-        else:
-            yield argument

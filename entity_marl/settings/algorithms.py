@@ -1,13 +1,13 @@
 """The learners that `--algo` names, and the settings that each takes."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Union
 
 from gymnasium import spaces
-from pydantic import AfterValidator
+from pydantic import Field
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import A2C, DQN, PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -17,10 +17,11 @@ from entity_envs import EntityError
 from entity_marl.settings import tuning
 from entity_marl.settings.code import load
 from entity_marl.settings.toml import is_plain
-from entity_marl.settings.values import parameters_of
+from entity_marl.settings.values import Count, members_of, parameters_of
 from policies.defaults import POLICY_DEFAULTS
 from policies.networks.registry import options_of
 from policies.sb3.dqn import EntityDQNPolicy
+from policies.team.common.settings import Fraction
 
 # Set by the run itself, or not a plain value.
 _NOT_SETTINGS = {
@@ -31,28 +32,19 @@ _NOT_SETTINGS = {
 _CHOICES = (spaces.Discrete, spaces.MultiDiscrete)
 _SIZES = ("n_steps", "batch_size", "n_minibatches", "buffer_size", "train_freq", "steps_per_episode")
 
-
-def _must(wording: str, holds: Callable[[float], bool]) -> AfterValidator:
-    def check(value: Any) -> Any:
-        if type(value) in (int, float) and not holds(value):
-            raise ValueError(f"it must {wording}")
-        return value
-
-    return AfterValidator(check)
-
-
-_FLOAT32 = 3.4e38
-_FRACTION = _must("lie between 0 and 1", lambda value: 0 <= value <= 1)
-_POSITIVE = _must("be above 0, and fit in float32", lambda value: 0 < value < _FLOAT32)
-_WEIGHT = _must("be at least 0, and fit in float32", lambda value: 0 <= value < _FLOAT32)
+_LARGEST_FLOAT32 = 3.4e38
+_Positive = Annotated[float, Field(gt=0, lt=_LARGEST_FLOAT32)]
+_Weight = Annotated[float, Field(ge=0, lt=_LARGEST_FLOAT32)]
 # SB3 checks few of its arguments. A team learner's annotations hold their own limits.
-_SB3_LIMITS = {
-    **dict.fromkeys(("gamma", "gae_lambda", "tau", "exploration_initial_eps", "exploration_final_eps"), _FRACTION),
-    **dict.fromkeys(("learning_rate", "n_steps", "batch_size", "n_epochs", "buffer_size", "train_freq"), _POSITIVE),
-    **dict.fromkeys(("clip_range", "clip_range_vf", "max_grad_norm", "target_kl", "rms_prop_eps"), _POSITIVE),
-    **dict.fromkeys(("target_update_interval", "exploration_fraction"), _POSITIVE),
-    **dict.fromkeys(("ent_coef", "vf_coef", "learning_starts"), _WEIGHT),
-    "gradient_steps": _must("be above 0, or -1", lambda value: value > 0 or value == -1),
+_SB3_NUMBERS: dict[str, Any] = {
+    **dict.fromkeys(("gamma", "gae_lambda", "tau", "exploration_initial_eps", "exploration_final_eps"), Fraction),
+    **dict.fromkeys(("learning_rate", "clip_range", "clip_range_vf", "max_grad_norm", "target_kl"), _Positive),
+    **dict.fromkeys(("rms_prop_eps", "exploration_fraction"), _Positive),
+    **dict.fromkeys(("ent_coef", "vf_coef"), _Weight),
+    **dict.fromkeys(("n_steps", "batch_size", "n_epochs", "buffer_size", "train_freq"), Count),
+    "target_update_interval": Count,
+    "learning_starts": Annotated[int, Field(ge=0)],
+    "gradient_steps": Count | Literal[-1],
 }
 
 
@@ -90,10 +82,9 @@ class Algorithm:
     def settings(self) -> dict[str, inspect.Parameter]:
         """What `--algo-arg` may set: the learner's own arguments, with their types and defaults."""
         settings = {name: option for name, option in _arguments_of(self.learner).items() if name not in _NOT_SETTINGS}
-        for name in () if self.for_teams else settings.keys() & _SB3_LIMITS:
-            option = settings[name]
-            kind = int | float | None if option.annotation is option.empty else option.annotation
-            settings[name] = option.replace(annotation=Annotated[kind, _SB3_LIMITS[name]])
+        if not self.for_teams:
+            for name in settings.keys() & _SB3_NUMBERS:
+                settings[name] = _taking(_SB3_NUMBERS[name], settings[name])
         return settings
 
     def sizes(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -112,16 +103,30 @@ class Algorithm:
 
     def of_the_class(self) -> dict[str, Any]:
         """The keys of a config whose defaults are those of the learner's own class."""
-        defaults = {"normalize_obs": POLICY_DEFAULTS["normalize_obs"]}
-        if self.for_teams:
-            defaults["anneal"] = self.learner.settings_class.anneal  # type: ignore[attr-defined]
+        defaults = {
+            "normalize_obs": POLICY_DEFAULTS["normalize_obs"],
+            "net_arg": getattr(self.learner, "network_defaults", {}),
+        }
+        if issubclass(self.learner, policies.TeamAlgorithm):
+            defaults["anneal"] = self.learner.settings_class.anneal
         return defaults
+
+
+def _taking(number: Any, parameter: inspect.Parameter) -> inspect.Parameter:
+    """The parameter, with that type in place of any int or float that it takes."""
+    annotation = parameter.annotation
+    if annotation is parameter.empty:
+        annotation = float | None
+    members = [number if member in (int, float) else member for member in members_of(annotation)]
+    return parameter.replace(annotation=Union[*members])
 
 
 def _arguments_of(learner: Any) -> dict[str, inspect.Parameter]:
     """Those whose default a run can record. A user's subclass may name only what it adds, and pass on the rest."""
     parameters: dict[str, inspect.Parameter] = {}
-    for owner in (each for each in learner.__mro__ if "__init__" in vars(each)):
+    for owner in learner.__mro__:
+        if "__init__" not in vars(owner):
+            continue
         named = parameters_of(learner.settings_class if owner is policies.TeamAlgorithm else owner.__init__)
         parameters = {**named, **parameters}
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in named.values()):
@@ -175,29 +180,41 @@ def find_algorithm(name: str) -> Algorithm:
     if name in ALGORITHMS:
         return ALGORITHMS[name]
     found = load(name)
-    if not (
-        isinstance(found, type)
-        and issubclass(found, (policies.Learner, policies.TeamAlgorithm, PPO, A2C, DQN, MaskablePPO))
-    ):
+    bases = (policies.Learner, policies.TeamAlgorithm, PPO, A2C, DQN, MaskablePPO)
+    if not (isinstance(found, type) and issubclass(found, bases)):
         raise EntityError(f"{name} must extend policies.Learner, a team learner, or SB3's PPO, A2C or DQN.")
-    return _users(found)
+    return _users_algorithm(found)
 
 
 @cache
-def _users(found: Any) -> Algorithm:
+def _users_algorithm(found: Any) -> Algorithm:
     """It takes the tuned values of the learner that it extends, but for the defaults that it sets itself."""
     learner: Any = policies.TeamAlgorithm.of(found) if issubclass(found, policies.Learner) else found
-    extended: dict[type, Algorithm] = {DQN: replace(ALGORITHMS["dqn"], policy=EntityDQNPolicy)}
-    for each in ALGORITHMS.values():
-        extended |= {each.learner: each, getattr(each.learner, "learner_class", each.learner): each}
-    bare = Algorithm(learner, "", tuning.UNTUNED, recurrent=True, ours=False)
-    parent = next((extended[base] for base in found.__mro__ if base in extended), bare)
+    parent = _extended_by(found) or Algorithm(learner, "", tuning.UNTUNED, recurrent=True, ours=False)
     own = replace(parent, learner=learner)
     theirs = {name: option.default for name, option in parent.settings().items()}
-    kept = {name for name, option in own.settings().items() if theirs.get(name, ...) == option.default}
+    kept = {name for name, option in own.settings().items() if name in theirs and theirs[name] == option.default}
 
     def fitted(values: Mapping[str, Any]) -> dict[str, Any]:
-        return {**values, "algo_arg": {name: value for name, value in values["algo_arg"].items() if name in kept}}
+        algo_arg = {name: value for name, value in values["algo_arg"].items() if name in kept}
+        return {**values, "algo_arg": algo_arg}
 
-    tuned, geometric = ({key: fitted(each) for key, each in table.items()} for table in (own.tuned, own.geometric))
-    return replace(own, defaults=fitted(own.defaults), tuned=tuned, geometric=geometric)
+    return replace(
+        own,
+        defaults=fitted(own.defaults),
+        tuned={family: fitted(values) for family, values in own.tuned.items()},
+        geometric={family: fitted(values) for family, values in own.geometric.items()},
+    )
+
+
+def _extended_by(found: type) -> Algorithm | None:
+    """The nearest of our algorithms among the bases of a class, which may be an algorithm or a team's learner."""
+    by_class: dict[type, Algorithm] = {DQN: replace(ALGORITHMS["dqn"], policy=EntityDQNPolicy)}
+    for algorithm in ALGORITHMS.values():
+        by_class[algorithm.learner] = algorithm
+        if issubclass(algorithm.learner, policies.TeamAlgorithm):
+            by_class[algorithm.learner.learner_class] = algorithm
+    for base in found.__mro__:
+        if base in by_class:
+            return by_class[base]
+    return None

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
 
@@ -30,7 +31,8 @@ def named(code: Any) -> str:
     if not callable(code):
         raise EntityError(f"Give a name, or a function or class to call, not a {type(code).__name__}.")
     defined = getattr(code, "func", code)  # A partial.
-    defined = defined if hasattr(defined, "__qualname__") else type(defined)
+    if not hasattr(defined, "__qualname__"):  # An object that can be called.
+        defined = type(defined)
     module = defined.__module__
     if module == "__main__":
         module = Path(getattr(sys.modules[module], "__file__", module)).stem
@@ -47,8 +49,6 @@ def listed(names: str) -> list[str]:
 def load(name: str) -> Any:
     if isinstance(name, Given):
         return name.target
-    if ":" not in name:
-        raise EntityError(f"{name!r} is unknown. Your own code is named as package.module:name.")
     return import_object(name)
 
 
@@ -59,3 +59,11 @@ def takes(function: Any, /, *arguments: Any, **keywords: Any) -> bool:
     except TypeError:
         return False
     return True
+
+
+def keywords_taken(function: Any, names: Iterable[str]) -> set[str]:
+    """Those of the names that it takes, which is all of them if it has **kwargs."""
+    parameters = inspect.signature(function).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return set(names)
+    return set(names) & parameters.keys()

@@ -6,10 +6,9 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from entity_envs.registry import is_factory_id
+from entity_envs.history import MAX_FRAMES
 from entity_envs.vector import MAX_WORLDS
 from entity_marl.settings.code import listed
-from entity_marl.settings.spelling import is_spelled
 from entity_marl.settings.values import (
     MAX_EPISODES,
     MAX_STEPS,
@@ -22,7 +21,7 @@ from entity_marl.settings.values import (
 )
 
 TABLES = {"env_arg", "algo_arg", "net_arg", "policy_arg"}
-LISTS = {"callback", "teams", "roles"}
+LISTS = {"callback", "teams", "sides", "roles"}
 MACHINE_SETTINGS = {
     *("workers", "worker_timeout", "check", "gif", "checkpoint_seconds", "device", "threads"),
     *("eval_every", "curve_episodes", "keep_replay", "compile"),
@@ -73,7 +72,7 @@ class TrainConfig:
     """The teams that the policy tells apart (default: in self-play all, unless the game says that they are alike)."""
     roles: list[str] = field(default_factory=list)
     """The starts of agents' names. Each role gets an actor of its own."""
-    frames: Annotated[int, Field(ge=1)] = 1
+    frames: Annotated[int, Field(ge=1, le=MAX_FRAMES)] = 1
     """Observations that an agent is shown, counting the present one."""
     last_action: bool = False
     """Also show an agent its last action."""
@@ -120,43 +119,56 @@ class TrainConfig:
     compile: bool = False
     """Act through torch.compile, and on a GPU through CUDA graphs. Updates stay eager."""
 
-    @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> "TrainConfig":
-        """Settings as a file or a person gives them. `resolve` checks the options of the learner and the network."""
-        config = cls.as_spelled(data)
-        if "recurrent" in config.net_arg:  # It decides which other options there are.
-            recurrent = validated("recurrent", config.net_arg["recurrent"], bool)
-            config = replace(config, net_arg=config.net_arg | {"recurrent": recurrent})
-        # A run's record holds nothing that is still spelled, so the factory that it names isn't imported.
-        if config.env and (is_spelled(config.env_arg) or not is_factory_id(config.env)):
-            config = replace(config, env_arg=environment_options(config.env, config.env_arg))
-        return replace(config, mix=mixed_options(config.env, config.mix)) if config.env else config
+    @staticmethod
+    def from_dict(settings: Mapping[str, Any]) -> "TrainConfig":
+        """The caller's own settings. `resolve` validates the options of the learner and the network."""
+        return TrainConfig.parse(settings).with_game_options()
 
     @staticmethod
-    def as_spelled(data: Mapping[str, Any]) -> "TrainConfig":
-        """The values in its tables still wait for their types."""
-        config = checked(TrainConfig, with_underscores({**data, **_as_lists(data)}))
-        teams, roles = ([name for text in names for name in listed(text)] for names in (config.teams, config.roles))
-        return replace(config, teams=teams, roles=roles)
+    def parse(settings: Mapping[str, Any]) -> "TrainConfig":
+        """Validate the keys, and import nothing. The options in the tables stay as they are spelled."""
+        settings = with_underscores(settings)
+        if isinstance(settings.get("env"), list):
+            settings["env"] = ",".join(map(str, settings["env"]))
+        for key in LISTS:
+            if isinstance(settings.get(key), str):
+                settings[key] = [settings[key]]
+        config = checked(TrainConfig, settings)
+
+        net_arg = dict(config.net_arg)
+        for name in net_arg.keys() & {"recurrent", "relations"}:  # They decide other options and their defaults.
+            net_arg[name] = validated(name, net_arg[name], bool)
+        return replace(config, net_arg=net_arg, teams=_names_in(config.teams), roles=_names_in(config.roles))
+
+    def with_game_options(self) -> "TrainConfig":
+        """With `env_arg` and `mix` in the types that the game takes. It imports a user's factory to read those."""
+        if not self.env:  # The shared part of a sweep file, say.
+            return self
+        env_arg = environment_options(self.env, self.env_arg)
+        return replace(self, env_arg=env_arg, mix=mixed_options(self.env, self.mix))
 
     def to_dict(self) -> dict[str, Any]:
         return {setting.name: getattr(self, setting.name) for setting in fields(TrainConfig)}
 
     def variants(self) -> list[tuple[str, dict[str, Any]]]:
         """Each environment with each of the mixture's options."""
-        mixed = [dict(zip(self.mix, values, strict=True)) for values in zip(*self.mix.values(), strict=True)]
-        return [(env, self.env_arg | options) for env in listed(self.env) for options in mixed or [{}]]
+        mixture = [dict(zip(self.mix, values, strict=True)) for values in zip(*self.mix.values(), strict=True)]
+        variants = []
+        for env in listed(self.env):
+            for options in mixture or [{}]:
+                variants.append((env, self.env_arg | options))
+        return variants
 
     def with_few_worlds(self, each: int = 1) -> "TrainConfig":
         """To play with: at least one world of each variant, and no more than `each` or than training has."""
-        count = len(self.variants())
-        return replace(self, self_play=False, curriculum=False, worlds=max(min(self.worlds or 1, each * count), count))
+        n_variants = len(self.variants())
+        worlds = max(min(self.worlds or 1, each * n_variants), n_variants)
+        return replace(self, self_play=False, curriculum=False, worlds=worlds)
 
 
-def _as_lists(data: Mapping[str, Any]) -> dict[str, Any]:
-    """A single name may stand for a list, and a list of environments for their names with commas."""
-    envs = {"env": ",".join(map(str, data["env"]))} if isinstance(data.get("env"), list) else {}
-    return envs | {key: [data[key]] for key in LISTS if isinstance(data.get(key), str)}
+def _names_in(texts: list[str]) -> list[str]:
+    """Each text may hold several, with commas between."""
+    return [name for text in texts for name in listed(text)]
 
 
 def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
@@ -164,9 +176,9 @@ def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
     result: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():
-            if key in ("env_arg", "mix") and isinstance(value, dict):
+            if key in ("env_arg", "mix") and isinstance(value, dict) and isinstance(result.get(key), dict):
                 # A dict in these is one option's value, and only the game knows what its parts mean.
-                result[key] = {**result.get(key, {}), **value}
+                result[key] = result[key] | value
             elif value is not None:
                 result[key] = _laid_over(result.get(key), value)
     return result

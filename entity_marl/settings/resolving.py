@@ -7,7 +7,7 @@ from typing import Any
 from entity_envs import EntityError
 from entity_envs.errors import match_name
 from entity_envs.registry import canonical_id, is_factory_id
-from entity_marl.settings.algorithms import ALGORITHMS, find_algorithm
+from entity_marl.settings.algorithms import ALGORITHMS, Algorithm, find_algorithm
 from entity_marl.settings.code import Given, listed, named
 from entity_marl.settings.config import TrainConfig, merged
 from entity_marl.settings.teams import with_teams
@@ -29,31 +29,28 @@ def resolve(config: TrainConfig, *, recorded: bool = False) -> TrainConfig:
         raise EntityError("Name an environment, as in: entity-marl train mpe/simple_spread")
     algo = config.algo if is_factory_id(config.algo) else match_name("learner", config.algo, ALGORITHMS)
     config = with_teams(replace(config, env=canonical_env(config.env), algo=algo, net=network_name(config.net)))
-    algorithm, family = find_algorithm(algo), config.env.partition("/")[0]
+    algorithm = find_algorithm(algo)
     if both := config.mix.keys() & config.env_arg.keys():
         raise EntityError(f"{both.pop()} is set by both --mix and --env-arg. Remove one.")
     if config.curriculum and (config.self_play or config.normalize_reward or not algorithm.for_teams):
         raise EntityError("A curriculum needs a team learner, such as mappo, without self-play or normalize_reward.")
-    presets = algorithm.presets
-    preset = presets[match_name(f"preset of {algo}:", config.preset, presets)] if config.preset else {}
-    network = {"net_arg": getattr(algorithm.learner, "network_defaults", {})}
-    # Its lengths must come in the data's own scale, which the normaliser finds.
-    geometric = {"normalize_obs": True, **algorithm.geometric.get(family, {})} if _reads_geometry(config) else {}
-    tuned = algorithm.tuned.get(family, {})
-    defaults = merged({"workers": 0}, network, algorithm.of_the_class(), algorithm.defaults, tuned, geometric, preset)
-    settings = config.to_dict() if recorded else _with_evaluation(merged(defaults, config.to_dict()), family)
-    settings["policy_arg"] = typed_options(
-        f"policy argument of {algo}:", settings["policy_arg"], algorithm.policy_settings()
-    )
-    settings["algo_arg"] = typed_options(f"argument of {algo}:", settings["algo_arg"], algorithm.settings())
+
+    settings = config.to_dict()
+    if not recorded:
+        settings = merged(_defaults(config, algorithm), settings)
+        settings = _evaluation_defaults(settings) | settings
+
     if settings["net_arg"].get("recurrent") and not algorithm.recurrent:
         able = ", ".join(name for name, other in ALGORITHMS.items() if other.recurrent)
         raise EntityError(f"{algo} can't train a recurrent network. These can: {able}.")
     # A tuned option that this network lacks is dropped, but one that the user gave is an error.
-    settings["net_arg"] = network_arguments(
-        config.net, shared_options(config.net, settings["net_arg"]) | config.net_arg
+    net_arg = shared_options(config.net, settings["net_arg"]) | config.net_arg
+    settings["net_arg"] = network_arguments(config.net, net_arg)
+    settings["algo_arg"] = typed_options(f"argument of {algo}:", settings["algo_arg"], algorithm.settings())
+    settings["policy_arg"] = typed_options(
+        f"policy argument of {algo}:", settings["policy_arg"], algorithm.policy_settings()
     )
-    return TrainConfig.from_dict(settings)
+    return TrainConfig(**settings)
 
 
 def canonical_env(env: str) -> str:
@@ -63,20 +60,35 @@ def canonical_env(env: str) -> str:
 
 
 def is_fast(env: str) -> bool:
-    return env.partition("/")[0] in _LEAST_STEPS_BETWEEN_EVALUATIONS
+    return _family_of(env) in _LEAST_STEPS_BETWEEN_EVALUATIONS
 
 
 def network_arguments(net: str, given: Mapping[str, Any]) -> dict[str, Any]:
     return typed_options(f"option of network {net}:", given, network_options(net, bool(given.get("recurrent"))))
 
 
-def _reads_geometry(config: TrainConfig) -> bool:
-    relations = {key: value for key, value in config.net_arg.items() if key == "relations"}
-    return needs_geometry(config.net, network_arguments(config.net, relations))
+def _defaults(config: TrainConfig, algorithm: Algorithm) -> dict[str, Any]:
+    """The learner's own, under those tuned for the game and the network, under the preset."""
+    family = _family_of(config.env)
+    layers = [{"workers": 0}, algorithm.of_the_class(), algorithm.defaults, algorithm.tuned.get(family, {})]
+    if needs_geometry(config.net, config.net_arg):
+        # Its lengths must come in the data's own scale, which the normaliser finds.
+        layers += [{"normalize_obs": True}, algorithm.geometric.get(family, {})]
+    if config.preset:
+        preset = match_name(f"preset of {config.algo}:", config.preset, algorithm.presets)
+        layers.append(algorithm.presets[preset])
+    return merged(*layers)
 
 
-def _with_evaluation(settings: dict[str, Any], family: str) -> dict[str, Any]:
-    """It follows from the settings and from no clock, so that a run repeats."""
-    least, episodes = _LEAST_STEPS_BETWEEN_EVALUATIONS.get(family), settings["eval_episodes"]
-    every = max(settings["steps"] // _MOST_EVALUATIONS, least) if least and episodes else 0
-    return {"eval_every": every, "curve_episodes": min(episodes or _CURVE_EPISODES, _CURVE_EPISODES)} | settings
+def _evaluation_defaults(settings: Mapping[str, Any]) -> dict[str, int]:
+    """They follow from the settings and from no clock, so that a run repeats."""
+    episodes = settings["eval_episodes"]
+    every = 0
+    if episodes and is_fast(settings["env"]):
+        least = _LEAST_STEPS_BETWEEN_EVALUATIONS[_family_of(settings["env"])]
+        every = max(settings["steps"] // _MOST_EVALUATIONS, least)
+    return {"eval_every": every, "curve_episodes": min(episodes or _CURVE_EPISODES, _CURVE_EPISODES)}
+
+
+def _family_of(env: str) -> str:
+    return env.partition("/")[0]

@@ -5,7 +5,6 @@ import math
 import re
 import warnings
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from numbers import Real
@@ -53,19 +52,26 @@ def parse_value(text: str) -> Any:
         return Spelled(text, _number(text))
     if isinstance(value, float):
         return from_float(text) if math.isfinite(value) else Spelled(text, text)
-    may_be_text = isinstance(value, list | dict) and re.search(r"\b(true|false)\b", text)  # JSON
-    return Spelled(text, value) if may_be_text or ("," in text and _NUMERAL.fullmatch(text)) else value
+    may_be_json = isinstance(value, list | dict) and re.search(r"\b(true|false)\b", text)
+    may_be_one_number = "," in text and _NUMERAL.fullmatch(text)
+    return Spelled(text, value) if may_be_json or may_be_one_number else value
 
 
 def from_text(text: str) -> Any:
-    return Spelled(text, text) if text.lower() in SWITCHES or _NUMERAL.fullmatch(text) else text
+    """Text, which is `Spelled` if it may also be a number or a boolean."""
+    if text.lower() in SWITCHES or _NUMERAL.fullmatch(text):
+        return Spelled(text, text)
+    return text
 
 
 def from_float(text: str) -> Any:
-    """Every NaN is the same object, so that two tables that hold one are equal."""
+    """A float, which is `Spelled` if it may also be a count, as 1e3 and 100.000 may."""
     value = literal(text)
-    may_be_a_count = _DOTTED_THOUSANDS.fullmatch(text) or ("e" in text.lower() and value.is_integer())
-    return Spelled(text, value) if may_be_a_count else math.nan if math.isnan(value) else value
+    if math.isnan(value):
+        return math.nan  # Every NaN is the same object, so that two tables that hold one are equal.
+    if _DOTTED_THOUSANDS.fullmatch(text) or ("e" in text.lower() and value.is_integer()):
+        return Spelled(text, value)
+    return value
 
 
 def literal(text: str) -> Any:
@@ -83,8 +89,10 @@ class _Constants(ast.NodeTransformer):
 
 def is_spelled(value: Any) -> bool:
     """Whether anything in the value is."""
-    if isinstance(value, dict | list):
-        return any(map(is_spelled, value.values() if isinstance(value, dict) else value))
+    if isinstance(value, dict):
+        return any(map(is_spelled, value.values()))
+    if isinstance(value, list):
+        return any(map(is_spelled, value))
     return isinstance(value, Spelled)
 
 
@@ -104,7 +112,8 @@ def settled(name: str, value: Any, kinds: Collection[type]) -> Any:
         raise _wrong(name, value, "it takes a number")
     if not isinstance(value, Spelled):
         return plain(value)
-    text, several = value.text, isinstance(value.plain, tuple)
+    text = value.text
+    several = isinstance(value.plain, tuple)
     if several and any(issubclass(kind, Collection) and kind is not str for kind in kinds):
         return value.plain
     if str in kinds:
@@ -119,7 +128,8 @@ def settled(name: str, value: Any, kinds: Collection[type]) -> Any:
 
 
 def _as_number(name: str, value: Spelled, kinds: Collection[type]) -> Any:
-    text, number = value.text, _number(value.text)
+    text = value.text
+    number = _number(text)
     if number is None and isinstance(value.plain, tuple) and len(value.plain) > 2:
         return value.plain
     if number is None or (float in kinds and _ONE_COMMA.fullmatch(text)):
@@ -134,14 +144,21 @@ def _as_number(name: str, value: Spelled, kinds: Collection[type]) -> Any:
 def _number(text: str) -> int | float | None:
     """A whole number is an int, unless it is written as a decimal or is too large to count anything."""
     match = _NUMERAL.fullmatch(text.lower())
-    if match and ("," not in text or _THOUSANDS.fullmatch(match[1])):
-        with suppress(ArithmeticError):
-            exact = Decimal(match[1].replace(",", "")) * _SCALES[match[2]]
-            as_decimal = "." in text and not match[2] and "e" not in match[1]
-            if not as_decimal and exact.is_finite() and abs(exact) < 2**63 and exact == int(exact):
-                return int(exact)
-            return math.nan if exact.is_nan() else float(exact)
-    return None
+    if not match:
+        return None
+    digits, suffix = match.groups()
+    if "," in digits and not _THOUSANDS.fullmatch(digits):
+        return None
+    try:
+        exact = Decimal(digits.replace(",", "")) * _SCALES[suffix]
+    except ArithmeticError:
+        return None
+    if exact.is_nan():
+        return math.nan
+    as_decimal = "." in digits and not suffix and "e" not in digits
+    if not as_decimal and abs(exact) < 2**63 and exact == int(exact):
+        return int(exact)
+    return float(exact)
 
 
 def _wrong(name: str, value: Any, advice: str) -> EntityError:

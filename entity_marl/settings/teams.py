@@ -28,8 +28,10 @@ def with_teams(config: TrainConfig) -> TrainConfig:
     """With all of a built-in game's teams under its own names for them, and with an opponent if there are teams."""
     if isinstance(config, StoredConfig):  # Resolving begins here, so no stored config gets around the gate.
         config = admit(config)
-    env, opponent = listed(config.env)[0], config.opponent
-    opponent = opponent.lower() if opponent and opponent.lower() in NOT_A_RUN else opponent
+    env = listed(config.env)[0]
+    opponent = config.opponent
+    if opponent and opponent.lower() in NOT_A_RUN:
+        opponent = opponent.lower()
     if not (config.teams or config.self_play or opponent):
         return config
     if not is_factory_id(env):
@@ -38,26 +40,30 @@ def with_teams(config: TrainConfig) -> TrainConfig:
     teams = list(dict.fromkeys([*given, *teams_of(env)]))
     if not teams and not is_factory_id(env):
         raise EntityError(f"{env} has only one team that can be played.")
-    if len(teams) < 1 + config.self_play:
+    if not teams or (config.self_play and len(teams) < 2):
         raise EntityError("Name the game's teams, as in: --teams red blue")
     config = replace(config, teams=teams)
-    if opponent == SCRIPT != usual_opponent(config):
+    if opponent == SCRIPT and usual_opponent(config) != SCRIPT:
         raise EntityError(
             f"{config.env} has no script that plays against {teams[0]}. Give --opponent a run, or random."
         )
     if opponent == RIVALS and (config.self_play or len(teams) < 2):
         raise EntityError("Rivals are teams that each train a policy of their own. Name them, without --self-play.")
-    all_learn = len(given) > 1 and not config.self_play
-    return replace(config, opponent=opponent or (RIVALS if all_learn else usual_opponent(config)))
+    if not opponent and len(given) > 1 and not config.self_play:
+        opponent = RIVALS
+    return replace(config, opponent=opponent or usual_opponent(config))
 
 
 def _without_one_sided_options(config: TrainConfig, opponent: str | None) -> TrainConfig:
     """A built-in game's `team` and `others` would overrule the teams and the opponent."""
     options = dict(config.env_arg)
-    team, others = options.pop("team", None), options.pop("others", None)
+    team = options.pop("team", None)
+    others = options.pop("others", None)
     if others and opponent in (None, SCRIPT):
         raise EntityError(f"The option others={others} says who plays the other team. Give --opponent in its place.")
-    return replace(config, env_arg=options, teams=config.teams or [team] * bool(team))
+    if team and not config.teams:
+        config = replace(config, teams=[team])
+    return replace(config, env_arg=options)
 
 
 def usual_opponent(config: TrainConfig) -> str:
@@ -67,8 +73,8 @@ def usual_opponent(config: TrainConfig) -> str:
 
 def led_by(config: TrainConfig, team: str) -> TrainConfig:
     """With that team first, so that it is the one that learns or is scored."""
-    if is_factory_id(config.env) and config.teams:
-        team = match_name("team", team, config.teams) if len(config.teams) > 1 else team
+    if is_factory_id(config.env) and len(config.teams) > 1:
+        team = match_name("team", team, config.teams)
     team = canonical_team(listed(config.env)[0], team)
     return replace(config, teams=list(dict.fromkeys([team, *config.teams])))
 
@@ -86,9 +92,10 @@ def split(config: TrainConfig) -> list[TrainConfig]:
         for name, options in _GO_WITH.items():
             if _kind(name, merged(common, own)) != _kind(name, common):
                 common |= {option: getattr(TrainConfig(), option) for option in options}
-        configs.append(
-            TrainConfig.from_dict(merged({key: common[key] for key in common if own.get(key, 0) is not None}, own))
-        )
+        for name, value in own.items():
+            if value is None:  # It brings back the default.
+                del common[name]
+        configs.append(TrainConfig.parse(merged(common, own)))
     return configs
 
 
@@ -100,14 +107,18 @@ def joined(configs: Sequence[TrainConfig]) -> TrainConfig:
 
 
 def _kind(name: str, settings: Mapping[str, Any]) -> Any:
-    """Which options a network has also depends on whether it is recurrent."""
-    return settings[name], name == "net" and settings["net_arg"].get("recurrent")
+    """What decides which options the learner or the network has."""
+    if name == "net":
+        return settings["net"], settings["net_arg"].get("recurrent")
+    return settings[name]
 
 
 def _differences(first: TrainConfig, other: TrainConfig) -> dict[str, Any]:
     keys = {key for key in _OWN_SETTINGS if getattr(first, key) != getattr(other, key)}
-    keys |= {option for name in keys & _GO_WITH.keys() for option in _GO_WITH[name]}
-    return {key: getattr(other, key) for key in sorted(_OWN_SETTINGS, key=TABLES.__contains__) if key in keys}
+    for name in keys & _GO_WITH.keys():
+        keys.update(_GO_WITH[name])
+    tables_last = sorted(_OWN_SETTINGS, key=lambda key: key in TABLES)  # As in a TOML file.
+    return {key: getattr(other, key) for key in tables_last if key in keys}
 
 
 def _by_team(config: TrainConfig) -> dict[str, dict[str, Any]]:
@@ -120,10 +131,13 @@ def _by_team(config: TrainConfig) -> dict[str, dict[str, Any]]:
             value = {name: value}
         if not isinstance(value, Mapping):
             raise EntityError(f"--team-arg takes a team and a setting, as in {config.teams[-1]}.algo=iql, not {key}.")
-        own, team = with_underscores(value), led_by(config, as_keys.get(team, team)).teams[0]
+        team = led_by(config, as_keys.get(team, team)).teams[0]
+        own = with_underscores(value)
         refuse_unknown("setting of one team:", own, _OWN_SETTINGS)
-        unset = {key: None for key, value in own.items() if value is None}
-        tables[team] = merged(tables[team], own, {"algo": own.get("algo") and named(own["algo"])}) | unset
+        if own.get("algo"):
+            own["algo"] = named(own["algo"])
+        unset = {name: None for name in own if own[name] is None}
+        tables[team] = merged(tables[team], own) | unset
     return tables
 
 

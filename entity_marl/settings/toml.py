@@ -29,14 +29,13 @@ def read_toml(path: Path, *, nulls_in_lists: bool = True) -> dict[str, Any]:
 
 def to_toml(settings: Mapping[str, Any]) -> str:
     """Text that reads back as these very values. A value that can't be kept is refused."""
-    return tomli_w.dumps(
-        {
-            name: {key: _kept(key, item) for key, item in value.items()}
-            if isinstance(value, dict)
-            else _kept(name, value)
-            for name, value in settings.items()
-        }
-    )
+    document = {}
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            document[name] = {key: _kept(key, item) for key, item in value.items()}
+        else:
+            document[name] = _kept(name, value)
+    return tomli_w.dumps(document)
 
 
 def _loads(text: str, nulls_in_lists: bool) -> dict[str, Any]:
@@ -58,7 +57,7 @@ def _kept(name: str, value: Any) -> Any:
     """TOML's own form if the value comes back from it with its types and its order, else Python's."""
     form = _with_nulls(value)
     with suppress(TypeError, ValueError):
-        text = tomli_w.dumps({"value": form}).encode().decode()
+        text = tomli_w.dumps({"value": form}).encode().decode()  # It fails for text that UTF-8 lacks.
         if all(repr(plain(_loads(text, nulls)["value"])) == repr(value) for nulls in (False, True)):
             return form
     if is_plain(value):
@@ -69,7 +68,8 @@ def _kept(name: str, value: Any) -> Any:
 def is_plain(value: Any) -> bool:
     """Whether a file can hold it, as a Python literal."""
     with suppress(EntityError):
-        return (again := literal(repr(value))) == value or repr(again) == repr(value)
+        again = literal(repr(value))
+        return again == value or repr(again) == repr(value)  # nan differs from itself.
     return False
 
 
@@ -77,7 +77,11 @@ def as_in_a_file(value: Any) -> Any:
     """What a script gives, with paths as text and NumPy's numbers as Python's."""
     if isinstance(value, Mapping):
         return {key: as_in_a_file(item) for key, item in value.items()}
-    return str(value) if isinstance(value, Path) else value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, Path):
+        return str(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    return value
 
 
 def _with_nulls(value: Any) -> Any:

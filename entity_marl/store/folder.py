@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from importlib import metadata
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -223,12 +222,14 @@ class RunFolder:
     def _start(self, config: TrainConfig, spec: EntitySpec, teams: Sequence[str] = ()) -> None:
         text = to_toml(config.to_dict())
         record = {"format": FORMAT, "finished": False, "versions": versions_of(config), "spec": spec.to_dict()}
-        side: dict[str, Any] = (
-            {"teams": list(teams)} if teams else {"team": config.teams[0]} if config.opponent == RIVALS else {}
-        )
+        if teams:
+            record["teams"] = list(teams)
+        elif config.opponent == RIVALS:
+            record["team"] = config.teams[0]
+        record["settings"] = list(_names_in(tomllib.loads(text)))
         self.path.mkdir(exist_ok=True)
         write_whole(self.config_file, text.encode())
-        self._write_record(record | side | {"settings": list(_names_in(tomllib.loads(text)))})
+        self._write_record(record)
 
     def _first_files(self) -> list[Path]:
         return [self.record_file, self.config_file, self.metrics_file, self.best_file]
@@ -285,11 +286,14 @@ def _names_in(table: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _numbered_folder(first: Path) -> Path:
-    candidates = (first if number == 1 else first.with_name(f"{first.name}-{number}") for number in count(1))
+    path = first
+    number = 1
     while True:
         with suppress(FileExistsError):  # Of two runs that start together, only one makes it.
-            (path := next(candidates)).mkdir(parents=True)
+            path.mkdir(parents=True)
             return path
+        number += 1
+        path = first.with_name(f"{first.name}-{number}")
 
 
 def versions_of(config: TrainConfig) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from entity_envs import EntityError
-from entity_marl.footprint import refuse_if_training_is_too_large
-from entity_marl.models import find_device, make_player, make_worlds
+from entity_marl.limits import refuse_if_training_is_too_large
+from entity_marl.models import make_player, make_worlds
 from entity_marl.restoring import resolve_teams, start_from
 from entity_marl.settings.code import load
 from entity_marl.settings.config import MACHINE_SETTINGS, TABLES, TrainConfig
@@ -85,7 +85,7 @@ def try_out(runs: list[PlannedRun], *, train_here: bool = False) -> None:
 def _try_out_team(config: TrainConfig, train_here: bool) -> None:
     with closing(make_worlds(replace(config.with_few_worlds(), workers=0))) as worlds:
         if train_here:
-            refuse_if_training_is_too_large(config, worlds, find_device(config.device))
+            refuse_if_training_is_too_large(config, worlds)
         model = make_player(replace(config, device="cpu"), worlds)
         if config.init_from:
             start_from(config, model)

@@ -1,6 +1,5 @@
 """The limits on a process's memory."""
 
-import psutil
 import pytest
 
 from entity_envs import EntityError
@@ -34,14 +33,3 @@ def test_a_cgroups_limit_counts_but_its_cache_does_not(membership, files, tmp_pa
     memory.refuse_if_too_large("It", 3_000_000, "")
     with pytest.raises(EntityError, match=r"It needs 2\.0 GB, but 3 MB of memory is free\. Lower it\."):
         memory.refuse_if_too_large("It", 2 * 10**9, "Lower it.")
-
-
-@pytest.mark.skipif(not psutil.LINUX, reason="only Linux enforces it")
-def test_ulimit_counts():
-    process = psutil.Process()
-    earlier = process.rlimit(psutil.RLIMIT_AS)
-    process.rlimit(psutil.RLIMIT_AS, (process.memory_info().vms + 200_000_000, earlier[1]))
-    try:
-        assert memory.available_memory() == pytest.approx(200_000_000, rel=0.1)
-    finally:
-        process.rlimit(psutil.RLIMIT_AS, earlier)

@@ -49,7 +49,9 @@ def test_a_reward_that_comes_after_the_whole_team_is_out_reaches_it_whole(learne
 
 def test_that_reward_is_learned_even_if_a_rollout_ends_before_it_comes():
     game = scripted([0, 0, 0, 0, 1], lifetime=1)
-    model = IPPO("EntityPolicy", game, 1e-2, n_steps=3, n_minibatches=1, gamma=1, normalize_values=False, seed=0)
+    model = IPPO(
+        "EntityPolicy", game, learning_rate=1e-2, n_steps=3, n_minibatches=1, gamma=1, normalize_values=False, seed=0
+    )
     values, _ = model.learn(360).policy.critic.network(model.policy.obs_to_tensor(model.env.reset())[0])
     assert values.flatten().tolist() == pytest.approx([1, 1], abs=0.1)
 

@@ -24,7 +24,7 @@ from entity_marl.trained import EVALUATION_SEED
 from policies.networks.catalogue import BUILT_IN
 from train.cli import main, parse
 
-TINY = ["--steps", "200", "--worlds", "2", "--eval-episodes", "4"]
+TINY = ["--steps", "200", "--worlds", "2", "--workers", "0", "--eval-episodes", "4"]
 TASK = "tests.policies.tasks:pick_weakest"
 
 
@@ -78,7 +78,7 @@ def test_a_run_is_never_overwritten(run, capsys, tmp_path, monkeypatch):
     assert (run / "metrics.csv").read_bytes() == before
     monkeypatch.chdir(tmp_path)
     for _ in range(2):
-        assert main(["train", TASK, *TINY, "--algo", "a2c"]) == 0
+        assert main(["train", TASK, *TINY, "--algo", "a2c", "--steps", "10", "--no-check"]) == 0
     assert len(list(Path("runs").iterdir())) == 2
 
 
@@ -113,12 +113,12 @@ def test_flags_override_a_file_saved_on_windows(tmp_path):
         ("train mpe/simple_spread --env-arg N", "Expected KEY=VALUE"),
         ("train mpe/simple_spread --env-arg max_cycle=3", "Did you mean 'max_cycles'"),
         ("train mpe/simple_spread --algo-arg gama=0.9", "Did you mean 'gamma'"),
-        ("train mpe/simple_spread --algo-arg gamma=2", "between 0 and 1"),
-        ("train mpe/simple_spread --algo-arg batch_size=1", "ppo refuses"),
+        ("train mpe/simple_spread --algo-arg gamma=2", "gamma: Input should be less than or equal to 1"),
+        ("train particles/simple_spread --algo-arg batch_size=1", "ppo refuses"),
         ("train mpe/simple_spread --net-arg heads=two", "Wrong value 'two' for heads"),
         ("train mpe/simple_spread --net-arg recurrent=true", "can't train a recurrent"),
         ("train mpe/simple_spread --env-arg continuous_actions=true --algo dqn", "Discrete"),
-        ("train mpe/simple_spread --device gpu", "The device 'gpu'"),
+        ("train particles/simple_spread --device gpu", "The device 'gpu'"),
         ("train mpe/simple_spread --algo maddpg --policy-arg critic=gnn", "Did you mean"),
         ("train mpe/simple_spread --algo cds --algo-arg gama=1", "Did you mean 'gamma'"),
         ("train particles/simple_spread --algo qmix --algo-arg buffer_size=1e9", "The replay buffer needs"),
@@ -129,7 +129,7 @@ def test_flags_override_a_file_saved_on_windows(tmp_path):
         ("train mpe/simple_spread --threads 1e6", "threads: Input should be less"),
         ("train smax/3m --self-play --pool 1e9", "pool: Input should be less"),
         ("eval . --episodes 1e10", "episodes: Input should be less"),
-        ("train exchangeable/scavenger --env-arg foods=1_000_000_000", "at most 100,000"),
+        ("train exchangeable/scavenger --env-arg foods=1_000_000_000", "at most 1,000"),
         ("train --config absent.toml", "absent.toml"),
         ("train --config unknown.toml", "Did you mean 'steps'"),
         ("train --config broken.toml", "line 2"),
@@ -229,7 +229,7 @@ def test_init_from_moves_to_another_size_and_names_what_it_could_not_carry(algo,
 def test_a_run_from_earlier_weights_warms_its_learning_rate_up(flags, shares, run, tmp_path):
     twenty_rollouts = ["--steps", "100", "--worlds", "1", "--algo-arg", "n_steps=5", "batch_size=15", "n_epochs=1"]
     start = ["--init-from", str(run), "--algo-arg", "learning_rate=1e-3", "--eval-episodes", "0", "--no-gif"]
-    assert main(["train", "mpe/simple_spread", *twenty_rollouts, *start, *flags, "--out", str(tmp_path)]) == 0
+    assert main(["train", "particles/simple_spread", *twenty_rollouts, *start, *flags, "--out", str(tmp_path)]) == 0
     rows = read_metrics(tmp_path / "metrics.csv")
     for rollouts, share in shares.items():
         after_update = next(row for row in rows if row["steps"] > 5 * rollouts)

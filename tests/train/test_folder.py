@@ -13,6 +13,7 @@ from entity_marl.settings.config import TrainConfig
 from entity_marl.settings.resolving import resolve
 from entity_marl.store.checkpoints import Checkpoints, latest_checkpoints
 from entity_marl.store.folder import RunFolder
+from entity_marl.store.metrics import read_metrics
 from train.cli import main
 
 RELEASED = Path(__file__).parents[1] / "released" / "714f8bf" / "runs"
@@ -46,6 +47,13 @@ def test_a_config_that_is_cut_anywhere_is_refused(released, run, tmp_path):
         run.config_file.write_bytes(whole[:length])
         with pytest.raises(EntityError, match=r"config\.toml"):
             run.config()
+
+
+@pytest.mark.parametrize("damage", ["2,2\n", "2,2,2,2\n", '2,"2,2\n', "2,2,x\n", ",,2\n"])
+def test_a_damaged_line_of_metrics_is_named_and_skipped(damage, tmp_path, caplog):
+    (file := tmp_path / "metrics.csv").write_text(f'steps,seconds,"a,b"\n1,0.5,\n{damage}\n3,1,7\n4,2,8')
+    assert read_metrics(file) == [{"steps": 1, "seconds": 0.5}, {"steps": 3, "seconds": 1, "a,b": 7}]
+    assert "damaged at line 3" in caplog.text
 
 
 def test_a_config_may_be_edited(run):

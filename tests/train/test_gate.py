@@ -138,6 +138,20 @@ def test_a_name_without_a_colon_is_never_imported():
         load("trap")
 
 
+def test_the_working_directory_is_searched_only_for_a_module_that_lies_there(monkeypatch):
+    monkeypatch.setattr(sys, "path", [folder for folder in sys.path if folder not in ("", str(Path.cwd()))])
+    monkeypatch.delitem(sys.modules, "colorsys", raising=False)
+    Path("colorsys.py").write_text("import trap")
+    Path("my-game.py").write_text("size = 3")
+    assert load("colorsys:rgb_to_hsv")(0, 0, 1) == pytest.approx((2 / 3, 1, 1))
+    with pytest.raises(EntityError, match="Can't import 'absent'"):
+        load("absent:make")
+    assert str(Path.cwd()) not in sys.path
+    assert load("my-game:size") == 3
+    assert sys.path[-1] == str(Path.cwd())
+    del sys.modules["my-game"]
+
+
 @pytest.mark.parametrize("link", ["team-prey", "team-prey/checkpoints", "team-prey/tensorboard", "run.lock"])
 def test_a_link_to_another_run_is_not_written_through(link, capsys):
     shutil.move("both", "mine")

@@ -1,8 +1,7 @@
 """From a config to a model: its learning rate, its arguments and its memory."""
 
-from contextlib import closing, contextmanager
+from contextlib import closing
 
-import psutil
 import pytest
 import torch as th
 
@@ -58,45 +57,39 @@ def test_dqn_counts_the_episodes_of_one_agent_and_its_run_opens(tmp_path):
     assert main(["eval", str(tmp_path), "--episodes", "2"]) == 0
 
 
-@contextmanager
-def room_for(n_bytes):
-    if not psutil.LINUX:
-        pytest.skip("only Linux enforces the limit")
-    process = psutil.Process()
-    earlier = process.rlimit(psutil.RLIMIT_AS)
-    process.rlimit(psutil.RLIMIT_AS, (process.memory_info().vms + n_bytes, earlier[1]))
-    try:
-        yield
-    finally:
-        process.rlimit(psutil.RLIMIT_AS, earlier)
-
-
 @pytest.mark.parametrize(
     ("flags", "setting"),
     [
-        ("--algo mappo --env-arg N=100", "--worlds"),
-        ("--algo mappo --net self-attention --env-arg N=20 --algo-arg n_minibatches=1", "n_minibatches"),
-        ("--env-arg N=1000", "--worlds"),
-        ("--net-arg hidden_size=100000", "hidden_size"),
-        ("--algo qmix --net-arg hidden_size=100000", "hidden_size"),
-        ("--algo dqn --env-arg N=300", "buffer_size"),
+        ("--algo mappo --algo-arg n_steps=1e9", "n_steps"),
+        ("--algo-arg n_steps=1e9", "n_steps"),
+        ("--algo-arg n_epochs=1e9", "n_epochs"),
+        ("--algo maddpg --env-arg continuous_actions=true --algo-arg batch_size=1e12", "batch_size"),
+        ("--algo qmix --algo-arg buffer_size=1e12", "buffer_size"),
+        ("--algo dqn --steps 1e11 --algo-arg buffer_size=1e12", "buffer_size"),
+        ("--algo a2c --net mlp --net-arg hidden_size=1e6", "hidden_size"),
+        ("--algo a2c --net mlp --net-arg hidden_size=10001 n_layers=2", "hidden_size"),
+        ("--net-arg n_layers=1e9", "n_layers"),
+        ("--algo mappo --policy-arg critic_kwargs={'n_layers':10001}", "n_layers"),
     ],
 )
-def test_a_run_that_cannot_fit_is_refused_before_it_has_a_folder(flags, setting, tmp_path, capsys):
-    with room_for(2 * 10**9):
-        assert main(["train", SPREAD, *flags.split(), "--device", "cpu", "--out", str(tmp_path / "run")]) == 1
+def test_an_absurd_size_is_refused_by_name_before_the_run_has_a_folder(flags, setting, tmp_path, capsys):
+    command = ["train", SPREAD, "--worlds", "2", *flags.split(), "--device", "cpu", "--out", str(tmp_path / "run")]
+    assert main(command) == 1
     [line] = capsys.readouterr().err.splitlines()
-    assert "memory" in line and setting in line
+    assert setting in line and ("memory" in line or "the limit is" in line)
     assert not (tmp_path / "run").exists()
 
 
-def test_a_layer_is_refused_where_the_allocator_would_grant_it_and_playing_needs_no_rollout(monkeypatch):
-    monkeypatch.setattr("policies.memory.available_memory", lambda: 50_000_000)
-    config = resolve(TrainConfig(SPREAD, "mappo", env_arg={"N": 30}))
+def test_a_rollout_may_take_all_the_free_memory_and_playing_needs_none(monkeypatch):
+    config = resolve(TrainConfig(SPREAD, "mappo", "mlp", worlds=2, algo_arg={"n_steps": 10}))
     with closing(make_worlds(config)) as envs:
+        rollout = 10 * sum(array.nbytes for array in envs.reset().values())
+        monkeypatch.setattr("policies.memory.available_memory", lambda: rollout)
+        make_model(config, envs)
+        monkeypatch.setattr("policies.memory.available_memory", lambda: rollout - 1)
         make_player(config, envs)
-        with pytest.raises(EntityError, match=r"A layer .* needs 64 MB.* hidden_size"):
-            make_player(resolve(TrainConfig(SPREAD, net="mlp", net_arg={"hidden_size": 4000})), envs)
+        with pytest.raises(EntityError, match="A rollout needs"):
+            make_model(config, envs)
 
 
 def test_only_an_allocators_failure_is_reworded():

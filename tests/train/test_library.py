@@ -289,7 +289,7 @@ def test_opening_a_run_or_starting_from_it_imports_nothing_that_it_names(run, tm
 def test_a_subclass_takes_tuned_values_but_keeps_its_own_defaults():
     ours, slow = (resolve(TrainConfig(SPREAD, algo)).algo_arg for algo in ("ppo", "tests.train.mine:SlowPPO"))
     assert slow == ours | {"learning_rate": 1e-5}
-    for algo, message in [("tests.train.mine:Counter", "must extend"), ("tests.train.mine:SlowPPO", "between 0 and 1")]:
+    for algo, message in [("tests.train.mine:Counter", "must extend"), ("tests.train.mine:SlowPPO", "2 for gamma")]:
         with pytest.raises(EntityError, match=message):
             resolve(TrainConfig(SPREAD, algo, algo_arg={"gamma": 2}))
 

@@ -15,10 +15,11 @@ from entity_envs import EntityError, EntitySpec
 from entity_marl.settings.config import TrainConfig, merged
 from entity_marl.settings.resolving import resolve
 from entity_marl.store.folder import RunFolder
+from entity_marl.sweeps.file import SweepFile
+from entity_marl.sweeps.plan import plan
 from tests.train.faults import faulty
 from tests.train.test_resume import stopped
 from train.cli import main, parse
-from train.sweep.plan import read_sweep
 
 ANY, TYPED = (f"{__name__}:{name}" for name in ("takes_anything", "typed"))
 RECEIVED = []
@@ -135,6 +136,12 @@ def test_a_flag_of_none_undoes_a_files_setting():
     assert (config.preset, config.warmup, config.label) == (None, None, "100k")
 
 
+def test_a_flag_overrides_the_file_even_with_the_default_value():
+    text = 'seed = 3\ngif = false\ncompile = true\nnet = "geo"\nteams = "red"\ncallback = "a:b"\nframes = 2'
+    config = from_file(text, "--seed=0", "--gif", "--no-compile", "--net", "hpn", "--teams", "--callback", "none")
+    assert config.to_dict() == TrainConfig(frames=2).to_dict()
+
+
 def test_a_run_may_be_named_like_a_boolean():
     Path("1").mkdir()
     command = settings("eval --json 1")
@@ -225,7 +232,7 @@ def test_a_factory_gets_the_very_value_from_every_command():
         assert main(command.split()) == 0
         assert received() == expected
     Path("copy.toml").write_bytes(Path("run/config.toml").read_bytes())
-    [planned], _ = read_sweep(Path("copy.toml"), Path("runs"))
+    [planned] = plan(SweepFile(Path("copy.toml")), Path("runs"))
     assert repr(sorted(planned.config.env_arg.items())) in expected
 
 
@@ -247,7 +254,7 @@ def test_a_grid_takes_the_null_and_every_spelling():
         env-arg = {{ free = {{ a-b = [1e2, "no"] }}, mode = "no" }}
         grid = {{ algo-arg.target-kl = ["none", 0.1], env_arg.n = ["1k", 1e2] }}
     """)
-    configs = [resolve(run.config) for run in read_sweep(Path("sweep.toml"), Path("runs"))[0]]
+    configs = [resolve(run.config) for run in plan(SweepFile(Path("sweep.toml")), Path("runs"))]
     assert {(c.algo_arg["target_kl"], repr(c.env_arg["n"])) for c in configs} == {
         (kl, n) for kl in (None, 0.1) for n in ("1000", "100")
     }
@@ -287,7 +294,10 @@ def test_tables_of_settings_merge_at_every_depth_but_an_options_own_dict_is_repl
 
 @pytest.mark.parametrize(
     ("flags", "value"),
-    [("", None), ("--anneal", True), ("--anneal --seed 1", True), ("--no-anneal", False), ("--anneal no", False)],
+    [
+        *[("", None), ("--anneal none", None), ("--no-anneal", False), ("--anneal no", False)],
+        *[("--anneal", True), ("--anneal --seed 1", True), ("--anneal mpe/simple", True)],
+    ],
 )
 def test_a_switch_that_may_be_unset_is_given_like_any_other(flags, value):
     assert parse("train", flags.split()).anneal is value

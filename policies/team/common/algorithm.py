@@ -97,11 +97,11 @@ class TeamAlgorithm(SavedSafely):
         attributes = {"learner_class": learner_class, "__doc__": learner_class.__doc__, "__module__": __name__}
         return type(learner_class.__name__, (TeamAlgorithm,), attributes)
 
-    def __init__(self, policy: Any, env: Any, *args: Any, _init_setup_model: bool = True, **kwargs: Any) -> None:
+    def __init__(self, policy: Any, env: Any, *, _init_setup_model: bool = True, **kwargs: Any) -> None:
         signature = _signature(self.settings_class)
         refuse_unknown(f"argument of {type(self).__name__}:", kwargs, signature.parameters)
         of_sb3 = {name: kwargs.pop(name) for name in _OF_SB3 if name in kwargs}
-        self.settings = self.settings_class(*args, **kwargs)
+        self.settings = self.settings_class(**kwargs)
         if policy in ("EntityPolicy", EntityPolicy):
             policy = self.team_policy
         if not (isinstance(policy, type) and issubclass(policy, self.team_policy)):
@@ -303,7 +303,8 @@ class TeamAlgorithm(SavedSafely):
 def _signature(settings_class: type[Settings]) -> inspect.Signature:
     """The settings, between SB3's first two arguments and its keywords."""
     parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in ("policy", "env")]
-    parameters += inspect.signature(settings_class, eval_str=True).parameters.values()
+    settings = inspect.signature(settings_class, eval_str=True).parameters.values()
+    parameters += [setting.replace(kind=inspect.Parameter.KEYWORD_ONLY) for setting in settings]
     of_sb3 = inspect.signature(BaseAlgorithm).parameters
     parameters += [of_sb3[name].replace(kind=inspect.Parameter.KEYWORD_ONLY) for name in _OF_SB3]
     return inspect.Signature(parameters)

@@ -2,40 +2,32 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from functools import cache
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Annotated, Any, get_type_hints
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, FiniteFloat, TypeAdapter, ValidationError
+from pydantic import BeforeValidator, Field
 from stable_baselines3.common.type_aliases import Schedule
 
-from entity_envs.errors import EntityError, keywords_of, refuse_unknown
+from entity_envs.errors import keywords_of, refuse_unknown
+from entity_envs.validation import as_type
 
 
-def _must(wording: str, holds: Callable[[Any], bool]) -> AfterValidator:
-    def check(value: Any) -> Any:
-        if not holds(value):
-            raise ValueError(f"it must {wording}")
-        return value
-
-    return AfterValidator(check)
+def _rounded_up(value: Any) -> Any:
+    if isinstance(value, float | np.floating):
+        return math.ceil(min(value, 2**62))  # inf means never.
+    return value
 
 
-_NOT_NEGATIVE = _must("be at least 0", lambda value: callable(value) or value >= 0)
-
-Count = Annotated[int, _must("be at least 1", lambda value: value >= 1)]
-CountOrZero = Annotated[int, _NOT_NEGATIVE]
-Fraction = Annotated[float, _must("lie between 0 and 1", lambda value: 0 <= value <= 1)]
-Positive = Annotated[float, _must("be above 0", lambda value: value > 0)]
-Weight = Annotated[FiniteFloat, _NOT_NEGATIVE]
-Scheduled = Annotated[float | Schedule, _NOT_NEGATIVE]
+Count = Annotated[int, Field(ge=1)]
+CountOrZero = Annotated[int, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
+Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Scheduled = Annotated[float, Field(ge=0)] | Schedule
 """A number, or a function of the share of training that remains."""
-Span = Annotated[
-    CountOrZero,
-    BeforeValidator(lambda value: math.ceil(min(value, 2**62)) if isinstance(value, float | np.floating) else value),
-]
+Span = Annotated[CountOrZero, BeforeValidator(_rounded_up)]
 """So many steps or episodes. It may be given as a share of a budget, and so need not be whole."""
 
 
@@ -45,12 +37,12 @@ class Settings:
 
     learning_rate: Scheduled = 1e-3
     """Adam's. A function is given the share of training that remains."""
-    anneal: bool = field(default=False, kw_only=True)
+    anneal: bool = False
     """Lower a `learning_rate` that is a number linearly to zero, over each call of `learn`."""
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            object.__setattr__(self, name, _checked(type(self), name, value))
+        for name, value in _as_annotated(type(self), vars(self)).items():
+            object.__setattr__(self, name, value)
 
 
 def checked_options(kind: str, options: Mapping[str, Any], function: Any) -> dict[str, Any]:
@@ -58,21 +50,13 @@ def checked_options(kind: str, options: Mapping[str, Any], function: Any) -> dic
     parameters = inspect.signature(function).parameters
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         return dict(options)
-    refuse_unknown(
-        kind, options, [name for name in keywords_of(function) if name not in ("self", "spec", "state_spec")]
-    )
-    return {name: _checked(function, name, value) for name, value in options.items()}
+    known = [name for name in keywords_of(function) if name not in ("self", "spec", "state_spec")]
+    refuse_unknown(kind, options, known)
+    return _as_annotated(function, options)
 
 
-def _checked(owner: Any, name: str, value: Any) -> Any:
-    try:
-        return _adapter(owner, name).validate_python(value)
-    except ValidationError as error:
-        reason = error.errors()[0]["msg"].removeprefix("Value error, ")
-        raise EntityError(f"Wrong value {value!r} for {name}: {reason}.") from None
-
-
-@cache
-def _adapter(owner: Any, name: str) -> TypeAdapter[Any]:
-    annotation = get_type_hints(owner, include_extras=True).get(name, Any)
-    return TypeAdapter(annotation, config=ConfigDict(arbitrary_types_allowed=True))
+def _as_annotated(owner: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+    if not values:  # A user's annotations may name what only a type checker imports.
+        return {}
+    types = get_type_hints(owner, include_extras=True)
+    return {name: as_type(name, value, types.get(name, Any)) for name, value in values.items()}
