@@ -30,9 +30,6 @@ class Demo:
         from entity_marl.settings.algorithms import ALGORITHMS
         from entity_marl.trained import EVALUATION_SEED
         from policies import evaluate
-        from train.report.grouping import by_task
-        from train.report.runs import find_runs
-        from train.report.writing import write_report
 
         def row(team: str, sees: str, model: Any) -> dict[str, Any]:
             score = evaluate(model, make_vec(f"mpe/{_TASK}", 20, EVALUATION_SEED + self.seed), _EPISODES)
@@ -49,7 +46,7 @@ class Demo:
             rows.append(row(net, sees, run.model()))
         rows += [row("scripted", "an assignment to landmarks", Assignment()), row("standing still", "", StandStill())]
         run.evaluate(1, env=f"mpe/{_TASK}", video=out / "geo.gif", attention=True)
-        write_report(by_task(find_runs([out])), out / "report")
+        entity_marl.report(out)
         print(f"\nAfter {self.steps:,} steps each, over {_EPISODES} episodes. Higher is better.\n")
         print(markdown_table(rows, decimals=2))
         print(f"\nTheir learning curves: {next((out / 'report').glob('*.png'))}")

@@ -1,1 +1,0 @@
-by_task = list

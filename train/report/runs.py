@@ -1,1 +1,0 @@
-find_runs = list

@@ -1,1 +1,0 @@
-"""Left only for tests/train/test_values.py, which is to use `entity_marl.sweeps`."""
