@@ -3,7 +3,7 @@
 entity-marl train ENV --algo scripts.kickstart:Kickstart --algo-arg teacher=package.module:Class
 """
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any
@@ -18,7 +18,6 @@ from policies.team.ppo.ppo import MAPPO, PPOLearner, PPOSettings
 
 @dataclass(frozen=True)
 class KickstartSettings(PPOSettings):
-    _: KW_ONLY
     teacher: str = "entity_envs.grf.baselines:PassAndShoot"
     """A class with SB3's `predict` and no memory, for Discrete actions."""
     teaching: Positive = 0.3

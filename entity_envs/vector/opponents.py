@@ -87,9 +87,6 @@ class Against(WorldsWrapper):
         self._starts = steps[self.info.team].ended
         return steps
 
-    def observe_others(self) -> dict[str, Arrays]:
-        return {team: self._obs[team] for team in self.info.others}
-
     def snapshot(self) -> Any:
         inner = self.inner.snapshot()
         if inner is None:

@@ -35,7 +35,8 @@ class Generator(Affine):
         if head_logits is None:
             return self.weight.view(n_rows, n_weights), self.bias.view(n_rows, n_columns)
         shares = head_logits.softmax(0)
-        weights, biases = self.weight.view(heads, n_rows, n_weights), self.bias.view(self.shape)
+        weights = self.weight.view(heads, n_rows, n_weights)
+        biases = self.bias.view(heads, n_rows, n_columns)
         return (weights * shares).sum(0), (biases * shares).sum(0)
 
 
@@ -61,23 +62,31 @@ class HyperInput(InputLayer):
     ) -> None:
         super().__init__()
         widths = widths_of(spec)
-        self.squash_rows, self.row_bias = squash_rows, row_bias
+        self.squash_rows = squash_rows
+        self.row_bias = row_bias
         self.own = Affine(len(spec.own), size)
         self.hidden = ByName({name: Affine(width, hyper_size) for name, width in widths.items()})
-        self.generators = ByName({name: Generator(hyper_size, heads, size, d + row_bias) for name, d in widths.items()})
-        for name in widths:
-            self.generators[name].scale_output(initial_gain)
+        generators = {}
+        for name, width in widths.items():
+            generators[name] = Generator(hyper_size, heads, size, width + 1 if row_bias else width)
+            generators[name].scale_output(initial_gain)
+        self.generators = ByName(generators)
         self.head_logits = nn.Parameter(th.zeros(heads, size, 1)) if heads > 1 else None
 
     def forward(self, own: th.Tensor, groups: Mapping[str, Rows]) -> th.Tensor:
+        """own [..., width] and each group's rows [..., slots, width] -> [..., size]"""
         z = self.own(own)
         for name, rows in groups.items():
-            weight, bias = self.hidden[name].weight, self.hidden[name].bias
+            hidden = self.hidden[name]
+            hidden_weight = hidden.weight
             if self.squash_rows:
                 rows = rows.squashed()
             if self.row_bias:
-                rows, weight = rows.with_constant(), F.pad(weight, (0, 1))
-            z = add_hyper_sum(z, *rows, (weight, bias), self.generators[name].merged(self.head_logits))
+                # The generated bias is the weight of a constant feature, which the hypernetwork itself doesn't read.
+                rows = rows.with_constant()
+                hidden_weight = F.pad(hidden_weight, (0, 1))
+            generator = self.generators[name].merged(self.head_logits)
+            z = add_hyper_sum(z, rows.x, rows.mask, (hidden_weight, hidden.bias), generator)
         return z
 
 
@@ -105,10 +114,14 @@ class HyperHead(Head):
         self.head_logits = nn.Parameter(th.zeros(heads, 1, 1)) if heads > 1 else None
 
     def forward(self, features: th.Tensor, rows: Rows) -> th.Tensor:
+        """features [..., size] and rows [..., slots, width] -> scores [..., slots, action.size]"""
+        # The generator's last row gives b, and the others v.
         weight, bias = self.generator.merged(self.head_logits)
-        queries = linear(features, weight[:-1].T, weight[-1]).unflatten(-1, (bias.shape[1], -1))
+        n_actions = bias.shape[1]
+        # The features meet the generator first, so each row costs only one dot product for each action.
+        queries = linear(features, weight[:-1].T, weight[-1]).unflatten(-1, (n_actions, -1))
         offsets = F.linear(features, bias[:-1].T, bias[-1]).unsqueeze(-2)
-        return row_scores(*rows, queries, (self.hidden.weight, self.hidden.bias)) + offsets
+        return row_scores(rows.x, rows.mask, queries, (self.hidden.weight, self.hidden.bias)) + offsets
 
     def scale_output(self, gain: float) -> None:
         self.generator.scale_output(gain)

@@ -7,7 +7,7 @@ import torch as th
 from torch import nn
 
 from entity_envs.errors import EntityError
-from entity_envs.spec import ROLE_KEY, EntitySpec, Invariant, Pooled, mask_key
+from entity_envs.spec import ROLE_KEY, ActionGroup, EntitySpec, Invariant, Pooled, mask_key
 from policies.kernels import zero_hidden_rows
 from policies.layers.base import (
     Affine,
@@ -99,34 +99,34 @@ class EntityNetwork(nn.Module):
     ) -> tuple[th.Tensor, th.Tensor | None]:
         """`encode` as one tensor [time, batch, n]: the agent's `size` numbers, then those of any encoded rows."""
         encoding, hidden = self.encode(obs, hidden, episode_start)
-        return _flattened(encoding), hidden
-
-    def packed_features(self, obs: Tensors, batch_sizes: list[int]) -> th.Tensor:
-        return _flattened(self.encode_packed(obs, batch_sizes))
+        rows = [encoding.rows[name].x.flatten(-2) for name in sorted(encoding.rows)]
+        return th.cat([encoding.agent, *rows], -1), hidden
 
     def embed(self, obs: Tensors) -> th.Tensor | Encoding:
         """The input layer, on all time steps at once."""
         z = self._on_entities(self.input_layer, *read_entities(self.spec, obs))
-        for key, embedding in (("agent_id", self.agent_ids), (ROLE_KEY, self.role_ids)):
-            z = z if embedding is None else _added(z, embedding(obs[key].squeeze(-1).long()))
+        if self.agent_ids is not None:
+            z = _added(z, self.agent_ids(obs["agent_id"].squeeze(-1).long()))
+        if self.role_ids is not None:
+            z = _added(z, self.role_ids(obs[ROLE_KEY].squeeze(-1).long()))
         return z
 
     def scores(self, features: Encoding | th.Tensor, obs: Tensors) -> th.Tensor:
         """The second half: [..., actions], from what `encode` or `features` gave."""
-        agent, encoded = features if isinstance(features, Encoding) else self._unflattened(features, obs)
-        scores = []
-        for action in self.spec.actions:
-            head = self.heads[action.name]
-            if isinstance(action, Invariant):
-                directed = isinstance(head, DirectionHead)
-                scores.append(
-                    head(Encoding(agent, encoded), *read_entities(self.spec, obs)) if directed else head(agent)
-                )
-                continue
-            rows = encoded[action.group] if head.reads_encoded_rows else rows_of(obs, action.group)
-            per_row = self._on_entities(head, agent, rows)
-            scores.append(masked_max(per_row, rows.mask) if isinstance(action, Pooled) else per_row.flatten(-2))
-        return th.cat(scores, -1)
+        encoding = features if isinstance(features, Encoding) else self._unflattened(features, obs)
+        return th.cat([self._scores_of(action, encoding, obs) for action in self.spec.actions], -1)
+
+    def _scores_of(self, action: ActionGroup, encoding: Encoding, obs: Tensors) -> th.Tensor:
+        head = self.heads[action.name]
+        if isinstance(head, DirectionHead):
+            return head(encoding, *read_entities(self.spec, obs))
+        if isinstance(action, Invariant):
+            return head(encoding.agent)
+        rows = encoding.rows[action.group] if head.reads_encoded_rows else rows_of(obs, action.group)
+        per_row = self._on_entities(head, encoding.agent, rows)
+        if isinstance(action, Pooled):
+            return masked_max(per_row, rows.mask)
+        return per_row.flatten(-2)
 
     def attention(self, obs: Tensors) -> dict[str, th.Tensor]:
         """By group, the weight [..., slots] that the input layer gives each row. Those of visible rows add up to 1."""
@@ -151,16 +151,14 @@ class EntityNetwork(nn.Module):
             return layer(x, rows).to(x.dtype)
 
     def _unflattened(self, features: th.Tensor, obs: Tensors) -> Encoding:
-        rows, start = {}, self.size
+        rows = {}
+        start = self.size
         for name, width in sorted(self.input_layer.row_sizes.items()):
             mask = obs[mask_key(name)] != 0
             x = features.narrow(-1, start, mask.shape[-1] * width)
-            rows[name], start = Rows(x.unflatten(-1, (mask.shape[-1], width)), mask), start + x.shape[-1]
+            rows[name] = Rows(x.unflatten(-1, (mask.shape[-1], width)), mask)
+            start += x.shape[-1]
         return Encoding(features[..., : self.size], rows)
-
-
-def _flattened(z: Encoding) -> th.Tensor:
-    return th.cat([z.agent, *(z.rows[name].x.flatten(-2) for name in sorted(z.rows))], -1) if z.rows else z.agent
 
 
 def _added(z: th.Tensor | Encoding, to_agent: th.Tensor) -> th.Tensor | Encoding:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch as th
 from torch import nn
+from torch.utils._pytree import tree_map
 
 from entity_envs.spec import ROLE_KEY, EntitySpec
 from policies.layers.base import ByName, Encoding
@@ -17,8 +18,10 @@ class ByRole(EntityNetwork):
 
     def __init__(self, spec: EntitySpec, networks: Mapping[str, EntityNetwork]) -> None:
         nn.Module.__init__(self)  # The layers that EntityNetwork would hold are in each role's.
-        self.roles, self._networks = ByName(networks), list(networks.values())
-        self.spec, self.size = spec, self._networks[0].size
+        self.roles = ByName(networks)
+        self._networks = list(networks.values())
+        self.spec = spec
+        self.size = self._networks[0].size
 
     @property
     def backbone(self) -> Backbone:  # type: ignore[override]
@@ -79,11 +82,6 @@ class ByRole(EntityNetwork):
         return _mapped(lambda *parts: th.cat(parts, axis).index_select(axis, order), *results)
 
 
-def _mapped(function: Callable[..., th.Tensor], first: Any, *others: Any) -> Any:
-    """On the tensors at each place of alike trees."""
-    if isinstance(first, Mapping):
-        return {key: _mapped(function, first[key], *(other[key] for other in others)) for key in first}
-    if isinstance(first, tuple):
-        parts = [_mapped(function, *each) for each in zip(first, *others, strict=True)]
-        return type(first)(*parts) if hasattr(first, "_fields") else tuple(parts)
-    return None if first is None else function(first, *others)
+def _mapped(function: Callable[..., th.Tensor], *trees: Any) -> Any:
+    """On the tensors at each place of alike trees. None stays None."""
+    return tree_map(lambda *leaves: None if leaves[0] is None else function(*leaves), *trees)

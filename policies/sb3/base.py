@@ -23,7 +23,6 @@ from policies.archive import read_policy
 from policies.defaults import Defaults
 from policies.migrations import upgraded_weights
 from policies.networks.network import EntityNetwork, Tensors
-from policies.optimizer import Adam
 from policies.transfer import Carried, carry_over, check_same_features, is_resized
 
 
@@ -200,11 +199,9 @@ class BaseEntityPolicy(BasePolicy):
 
     def make_optimizer(self, module: th.nn.Module, lr_schedule: Schedule) -> th.optim.Optimizer:
         settings: dict[str, Any] = {"lr": lr_schedule(1), **self.optimizer_kwargs}
-        kind = self.optimizer_class
-        if kind is th.optim.Adam and not settings.keys() & {"foreach", "differentiable"}:
-            kind = Adam
+        if self.optimizer_class is th.optim.Adam and not settings.keys() & {"foreach", "differentiable"}:
             settings.setdefault("fused", True)  # Or its loop over small tensors rivals the backward pass.
-        return kind([p for p in module.parameters() if p.requires_grad], **settings)
+        return self.optimizer_class([p for p in module.parameters() if p.requires_grad], **settings)
 
     def obs_to_tensor(self, observation: Any) -> tuple[dict[str, th.Tensor], bool]:
         """One observation or a batch as tensors [batch, ...], and whether it was a batch.

@@ -77,7 +77,7 @@ def test_action_diversity_by_hand():
 def test_only_the_predictor_that_knows_the_agent_foresees_what_tells_it_apart():
     model = trained(CDS, Idle, 240, learning_rate=2e-3, target_update_interval=8)
     batch = stored_batch(model)
-    steps = model.policy.transitions(batch, model.policy.actor.packed_features(batch.obs, batch.batch_sizes))
+    steps = model.policy.transitions(batch, model.policy.actor.encode_packed(batch.obs, batch.batch_sizes).agent)
     errors = model.policy.predictors_target(steps)
     # p can do no better than (0.5, 0.5) for a one-hot of two.
     th.testing.assert_close(errors.mean(0), th.tensor([0.5, 0]), atol=0.03, rtol=0)

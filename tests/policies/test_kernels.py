@@ -245,7 +245,8 @@ def test_every_run_and_any_number_of_threads_give_the_same_bits():
 
 def test_the_benchmarks_literal_agent_is_the_same_function():
     spec = literal.battle_spec(5, 6, 5)
-    net, obs = make_network("hpn", spec, recurrent=True), random_obs(spec, 4, 3, visible=1, dtype=th.float32)
+    net = make_network("hpn", spec, recurrent=True, row_bias=False)
+    obs = random_obs(spec, 4, 3, visible=1, dtype=th.float32)
     th.testing.assert_close(literal.LiteralAgent(net)(obs), net(obs)[0], atol=1e-4, rtol=1e-4)
 
 

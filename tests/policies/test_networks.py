@@ -121,8 +121,7 @@ def test_packed_sequences_equal_padded_ones(name, recurrent):
     net, obs = build(name, battle_spec(), recurrent), random_obs(battle_spec(), 4, 3)
     kept = th.arange(4).unsqueeze(1) < th.tensor([4, 2, 1])
     packed = {key: value[kept] for key, value in obs.items()}
-    for first_half in (net.encode_packed, net.packed_features):
-        th.testing.assert_close(net.scores(first_half(packed, [3, 2, 1, 1]), packed), net(obs)[0][kept])
+    th.testing.assert_close(net.scores(net.encode_packed(packed, [3, 2, 1, 1]), packed), net(obs)[0][kept])
 
 
 @every_network

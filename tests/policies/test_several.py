@@ -192,8 +192,8 @@ def test_a_model_is_an_opponent_at_any_size_with_its_own_history_and_normaliser(
     for _ in range(10):
         obs = fleeing.step(itself.predict(obs, deterministic=True)[0])[0]
         hunted.step(np.zeros(hunted.num_envs, int))
-        np.testing.assert_allclose(hunted.obs["own"], fleeing.unwrapped.worlds.observe_others()["predators"]["own"])
-        np.testing.assert_allclose(hunted.worlds.observe_others()["prey"]["own"], fleeing.unwrapped.obs["own"][..., :4])
+        np.testing.assert_allclose(hunted.obs["own"], fleeing.unwrapped.worlds.observe_teams()["predators"]["own"])
+        np.testing.assert_allclose(hunted.worlds.observe_teams()["prey"]["own"], fleeing.unwrapped.obs["own"][..., :4])
 
 
 def test_the_gap_between_variants_is_no_noise_and_sb3_may_not_weigh_them_by_slot():

@@ -113,7 +113,7 @@ def test_packed_episodes_score_as_they_do_one_by_one(half_precision, tolerance):
     for episode in episodes[1:]:
         obs = {key.removeprefix(OBS): th.as_tensor(array) for key, array in episode.items()}
         expected.append(net(obs)[0] * obs["alive"])
-    scores = batch.unpack(net.scores(net.packed_features(batch.obs, batch.batch_sizes), batch.obs))
+    scores = batch.unpack(net.scores(net.encode_packed(batch.obs, batch.batch_sizes), batch.obs))
     th.testing.assert_close(scores, th.cat(expected), atol=tolerance, rtol=tolerance)
 
 

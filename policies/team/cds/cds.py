@@ -1,7 +1,7 @@
 """CDS (Li et al., 2021) on QMIX: agents share a network, and are rewarded for differing."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import torch as th
@@ -51,7 +51,6 @@ class CDSSettings(QSettings):
     train_freq: Count = 1
     td_lambda: Fraction = 0.0
     exploration_steps: Span = 50_000
-    _: KW_ONLY
     diversity_weight: Weight = 0.05
     """Weight of the diversity reward beside the game's."""
     head_penalty: Weight = 0.1

@@ -1,6 +1,6 @@
 """Context-aware sparse coordination graphs (Wang et al., 2022)."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 
 import torch as th
 
@@ -46,7 +46,6 @@ class CASECSettings(DCGSettings):
 
     buffer_size: Count = 5000
     exploration_steps: Span = 70_000
-    _: KW_ONLY
     sparsity_penalty: Weight = 1e-4
     """Weight of the payoffs' mean variance in the loss."""
 

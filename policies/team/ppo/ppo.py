@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -46,7 +46,6 @@ class PPOSettings(Settings):
     """Steps that a recurrent network is unrolled for. It must divide `n_steps`."""
     normalize_values: bool = True
     """Train the critic on returns scaled by their moving mean and deviation."""
-    _: KW_ONLY
     anneal: bool = True
     batch_size: Count | None = None
     """Seats in a minibatch, as in SB3. It takes the place of `n_minibatches`, and a team is never split."""

@@ -1,7 +1,7 @@
 """PQN-VDN (Gallici et al., 2024): Q(lambda) on parallel worlds, with no replay and no target network."""
 
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch as th
@@ -41,7 +41,6 @@ class PQNSettings(Settings):
     """It multiplies rewards. Small values drown in a new network's outputs, and in the optimiser's noise."""
     chunk_length: Count = 10
     """Steps that a recurrent network is unrolled for. It must divide `n_steps`."""
-    _: KW_ONLY
     anneal: bool = True
 
 

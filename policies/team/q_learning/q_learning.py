@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any, ClassVar
 
@@ -59,7 +59,6 @@ class QSettings(ReplaySettings):
     """Gradients are clipped to this length."""
     permuted_copies: CountOrZero = 0
     """Extra updates on copies of each batch, with its entities and agents reordered."""
-    _: KW_ONLY
     learning_starts: CountOrZero | None = None
     """Episodes stored before the first update; by default, `batch_size`."""
 
@@ -187,7 +186,6 @@ class TeamQLearning(OffPolicyAlgorithm):
 
 @dataclass(frozen=True)
 class IQLSettings(QSettings):
-    _: KW_ONLY
     own_rewards: bool = False
     """Each agent learns from what the game pays it, in place of the team's mean."""
 
