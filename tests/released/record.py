@@ -15,6 +15,7 @@ from stable_baselines3 import A2C, PPO, SAC
 
 import policies
 from entity_envs import EntityNormalize
+from tests.docs.programs import ROOT, programs_in
 from tests.released.playing import WORLDS, behaviour_of, behaviour_of_run, observations_of, worlds_of
 from tests.train.test_resume import at_step
 from train.cli import main
@@ -149,11 +150,19 @@ def record_observations(root):
         np.savez_compressed(root / f"{name}.npz", **{key: [step[key] for step in steps] for key in steps[0]})
 
 
+def record_manual(folder, checkout):
+    for name, program in programs_in(checkout).items():
+        path = folder / f"{name}.txt"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(program, "utf-8")
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     root = Path(__file__).resolve().with_name(sys.argv[1])
     for part in ("models", "runs"):
         (root / part).mkdir(parents=True)
+    record_manual(root / "manual", ROOT)
     record_observations(root)
     expected = {
         "models": dict(record_models(root / "models")) | {"sac": record_extractor(root / "models")},
