@@ -101,7 +101,6 @@ def names_of(kind):
 
 def shortened(program):
     program = re.sub(r"episodes([ =])\d+", r"episodes\g<1>2", BUDGET.sub(r"\g<1>100", program))
-    program = TRAIN_WITHOUT_BUDGET.sub(r"\1, steps=100, eval_episodes=2)", program)
     return program.replace("seed = [0, 1, 2]", "seed = [0]")
 
 
@@ -150,7 +149,7 @@ def run_guide(program, folder):
     for language, code in BLOCK.findall(program):
         if language == "python":
             with chdir(folder):
-                exec(code, names)
+                exec(TRAIN_WITHOUT_BUDGET.sub(r"\1, steps=100, eval_episodes=2)", code), names)
         else:
             _run_commands(code, folder, budgets)
 
