@@ -32,7 +32,9 @@ def with_cast(whole: WorldsInfo, variants: list[WorldsInfo]) -> Any:
 
 def _cast_of(infos: list[WorldsInfo]) -> Cast:
     teams: dict[str, list[str]] = {}
-    role_of, roles, walls = {}, {}, set()
+    role_of: dict[str, str] = {}
+    roles = {}
+    walls = set()
     for info in infos:
         for team, its_info in info.teams.items():
             teams[team] = list(dict.fromkeys([*teams.get(team, ()), *map(str, its_info.agents)]))

@@ -150,7 +150,7 @@ class EntityNormalize(VecNormalize):
         self._sign_space()
 
     @property
-    def obs_rms(self) -> dict[str, RunningMeanStd]:  # type: ignore[override]
+    def obs_rms(self) -> dict[str, RunningMeanStd]:
         """A copy of the statistics in SB3's form, which its `sync_envs_normalization` reads and sets."""
         statistics = self.statistics()
         keys = [prefix + key for prefix, normalizer in self.normalizers.items() for key in normalizer.spec.features]

@@ -90,10 +90,11 @@ def upgraded_checkpoint(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     """Any file of weights. The learner's own state is upgraded by its trainee, which knows the learner."""
     upgraded = {"play": None, **checkpoint}
     upgraded["metrics"] = {"latest": {}, "best": None} | checkpoint["metrics"]
-    if checkpoint["training"]:
-        upgraded["training"] = {"without_replay": False, "pool": []} | checkpoint["training"]
-    if checkpoint["training"] and "format" not in checkpoint and len(checkpoint.get("steps_of_teams", ())) > 1:
-        upgraded["training"]["worlds"] = None  # Each team had worlds of its own, so all start new episodes.
+    if training := checkpoint["training"]:
+        training = {"without_replay": False, "pool": []} | training
+        if "format" not in checkpoint and len(checkpoint.get("steps_of_teams", ())) > 1:
+            training["worlds"] = None  # Each team had worlds of its own, so all start new episodes.
+        upgraded["training"] = training
     if "config" in checkpoint:  # The copy of an opponent.
         upgraded.setdefault("first_format", 2)
     return upgraded

@@ -35,11 +35,12 @@ def play(env: VecEnv, player: Any, deterministic: bool | None = None) -> Generat
     batch = entity_vec_env(env)
     with ExitStack() as playing:
         _hold_normalizer(env, player, playing)
+        space = env.observation_space
         players = []
         for part in batch.parts:
             info = part.info
-            if _changes_the_space(env):
-                info = replace(info, observation_space=env.observation_space)
+            if isinstance(space, EntitySpace) and space != batch.observation_space:  # A wrapper has changed it.
+                info = replace(info, observation_space=space)
             players.append(team_player(player, info, deterministic))
 
         obs = env.reset()
@@ -68,10 +69,6 @@ def _act_in_each_variant(players: list[TeamPlayer], batch: MixedVecEnv, obs: Any
         own = _act(player, part.lengths == 0, embedding.cropped(take(obs, seats)))
         actions.append(embedding.union_actions(own))
     return batch.joined(actions)
-
-
-def _changes_the_space(env: VecEnv) -> bool:
-    return isinstance(env.observation_space, EntitySpace) and env.observation_space != env.unwrapped.observation_space
 
 
 def _hold_normalizer(env: VecEnv, player: Any, until: ExitStack) -> None:

@@ -124,7 +124,7 @@ class MaskedDQN(SavedSafely, DQN):
 
     def _store_transition(
         self, replay_buffer: Any, buffer_action: Any, new_obs: Any, reward: Any, *others: Any
-    ) -> None:  # type: ignore[override]
+    ) -> None:
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, *others)
         if scale := getattr(self.policy, "reward_scale", None):
             scale.update(th.as_tensor(reward, dtype=th.float32, device=self.device))

@@ -27,7 +27,8 @@ class CancellingRewards:
 
     def __init__(self) -> None:
         self._watching = True
-        self._steps = self._episodes = 0
+        self._steps = 0
+        self._episodes = 0
 
     def watch(self, rewards: Any, episodes_ended: int) -> None:
         """:param rewards: [worlds, agents]"""
@@ -35,7 +36,7 @@ class CancellingRewards:
             return
         rewards = on_host(rewards)
         self._watching = bool((np.abs(rewards.sum(1)) <= 1e-5 * np.abs(rewards).max(1)).all())
-        self._steps += np.count_nonzero(rewards.any(1))
+        self._steps += int(rewards.any(1).sum())
         self._episodes += episodes_ended
         if self._episodes >= _EPISODES:
             self.refuse_if_seen()
