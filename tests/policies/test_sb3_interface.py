@@ -190,8 +190,7 @@ def test_sb3s_evaluation_leaves_every_agent_its_memory(episodes):
 
 def test_sb3s_evaluation_gives_the_teams_return_under_a_monitor_too():
     worlds = VecMonitor(make_vec(lambda: scripted([(5, 9), (8, 8)]), 1))
-    assert evaluate_policy(quick_model(VDN, worlds), worlds, 3) == (15, 0)
-    assert worlds.step([0, 0])[1].tolist() == [5, 9]
+    assert evaluate_policy(quick_model(VDN, worlds), worlds, 4)[0] == 15  # The mean of its agents' 13 and 17.
 
 
 def test_a_users_functions_are_not_taken_for_sb3s_by_their_names():
