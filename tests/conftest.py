@@ -16,6 +16,12 @@ def seeded_single_thread():
     th.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def no_deadline_in_checks(monkeypatch):
+    """Or a busy machine would give up on an endless game before it is found out."""
+    monkeypatch.setattr("entity_envs.checks.trial._SECONDS_TO_END", 1e9)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not th.cuda.is_available():
         pytest.skip("needs a CUDA GPU")

@@ -75,7 +75,10 @@ class Player:
 
         Where a game has several teams, it gives actions for the agents of its own.
         """
-        if self._seating is None or (self._starting and not self._seating.fits(observations)):
+        if self._seating and self._starting and not self._seating.fits(observations):  # It is another game.
+            self._seating = None
+            self._env = None
+        if self._seating is None:
             self._seating = Seating(self.policy, observations, self._env)
             self._team_player = self.for_team(self._seating.info)
         assert self._team_player is not None

@@ -9,7 +9,7 @@ import numpy as np
 
 from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays, Choices, EntitySpace, choices_of, stack
-from entity_envs.spec import NO_HISTORY, ROLE_KEY, EntitySpec, Group
+from entity_envs.spec import NO_HISTORY, ROLE_KEY, EntitySpec
 from entity_envs.vector.cast import action_space_from, describe_actions
 from entity_envs.vector.embedding import Embedding, joined_roles
 from entity_envs.vector.worlds import WorldsInfo
@@ -122,14 +122,14 @@ class Seating:
     def _refuse_if_past_the_walls(self, obs: Arrays, spec: EntitySpec) -> None:
         """The one sign of a larger world that an observation gives."""
         geometry = spec.geometry
-        if self._env is not None or not (geometry and geometry.walls and geometry.position[0] in spec.own):
+        if not (geometry and geometry.walls and geometry.position[0] in spec.own):
             return
         position = obs["own"][[spec.own.index(name) for name in geometry.position]]
         low, high = np.transpose(geometry.walls)
         margin = (high - low) / 4  # Some games let an agent stray a little.
         if obs.get("alive", 1) and ((position < low - margin) | (position > high + margin)).any():
             raise EntityError(
-                f"An agent at {position.tolist()} is far outside the walls that this player trained between. "
+                f"An agent at {position.tolist()} is far outside the walls that this player knows. "
                 "Show it this game's: player.reset(env)."
             )
 
@@ -161,5 +161,5 @@ def _at_the_size_of(obs: Arrays, spec: EntitySpec, agent: Any) -> EntitySpec:
                 f"{agent}'s {key!r} should have the features {list(names)}, but has shape {shape}. "
                 "A player takes one game's own observations, and adds any history by itself."
             )
-    groups = {name: Group(len(obs[name]), group.features) for name, group in spec.groups.items()}
+    groups = {name: replace(group, slots=len(obs[name])) for name, group in spec.groups.items()}
     return replace(spec, groups=groups)

@@ -27,7 +27,8 @@ def make_constant(network, scores):
 
 def returns_of(learner, game, value, **settings):
     """What the first update fits the first agent's value to, if the critic says `value` everywhere."""
-    model, seen = learner("EntityPolicy", game, n_epochs=1, **settings), []
+    model = learner("EntityPolicy", game, n_epochs=1, policy_kwargs={"scale_rewards": False}, **settings)
+    seen = []
     make_constant(model.policy.critic.network, [value])
     model.policy.value_normalizer.update = seen.append
     model.learn(1)
@@ -143,11 +144,10 @@ def test_maddpg_refuses_bounds_that_stand_for_infinity(bound):
 
 
 @pytest.mark.parametrize("learner", [IPPO, VDN])
-def test_both_sides_of_a_zero_sum_game_as_one_team_get_a_warning(learner, recwarn):
+def test_rewards_are_refused_only_if_they_always_cancel(learner):
     quick_model(learner, scripted([(1, -1), (1, 1), (-1, 1)] * 4)).learn(60)
-    assert not recwarn
-    quick_model(learner, scripted([0, (1, -1), (-2, 2)])).learn(60)
-    assert ["zero-sum" in str(warning.message) for warning in recwarn] == [True]
+    with pytest.raises(EntityError, match="zero-sum"):
+        quick_model(learner, scripted([0, (1, -1), (-2, 2)])).learn(60)
 
 
 @pytest.mark.parametrize("learner", [VDN, MADDPG])
@@ -160,7 +160,7 @@ def test_an_endless_game_is_named_and_training_pauses_for_callbacks(learner):
             return True
 
     pauses = []
-    with pytest.warns(UserWarning, match="No episode ended in 600 steps.*TimeLimit"):
+    with pytest.raises(EntityError, match="No episode ended in 600 steps.*TimeLimit"):
         quick_model(learner, salary(length=None)).learn(600, Pauses())
     assert pauses == [0, 500]
 

@@ -176,8 +176,7 @@ def test_a_warning_of_another_package_keeps_its_form(monkeypatch, capsys):
     assert not capsys.readouterr().err
 
 
-def test_check_can_be_told_that_a_game_has_no_episodes(capsys, monkeypatch):
-    monkeypatch.setattr("entity_envs.checks.trial._SECONDS_TO_END", 1e9)  # A busy machine would give up.
+def test_check_can_be_told_that_a_game_has_no_episodes(capsys):
     command = ["check", f"{__name__}:endless", "--steps", "5"]
     assert main(command) == 1
     assert "No episode ended" in capsys.readouterr().err
