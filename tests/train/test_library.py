@@ -137,7 +137,7 @@ def test_a_model_takes_raw_observations_at_any_size(algo, tmp_path):
     assert (score.sampled_return is None) == (algo in ("qmix", "maddpg", "dqn"))
     larger = make_vec(SPREAD, 2, EVALUATION_SEED, {"max_cycles": 7, "N": 5})
     expected = run.evaluate(3, env_arg={"N": 5}).greedy_return
-    assert policies.evaluate(run.model(larger), larger, 3).mean_return == expected
+    assert policies.evaluate(run.model(larger), larger, 3, deterministic=True).mean_return == expected
     with pytest.raises(EntityError, match="without EntityNormalize"):
         run.model(EntityNormalize(larger))
 
