@@ -51,7 +51,7 @@ def test_only_the_agents_own_heads_let_twins_act_apart():
 
 def test_the_actor_alone_acts_as_predict_does_and_stays_equivariant():
     model, obs = briefly_trained(CDS), skirmish().reset()
-    tensors = {key: tensor[None] for key, tensor in as_tensors(obs).items()}
+    tensors = {key: tensor[None] for key, tensor in model.policy.normalized(as_tensors(obs)).items()}
     scores, _ = model.policy.actor(tensors, None, th.ones(1, 6))
     assert not th.allclose(scores, model.policy.actor.shared(tensors)[0])
     assert (np.where(obs["action_mask"], scores[0].detach(), -np.inf).argmax(-1) == model.predict(obs)[0]).all()
@@ -120,7 +120,8 @@ def test_episodes_are_drawn_by_priority_and_new_ones_as_the_highest():
 
 
 def test_an_episodes_priority_is_its_mean_squared_td_error():
-    model = briefly_trained(CDS, learning_rate=0.0, diversity_weight=0, gamma=0.0)
+    unscaled = {"normalize_obs": False, "scale_rewards": False}  # Scales would move on after an episode is judged.
+    model = briefly_trained(CDS, policy_kwargs=unscaled, learning_rate=0.0, diversity_weight=0, gamma=0.0)
     judged = [episode for episode in model.replay_buffer.episodes if np.isfinite(episode.priority)]
     assert len(judged) > 2
     for episode in judged:

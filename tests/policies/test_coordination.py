@@ -85,6 +85,7 @@ def test_variances_are_over_the_partners_legal_actions():
 def test_casec_joins_the_living_pairs_whose_payoffs_vary_most():
     policy = briefly_trained(CASEC, env=skirmish(n_agents=AGENTS), world_steps=0).policy
     graph = random_graph()
+    graph.legal[..., :2] = True  # An agent with one legal action varies nothing, and its edges would tie.
     influence = graph.variances().amax(2)
     for world, edges in enumerate(policy.edges(graph)):
         living = itertools.permutations(graph.alive[world].nonzero().flatten().tolist(), 2)

@@ -10,7 +10,7 @@ from stable_baselines3 import PPO
 import policies
 from entity_envs import EntityError, EntityNormalize, make_vec
 from policies.networks.registry import NETWORKS
-from tests.policies.skirmish import as_tensors, briefly_trained, skirmish
+from tests.policies.skirmish import briefly_trained, skirmish
 
 
 def assert_plays_alike(path, model, env, steps=4):
@@ -25,7 +25,7 @@ def assert_plays_alike(path, model, env, steps=4):
         remembered = {"hidden_state": memory[0] * ~starts[:, None]} if memory else {}
         actions, scores, *memory = session.run(None, raw | remembered)
         if state is None and hasattr(model.policy, "actor"):
-            seen = model.policy.normalized(as_tensors(obs))
+            seen = model.policy.normalized(model.policy.obs_to_tensor(obs)[0])
             expected_scores, _ = model.policy.actor({key: value[None] for key, value in seen.items()})
             np.testing.assert_allclose(scores, expected_scores[0].detach(), atol=1e-4)
         expected, state = model.predict(obs, state, starts, deterministic=True)

@@ -169,14 +169,18 @@ def test_seconds_leave_evaluation_out(tmp_path, monkeypatch):
     assert train(tmp_path, eval_every=50).metrics[-1]["seconds"] < 86_400 < 86_400 * len(days)
 
 
-def test_the_best_checkpoint_is_the_one_that_scored_highest(run, tmp_path, capsys):
-    tests = [row for row in reversed(run.metrics) if "eval/mean_return" in row]
-    best = max(tests, key=lambda row: max(row["eval/mean_return"], row["eval/sampled_return"]))["steps"]
+def test_the_best_checkpoint_is_the_one_that_scored_highest(tmp_path, capsys):
+    for seed in range(10):  # The first run whose best isn't its last.
+        run = train(tmp_path / str(seed), eval_every=40, seed=seed)
+        tests = [row for row in reversed(run.metrics) if "eval/mean_return" in row]
+        row = max(tests, key=lambda row: max(row["eval/mean_return"], row["eval/sampled_return"]))
+        if (best := row["steps"]) < 120:
+            break
     assert best < 120
     assert main(["eval", str(run.path), "--checkpoint", "best", "--episodes", "2", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["checkpoint_steps"] == best
-    worlds = make_vec(SPREAD, 2, 2**96, {"max_cycles": 7})
-    assert policies.evaluate(run.model(checkpoint="best"), worlds, 3).mean_return == curve(run)[best]
+    worlds = make_vec(SPREAD, 2, 2**96 + seed, {"max_cycles": 7})
+    assert policies.evaluate(run.model(checkpoint="best"), worlds, 3, True).mean_return == row["eval/mean_return"]
     with pytest.raises(EntityError, match="'latest' or 'best'"):
         run.model(checkpoint="bset")
 
