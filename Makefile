@@ -2,16 +2,20 @@ PYTHON ?= python3
 DEVICE ?= cuda
 REPORT ?= build/gpu-check.txt
 BIN := .venv/bin
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 # pip compiles nothing here, so Python must be free to cache what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint docs football gpu-check
+.PHONY: demo test test-slow lint docs football gpu-check
 
 demo: .venv/installed
 	$(BIN)/entity-marl demo
 
 test: .venv/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m 'not slow'
+
+test-slow: .venv/installed-dev
+	$(PYTEST) -m slow
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import os
+from collections import Counter
 from contextlib import suppress
 
 import pytest
@@ -20,6 +21,16 @@ def seeded_single_thread():
 def no_deadline_in_checks(monkeypatch):
     """Or a busy machine would give up on an endless game before it is found out."""
     monkeypatch.setattr("entity_envs.checks.trial._SECONDS_TO_END", 1e9)
+
+
+@pytest.hookimpl(tryfirst=True)  # Before -m chooses among them.
+def pytest_collection_modifyitems(items):
+    cases = Counter()
+    for item in items:
+        if sampled := item.get_closest_marker("sampled"):
+            if cases[item.function] % sampled.args[0]:
+                item.add_marker("slow")
+            cases[item.function] += 1
 
 
 def pytest_runtest_setup(item):

@@ -96,6 +96,7 @@ def test_it_reads_tuple_spaces_and_another_filler():
     assert printed["layout"] == found.layout
 
 
+@pytest.mark.slow
 def test_it_reads_a_table_in_which_agents_die_and_slots_go_unused():
     game = knights_archers_zombies_v11.parallel_env(obs_method="vector")
     found = discover(game)

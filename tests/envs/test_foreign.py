@@ -243,6 +243,7 @@ def test_a_batch_keeps_its_arrays_its_final_observations_and_the_kind_of_each_en
 
 
 @pytest.mark.parametrize(("convert", "options"), [(np.asarray, {}), (th.as_tensor, {"teams": "red", "frames": 2})])
+@pytest.mark.slow
 def test_a_team_learns_the_optimum_of_a_batch(convert, options):
     venv = make_vec(targets, 8, 0, {"convert": convert}, **options)
     model = policies.MAPPO("EntityPolicy", venv, n_steps=8, seed=0).learn(6000)

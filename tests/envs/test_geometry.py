@@ -234,6 +234,7 @@ def test_scavenger_and_convoy(name, options, continuous):
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("jaxmarl"), reason="SMAX needs jaxmarl: pip install '.[smax]'")
+@pytest.mark.slow
 def test_smax():
     worlds = smax.make_worlds("3s_vs_5z", 1)
     from_centre = np.random.default_rng(0).uniform(-6, 6, (1, 8, 2)) + np.array([2, 1])

@@ -29,6 +29,7 @@ def jaxmarl():
         ("hanabi, small", {"terminations"}),
     ],
 )
+@pytest.mark.slow
 def test_a_game_agrees_with_the_bare_library(name, endings):
     assert set(+compare_jaxmarl(name)) == endings
 

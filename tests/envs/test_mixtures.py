@@ -19,6 +19,7 @@ MIXTURES = {
 
 
 @pytest.mark.parametrize("name", MIXTURES)
+@pytest.mark.sampled(5)
 def test_each_world_gets_the_very_observations_and_rewards_that_it_gets_alone(name):
     envs, options = MIXTURES[name]
     count, rng = len(options), np.random.default_rng(0)

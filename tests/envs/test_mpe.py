@@ -156,6 +156,7 @@ def team_action(spec, obs, action, continuous):
 
 
 @pytest.mark.parametrize(("name", "options"), list(cases()), ids=str)
+@pytest.mark.sampled(6)
 def test_plays_as_mpe2_does(name, options):
     actions = {}
     others = {"others": lambda agent, observation: actions[agent]} if "team" in options else {}

@@ -82,6 +82,7 @@ def start_side(team, seeds, **options):
         {"num_adversaries": 25, "num_good": 2, "terminate_on_success": True},
     ],
 )
+@pytest.mark.sampled(2)
 def test_both_sides_of_tag_agree_with_mpe2(options):
     rival, actions, theirs = ("predators", "prey"), {}, {}
 

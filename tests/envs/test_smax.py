@@ -137,6 +137,7 @@ def test_rows_and_masks_agree_with_the_unit_arrays(jax, worlds):
     assert len(armies) > 2 * N_WORLDS
 
 
+@pytest.mark.slow
 def test_steps_and_final_observations_agree_with_the_bare_game(jax, env):
     worlds, rng = env.simulator, np.random.default_rng(0)
     game, obs, n_ended, total = worlds.battle.game, start(worlds), 0, 0
@@ -230,6 +231,7 @@ def arrange(jax, side, positions, step=0):
     side.restore(jax.tree.leaves(batch))
 
 
+@pytest.mark.slow
 def test_each_side_sees_the_unit_arrays_as_its_own(jax, sides):
     obs, rng, met = {team: start(side) for team, side in sides.items()}, np.random.default_rng(0), set()
     for side in sides.values():

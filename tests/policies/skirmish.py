@@ -71,8 +71,12 @@ def briefly_trained(learner, network="hpn", env=None, policy_kwargs=None, world_
 
 
 def stored_batch(model):
+    return model.replay_buffer.batch_of(list(model.replay_buffer.episodes))
+
+
+def read_batch(model):
     """All of the replay, as the networks get it."""
-    return model.learner.read_batch(model.replay_buffer.batch_of(list(model.replay_buffer.episodes)))
+    return model.learner.read_batch(stored_batch(model))
 
 
 def as_tensors(obs):

@@ -16,7 +16,7 @@ from policies.team.common.state import flatten
 from policies.team.q_learning.policy import packed_scores
 from tests.policies.games import TwoAgentGame
 from tests.policies.samples import shuffled
-from tests.policies.skirmish import as_tensors, briefly_trained, skirmish, stored_batch
+from tests.policies.skirmish import as_tensors, briefly_trained, read_batch, skirmish
 
 
 class Twins(TwoAgentGame):
@@ -61,9 +61,7 @@ def test_the_actor_alone_acts_as_predict_does_and_stays_equivariant():
 
 def test_the_penalty_shrinks_the_agents_own_heads():
     free, held = (trained(CDS, Twins, 320, head_penalty=weight, predictor_epochs=1) for weight in (0, 10))
-    assert (
-        held.learner.losses(stored_batch(held))["head_size"] < free.learner.losses(stored_batch(free))["head_size"] / 4
-    )
+    assert held.learner.losses(read_batch(held))["head_size"] < free.learner.losses(read_batch(free))["head_size"] / 4
 
 
 def test_action_diversity_by_hand():
@@ -76,7 +74,7 @@ def test_action_diversity_by_hand():
 
 def test_only_the_predictor_that_knows_the_agent_foresees_what_tells_it_apart():
     model = trained(CDS, Idle, 240, learning_rate=2e-3, target_update_interval=8)
-    batch = stored_batch(model)
+    batch = read_batch(model)
     steps = model.policy.transitions(batch, model.policy.actor.encode_packed(batch.obs, batch.batch_sizes).agent)
     errors = model.policy.predictors_target(steps)
     # p can do no better than (0.5, 0.5) for a one-hot of two.
@@ -86,14 +84,14 @@ def test_only_the_predictor_that_knows_the_agent_foresees_what_tells_it_apart():
 
 def test_the_diversity_reward_is_what_the_team_learns_when_nothing_else_pays():
     model = trained(CDS, Idle, 800, diversity_weight=2, target_update_interval=8, predictor_epochs=5)
-    batch = stored_batch(model)
+    batch = read_batch(model)
     values, _ = model.policy.team_values(batch, packed_scores(model.policy.actor, batch))
     assert values[batch.rows].mean().item() == pytest.approx(2 * 0.5, abs=0.15)
 
 
 def test_transitions_pair_each_living_step_with_the_one_before_and_after():
     model = briefly_trained(CDS)
-    batch, spec = stored_batch(model), model.policy.spec
+    batch, spec = read_batch(model), model.policy.spec
     features = th.randn(len(batch.positions), 4)
     steps = Transitions.of(batch, features, spec)
     by_row, flat = batch.unpack(features), batch.unpack(flatten(spec, batch.obs))

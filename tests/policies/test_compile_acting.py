@@ -44,6 +44,7 @@ def make(learner, device="cpu"):
 # A recurrent network has another graph for its first step, and a critic for the value of a final observation.
 @pytest.mark.filterwarnings("ignore:You have specified a mini-batch size")
 @pytest.mark.parametrize(("learner", "graphs"), [(PPO, 2), (MAPPO, 5), (QMIX, 2)])
+@pytest.mark.slow
 def test_it_learns_the_same_from_a_few_graphs_whatever_the_deaths(learner, graphs):
     eager = make(learner).learn(180)
     model, compiler = make(learner), Replays()
@@ -53,6 +54,7 @@ def test_it_learns_the_same_from_a_few_graphs_whatever_the_deaths(learner, graph
     th.testing.assert_close(model.policy.state_dict(), eager.policy.state_dict(), atol=1e-3, rtol=0)
 
 
+@pytest.mark.slow
 def test_other_batches_saving_and_export_are_left_alone(tmp_path):
     pytest.importorskip("onnxscript")
     model, compiler = make(QMIX), Replays()

@@ -111,6 +111,7 @@ def test_casecs_penalty_flattens_the_payoffs():
 
 
 @pytest.mark.parametrize(("learner", "optimum"), [(DCG, 8), (CASEC, 8), (VDN, 0)])
+@pytest.mark.slow
 def test_relative_overgeneralisation(learner, optimum):
     settings = {"learning_rate": 5e-3, "batch_size": 32, "train_freq": 8, "exploration_final_eps": 1.0}
     env = make_vec(NonMonotonic, 8, seed=0)

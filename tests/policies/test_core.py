@@ -33,6 +33,7 @@ def weights_after(learner, env, steps=120, **changes):
 
 
 @every_learner
+@pytest.mark.sampled(2)
 def test_reading_the_worlds_directly_equals_stepping_through_wrappers(learner):
     direct, wrapped = (weights_after(learner, env) for env in (skirmish(), VecMonitor(skirmish())))
     th.testing.assert_close(direct, wrapped, atol=0, rtol=0)

@@ -122,6 +122,7 @@ QUICK = {
 
 @pytest.mark.parametrize(("unit", "pay"), [(100, 1e-4), (0.01, 1e4)])
 @pytest.mark.parametrize("learner", QUICK)
+@pytest.mark.slow
 def test_no_learner_depends_on_the_units_of_features_or_rewards(learner, unit, pay):
     worlds = make_vec(compare, 8, seed=0, env_kwargs={"unit": unit, "pay": pay})
     model = learner("EntityPolicy", worlds, seed=0, **QUICK[learner]).learn(1600)

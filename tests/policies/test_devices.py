@@ -50,6 +50,7 @@ def figures_of_an_update(model, device):
 
 
 @every_learner
+@pytest.mark.sampled(3)
 def test_an_update_stays_on_its_device_and_never_waits_for_it(learner):
     model = briefly_trained(learner)
     figures = figures_of_an_update(model, "meta")

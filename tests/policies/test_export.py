@@ -35,6 +35,7 @@ def assert_plays_alike(path, model, env, steps=4):
 
 
 @pytest.mark.parametrize("network", sorted(NETWORKS.keys() - {"big"}))
+@pytest.mark.slow
 def test_a_recurrent_actor_plays_alike_and_at_another_size_if_it_is_size_free(network, tmp_path):
     model, env = briefly_trained(policies.VDN, network), skirmish()
     policies.export_onnx(model, tmp_path / "actor.onnx")
@@ -50,6 +51,7 @@ def test_a_recurrent_actor_plays_alike_and_at_another_size_if_it_is_size_free(ne
     ("learner", "continuous"),
     [(PPO, True), (policies.MADDPG, True), (policies.MaskedDQN, False), (policies.CDS, False)],
 )
+@pytest.mark.slow
 def test_the_normaliser_and_the_bounds_of_a_box_are_built_in(learner, continuous, tmp_path):
     env = EntityNormalize(make_vec("particles/simple_tag", 2, 0, {"continuous_actions": continuous, "radius": 1.0}))
     model = learner(policies.EntityPolicy, env, device="cpu", seed=0)
@@ -67,6 +69,7 @@ def test_agents_that_choose_together_are_refused(tmp_path):
         policies.export_onnx(briefly_trained(policies.DCG), tmp_path / "actor.onnx")
 
 
+@pytest.mark.slow
 def test_a_network_that_computes_in_bfloat16_is_exported_in_float32(tmp_path):
     model = briefly_trained(policies.VDN, policy_kwargs={"network_kwargs": {"hidden_size": 16, "bfloat16": True}})
     policies.export_onnx(model, tmp_path / "actor.onnx")
@@ -77,6 +80,7 @@ def test_a_network_that_computes_in_bfloat16_is_exported_in_float32(tmp_path):
 
 
 @pytest.mark.parametrize(("learner", "continuous"), [(PPO, False), (PPO, True), (policies.IPPO, False)])
+@pytest.mark.slow
 def test_a_sampled_export_draws_actions_as_often_as_the_model_does(learner, continuous, tmp_path):
     env = make_vec("particles/simple_spread", 1, 0, {"continuous_actions": continuous})
     options = {"network_kwargs": {"recurrent": learner is policies.IPPO}, "log_std_init": -1}
@@ -103,6 +107,7 @@ def test_a_sampled_export_draws_actions_as_often_as_the_model_does(learner, cont
     np.testing.assert_allclose([sampled.mean(0), sampled.std(0)], [expected.mean(0), expected.std(0)], atol=0.035)
 
 
+@pytest.mark.slow
 def test_an_export_that_fails_half_way_leaves_the_earlier_one(tmp_path, monkeypatch):
     def fill_the_disk(program, path):
         path.write_bytes(b"half")

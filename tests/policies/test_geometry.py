@@ -311,6 +311,7 @@ def test_statistics_made_without_a_geometry_keep_their_meaning():
 
 
 @pytest.mark.parametrize(("learner", "box"), [(PPO, False), (PPO, True), (MAPPO, False), (VDN, False), (MADDPG, True)])
+@pytest.mark.slow
 def test_it_learns_to_walk_straight_to_the_goal(learner, box):
     """A walk along the axes can earn about 3.1, and a free one about 3.7."""
     settings = {PPO: {"n_epochs": 4}, MAPPO: {"n_epochs": 4}, VDN: {"gradient_steps": 2}, MADDPG: {}}[learner]
@@ -340,6 +341,7 @@ def test_maddpgs_critic_turns_with_the_world_and_reads_the_actions():
         )
 
 
+@pytest.mark.slow
 def test_an_exported_geo_plays_alike_at_another_size_with_its_normaliser(tmp_path):
     model = briefly_trained(VDN, "geo", spread(), {"normalize_obs": True})
     policies.export_onnx(model, tmp_path / "actor.onnx")

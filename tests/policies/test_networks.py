@@ -96,6 +96,7 @@ def test_a_sequence_equals_its_steps_and_an_episode_start_forgets(name):
 
 
 @every_network
+@pytest.mark.sampled(2)
 def test_no_tensor_is_made_on_the_wrong_device(name):
     net = build(name, battle_spec()).to("meta")
     obs = {key: value.to("meta") for key, value in random_obs(battle_spec(), 2, 3).items()}
@@ -154,6 +155,7 @@ def test_every_weight_learns_in_bfloat16(name, recurrent, whole):
 
 
 @every_network
+@pytest.mark.slow
 def test_it_compiles_to_one_graph(name):
     net, obs = build(name, battle_spec()), random_obs(battle_spec(), 1, 3)
     th.compiler.reset()

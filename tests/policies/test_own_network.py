@@ -63,6 +63,7 @@ def test_encoded_rows_pass_by_the_backbone_to_the_head(recurrent, dtype):
 
 @pytest.mark.usefixtures("my_nets")
 @pytest.mark.parametrize("learner", [MAPPO, CDS])
+@pytest.mark.slow
 def test_a_network_with_encoded_rows_trains_in_bfloat16_and_exports(learner, tmp_path):
     options = {"agent_id": True, "recurrent": True, "bfloat16": True}
     settings = {"n_steps": 10} if learner is MAPPO else {"batch_size": 2, "buffer_size": 8, "predictor_epochs": 1}

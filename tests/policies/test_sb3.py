@@ -45,6 +45,7 @@ def targets(count=4, **options):
 
 
 @every_learner
+@pytest.mark.slow
 def test_it_learns_the_right_target_and_still_finds_it_among_twice_as_many(learner, tmp_path):
     # The task raises on an illegal action, so this covers masks in warm-up, exploration and evaluation too.
     model = make_model(targets(), learner)

@@ -22,6 +22,7 @@ EXTRACTOR = {"features_extractor_class": policies.EntityExtractor}
 
 
 @every_learner
+@pytest.mark.sampled(6)
 def test_each_setting_at_its_boundary_trains_or_is_refused_by_name(learner):
     small = {"network": "deepset", "network_kwargs": {"hidden_size": 4, "embedding_size": 4}}
     for name in (setting.name for setting in fields(learner.settings_class)):
@@ -53,6 +54,7 @@ def test_a_wrong_argument_is_named(learner, arguments, message):
         learner("EntityPolicy", spread(), **arguments)
 
 
+@pytest.mark.slow
 def test_mappo_takes_the_arguments_of_sb3s_ppo():
     def updates(**settings):
         return quick_model(MAPPO, spread(), n_epochs=3, **settings).learn(120)._n_updates
@@ -68,6 +70,7 @@ def test_mappo_takes_the_arguments_of_sb3s_ppo():
 
 @pytest.mark.parametrize("learner", [MAPPO, VDN, MADDPG, PPO])
 @pytest.mark.parametrize("actions", [(), None])
+@pytest.mark.sampled(2)
 def test_a_spec_as_its_user_wrote_it_serves_as_the_wrapped_one_does(learner, actions):
     spec = spec_of(spread())
     own = replace(spec, n_agents=None, actions=spec.actions if actions is None else actions)
@@ -94,6 +97,7 @@ def test_stacked_frames_are_refused_with_advice(learner):
 
 
 @pytest.mark.parametrize("learner", [RecurrentPPO, TRPO, A2C, DQN, SAC, TD3, DDPG])
+@pytest.mark.sampled(2)
 def test_any_of_sb3s_learners_trains_on_the_extractor_and_loads_at_another_size(learner, tmp_path):
     box = learner in (SAC, TD3, DDPG)
     settings = {"buffer_size": 50, "learning_starts": 12, "batch_size": 4} if box or learner is DQN else {"n_steps": 8}

@@ -32,6 +32,7 @@ def quick(learner, env, **changes):
 
 
 @pytest.mark.parametrize("learner", [policies.IPPO, policies.MAPPO, policies.IQL])
+@pytest.mark.slow
 def test_with_own_rewards_both_sides_of_a_zero_sum_game_find_their_best_response(learner):
     env = make_vec(duel, 8, 0, {"payoff": [[0, -1], [1, 0]]})  # Action 1 pays me 1, and my rival -1.
     model = quick(learner, env, own_rewards=True).learn(2500)
@@ -46,12 +47,14 @@ def test_a_learner_that_mixes_values_takes_no_own_rewards():
 
 
 @pytest.mark.parametrize("learner", [PPO, policies.MAPPO, policies.QMIX])
+@pytest.mark.slow
 def test_roles_with_specs_of_their_own_reach_the_optimum(learner):
     env = make_vec(errand, 16, 0)
     assert policies.evaluate(quick(learner, env).learn(6000), env, 40).mean_return == 1
 
 
 @pytest.mark.parametrize("learner", [policies.MAPPO, policies.QMIX])
+@pytest.mark.slow
 def test_only_separate_weights_let_alike_agents_differ(learner):
     def score(roles):
         env = make_vec(opposites, 8, 0, roles=roles)
@@ -61,6 +64,7 @@ def test_only_separate_weights_let_alike_agents_differ(learner):
 
 
 @pytest.mark.parametrize("learner", [PPO, A2C, MaskablePPO, policies.IPPO, policies.MAPPO])
+@pytest.mark.slow
 def test_an_action_in_two_parts_learned_with_four_targets_works_with_seven(learner, tmp_path):
     quick(learner, make_vec(shooting_range, 16, 0), **POOLED).learn(4000).save(tmp_path / "model.zip")
     larger = make_vec(shooting_range, 8, 1, {"n_targets": 7})
@@ -74,6 +78,7 @@ def test_a_learner_that_cannot_take_parts_says_so(learner):
 
 
 @pytest.mark.parametrize(("game", "recurrent"), [(shooting_range, False), (errand, False), (errand, True)])
+@pytest.mark.slow
 def test_the_export_chooses_as_the_model_does(game, recurrent, tmp_path):
     env = make_vec(game, 5, 0)
     model = quick(policies.IPPO, env, chunk_length=4, policy_kwargs={"network_kwargs": {"recurrent": recurrent}})
@@ -108,6 +113,7 @@ def test_a_mixture_trains_one_set_of_weights_at_each_size_or_is_refused(learner)
 
 
 @pytest.mark.parametrize("learner", [PPO, policies.IPPO])
+@pytest.mark.slow
 def test_one_policy_reaches_the_optimum_of_every_variant(learner):
     env = make_vec(shooting_range, 16, 0, [{"n_targets": 3}, {"n_targets": 6}])
     score = policies.evaluate(quick(learner, env, **POOLED).learn(4000), env, 100)

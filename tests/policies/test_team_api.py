@@ -16,6 +16,7 @@ from tests.policies.tasks import pick_weakest, sacrifice
 
 
 @every_learner
+@pytest.mark.sampled(2)
 def test_it_repeats_with_a_seed_and_acts_the_same_after_loading(learner, tmp_path):
     model, twin = (quick_model(learner, VecMonitor(EntityNormalize(spread()))).learn(240) for _ in range(2))
     th.testing.assert_close(model.policy.state_dict(), twin.policy.state_dict(), atol=0, rtol=0)

@@ -49,12 +49,14 @@ def score(model, episodes=32):
 
 
 @pytest.mark.parametrize(("learner", "optimum"), [(IQL, 7), (VDN, 7), (QMIX, 8), (SetQMIX, 8), (QPLEX, 8)])
+@pytest.mark.slow
 def test_the_two_step_game(learner, optimum):
     assert score(trained(learner, TwoStep, 4000, ALWAYS_EXPLORING)) == optimum
 
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("mixer_class", [DuplexMixer, MonotonicMixer])
+@pytest.mark.slow
 def test_only_qplexs_mixer_fits_a_game_that_is_not_monotonic(mixer_class, seed):
     """Whether the agents come to prefer the optimum is luck, so here they already do.
 
@@ -76,6 +78,7 @@ def test_only_qplexs_mixer_fits_a_game_that_is_not_monotonic(mixer_class, seed):
 
 
 @pytest.mark.parametrize(("learner", "of_daring", "of_safety"), [(VDN, -56 / 9, -32 / 9), (QMIX, -8, 0)])
+@pytest.mark.slow
 def test_monotonic_mixers_settle_for_the_safe_action(learner, of_daring, of_safety):
     """The values are the least-squares fits of the payoffs, by a sum and by a monotonic function (Son et al.)."""
     model = trained(learner, NonMonotonic, 4000, ALWAYS_EXPLORING | {"anneal": True}, scale_rewards=False)
@@ -100,6 +103,7 @@ def test_a_teacher_leads_mappo_to_an_optimum_that_it_misses_alone():
 
 
 @pytest.mark.parametrize("learner", [IPPO, MAPPO, IQL, QMIX, PQN])
+@pytest.mark.slow
 def test_recurrent_agents_remember(learner):
     assert score(trained(learner, Recall, 3000, network={"recurrent": True})) == 1
 
@@ -119,6 +123,7 @@ def test_only_the_central_critic_sees_through_the_lottery():
 @pytest.mark.parametrize(
     ("learner", "continuous"), [(MAPPO, False), (MAPPO, True), (IQL, False), (VDN, False), (PQN, False)]
 )
+@pytest.mark.sampled(2)
 def test_the_teams_later_reward_credits_an_agent_that_died(learner, continuous):
     assert score(trained(learner, sacrifice, 2000, continuous=continuous)) == 1
 
@@ -129,12 +134,14 @@ def test_maddpg_credits_an_agent_that_died_through_what_the_survivor_saw(continu
 
 
 @pytest.mark.parametrize("learner", [MAPPO, QMIX, MADDPG, PQN])
+@pytest.mark.slow
 def test_targeted_actions_are_learned_and_never_illegal(learner):
     assert score(trained(learner, pick_weakest, 3000, targets=3), 100) > 0.9
 
 
 @pytest.mark.parametrize("learner", [MAPPO, VDN, MADDPG, PQN])
 @pytest.mark.parametrize(("time_limit", "value"), [(True, 2.0), (False, 1.0)])
+@pytest.mark.sampled(2)
 def test_values_bootstrap_at_a_time_limit_only(learner, time_limit, value):
     settings = settings_of(learner) | {"gamma": 0.5}
     model = trained(learner, salary, 1200, settings, {"recurrent": False}, scale_rewards=False, time_limit=time_limit)

@@ -14,6 +14,7 @@ from tests.policies.back_ends import needs_triton
 
 
 @needs_triton
+@pytest.mark.slow
 def test_every_kernel_builds_for_sm_80_and_sm_90(tmp_path):
     variables = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     command, root = [sys.executable, "-m", "tests.policies.triton_builds"], Path(__file__).parents[2]

@@ -160,7 +160,7 @@ def test_an_endless_game_is_named_and_training_pauses_for_callbacks(learner):
             return True
 
     pauses = []
-    with pytest.raises(EntityError, match="No episode ended in 600 steps.*TimeLimit"):
+    with pytest.raises(EntityError, match=r"No episode ended in 600 steps.*TimeLimit"):
         quick_model(learner, salary(length=None)).learn(600, Pauses())
     assert pauses == [0, 500]
 

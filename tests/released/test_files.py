@@ -35,6 +35,7 @@ def every(part, ending=""):
 
 
 @every("models")
+@pytest.mark.sampled(6)
 def test_a_model_acts_as_it_did_and_goes_on_training(release, name, expected):
     load = SAC.load if name == "sac" else policies.load
     model = load(release / "models" / f"{name}.zip", env=worlds_of(expected["worlds"]), device="cpu")
@@ -47,6 +48,7 @@ def test_a_model_acts_as_it_did_and_goes_on_training(release, name, expected):
 
 
 @every("models")
+@pytest.mark.sampled(3)
 def test_a_model_acts_as_it_did_through_its_own_class_and_after_another_save(release, name, expected, tmp_path):
     stock = {"PPO": PPO, "A2C": A2C, "SAC": SAC, "MaskablePPO": MaskablePPO}
     learner = stock.get(expected["learner"]) or getattr(policies, expected["learner"])
@@ -101,6 +103,7 @@ def test_a_runs_team_acts_as_it_did(release, name, expected):
 
 
 @every("runs", "finished")
+@pytest.mark.sampled(2)
 def test_a_finished_run_scores_as_it_did(release, name, expected, capsys):
     run = release / "runs" / name
     assert main(["eval", str(run), "--episodes", "4", "--json", *named_again(expected)]) == 0
@@ -109,6 +112,7 @@ def test_a_finished_run_scores_as_it_did(release, name, expected, capsys):
 
 
 @every("runs", "finished")
+@pytest.mark.sampled(11)
 def test_a_finished_run_seeds_a_new_one(release, name, expected, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(release / "runs")  # Where its opponent is.
     new = ["--config", f"{name}/config.toml", "--init-from", name, "--steps", "60", "--out", str(tmp_path)]
@@ -117,6 +121,7 @@ def test_a_finished_run_seeds_a_new_one(release, name, expected, tmp_path, capsy
 
 
 @every("runs", "stopped")
+@pytest.mark.sampled(14)
 def test_a_stopped_run_goes_on_in_mid_episode(release, name, expected, tmp_path):
     run = shutil.copytree(release / "runs" / name, tmp_path / name)
     finished = release / "runs" / name.replace("stopped", "finished")

@@ -83,6 +83,7 @@ def test_a_run_is_never_overwritten(run, capsys, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("algo", ["maskable-ppo", "dqn"])
+@pytest.mark.slow
 def test_a_run_on_a_factory_needs_it_named_again(algo, tmp_path, capsys):
     assert main(["train", TASK, *TINY, "--algo", algo, "--out", str(tmp_path)]) == 0
     assert main(["eval", str(tmp_path)]) == 1
@@ -163,6 +164,7 @@ def test_commands_that_describe(command, shown, capsys):
     assert all(text in output for text in shown)
 
 
+@pytest.mark.slow
 def test_it_trains_with_workers_beside_a_users_own_train_py(tmp_path):
     (tmp_path / "train.py").write_text("raise SystemExit('the script of the user was run')")
     (tmp_path / "mine.py").write_text("import entity_envs\ndef make(): return entity_envs.make('mpe/simple')")
@@ -173,6 +175,7 @@ def test_it_trains_with_workers_beside_a_users_own_train_py(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["-é team.gif", "-é team.MP4"])
+@pytest.mark.slow
 def test_eval_records_a_video(name, run, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert evaluate(capsys, run, "--episodes", 1, f"--video={name}")["episodes"] == 1
@@ -182,6 +185,7 @@ def test_eval_records_a_video(name, run, tmp_path, monkeypatch, capsys):
     assert ".gif or .mp4" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_demo_compares_three_networks_and_draws_attention(run, tmp_path, capsys):
     demo, plain, attentive = tmp_path / "demo", tmp_path / "plain.gif", tmp_path / "attentive.gif"
     assert main(["demo", "--steps", "100", "--out", str(demo)]) == 0
@@ -197,6 +201,7 @@ def test_the_demo_compares_three_networks_and_draws_attention(run, tmp_path, cap
     assert "attention" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_an_exported_run_scores_as_eval_does_at_another_size(run, tmp_path, capsys):
     assert main(["export", str(run), "--out", str(tmp_path / "é.onnx")]) == 0
     session = onnxruntime.InferenceSession(tmp_path / "é.onnx")
@@ -207,6 +212,7 @@ def test_an_exported_run_scores_as_eval_does_at_another_size(run, tmp_path, caps
 
 
 @pytest.mark.parametrize(("algo", "left"), [("set-qmix", "nothing"), ("qmix", "mixer.agent_weights")])
+@pytest.mark.slow
 def test_init_from_moves_to_another_size_and_names_what_it_could_not_carry(algo, left, tmp_path, capsys):
     flags = ["train", "particles/simple_spread", *TINY, "--no-gif", "--algo", algo]
     small, large = tmp_path / "small", tmp_path / "large"
@@ -226,6 +232,7 @@ def test_init_from_moves_to_another_size_and_names_what_it_could_not_carry(algo,
         (["--warmup", "0.25", "--anneal", "False"], {1: 0.2, 2: 0.4, 10: 1}),
     ],
 )
+@pytest.mark.slow
 def test_a_run_from_earlier_weights_warms_its_learning_rate_up(flags, shares, run, tmp_path):
     twenty_rollouts = ["--steps", "100", "--worlds", "1", "--algo-arg", "n_steps=5", "batch_size=15", "n_epochs=1"]
     start = ["--init-from", str(run), "--algo-arg", "learning_rate=1e-3", "--eval-episodes", "0", "--no-gif"]

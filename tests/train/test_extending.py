@@ -75,6 +75,7 @@ def test_the_copy_goes_once_the_extension_has_finished(finished, tmp_path):
 
 @pytest.mark.parametrize("damaged", [False, True], ids=["missing", "damaged"])
 @pytest.mark.parametrize(("folder", "file"), LOSSES)
+@pytest.mark.sampled(2)
 def test_an_extension_without_one_of_the_files_loses_no_other(folder, file, damaged, finished, tmp_path):
     run = copy_of(finished, folder[:3], tmp_path)
     path = tmp_path / folder / file
@@ -92,6 +93,7 @@ def test_an_extension_without_one_of_the_files_loses_no_other(folder, file, dama
 
 
 @pytest.mark.parametrize("team", TEAMS["two"])
+@pytest.mark.slow
 def test_teams_go_on_from_checkpoints_that_were_written_together(team, finished, tmp_path):
     run = copy_of(finished, "two", tmp_path)
     with pytest.raises(KeyboardInterrupt):

@@ -95,6 +95,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 def test_a_script_named_train_py_trains_reopens_resizes_and_scores_in_silence(tmp_path):
     (tmp_path / "train.py").write_text(SCRIPT)
     environment = os.environ | {"PYTHONPATH": str(Path(entity_marl.__file__).parents[1])}
@@ -122,6 +123,7 @@ def test_a_score_is_the_same_on_every_call_and_is_the_recorded_one(run):
 
 
 @pytest.mark.parametrize("algo", ARGUMENTS)
+@pytest.mark.sampled(2)
 def test_a_model_takes_raw_observations_at_any_size(algo, tmp_path):
     class Plays(BaseCallback):
         def _on_step(self):
@@ -143,6 +145,7 @@ def test_a_model_takes_raw_observations_at_any_size(algo, tmp_path):
 
 
 @pytest.mark.parametrize(("algo", "env"), [("ppo", SPREAD), ("qmix", SPREAD), ("mappo", mine.dice), ("dqn", mine.dice)])
+@pytest.mark.sampled(2)
 def test_evaluation_leaves_training_as_it_was(algo, env, tmp_path):
     quiet, watched = (
         train(tmp_path / str(every), algo, env, eval_every=every, normalize_obs=True) for every in (0, 50)
@@ -231,6 +234,7 @@ def test_an_interrupt_raises_and_leaves_a_run_that_resumes(run, tmp_path):
 
 
 @pytest.mark.parametrize("algo", ["ppo", "mappo", "qmix", "maddpg"])
+@pytest.mark.sampled(3)
 def test_an_extended_run_equals_an_unbroken_one_even_if_it_is_interrupted(algo, tmp_path):
     unbroken, extended = train(tmp_path / "unbroken", algo), train(tmp_path / "extended", algo, steps=55)
     before = extended.metrics
@@ -307,6 +311,7 @@ def test_a_subclass_takes_tuned_values_but_keeps_its_own_defaults():
         ("PlainDQN", "buffer_size=99"),
     ],
 )
+@pytest.mark.slow
 def test_a_users_learner_and_callbacks_train_resume_and_are_reported(name, arguments, tmp_path, capsys):
     code = ["--algo", f"tests.train.mine:{name}", "--callback", "tests.train.mine:Counter"]
     flags = f"--steps 60 --worlds 2 --eval-episodes 2 --no-gif --algo-arg {arguments}".split()
@@ -318,6 +323,7 @@ def test_a_users_learner_and_callbacks_train_resume_and_are_reported(name, argum
     assert name in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_sweep_takes_a_users_code_and_finishes_a_run_that_was_being_extended(tmp_path):
     (file := tmp_path / "sweep.toml").write_text(
         f'env = "{SPREAD}"\nalgo = "tests.train.mine:BonusMAPPO"\ncallback = ["tests.train.mine:Counter"]\n'

@@ -196,6 +196,7 @@ def final_weights(run):
 
 
 @pytest.mark.parametrize("number", DRAWS)
+@pytest.mark.sampled(3)
 def test_every_way_of_playing_agrees_and_a_cut_run_resumes_exactly(number, tmp_path, monkeypatch):
     settings, exports = draw(number)
     print(settings)

@@ -37,6 +37,7 @@ def parts_of(policy):
 
 
 @pytest.mark.parametrize(("algo", "net", "recurrent"), PAIRS)
+@pytest.mark.sampled(11)
 def test_a_few_updates_change_every_part(algo, net, recurrent):
     brief = {name: value for name, value in BRIEF.items() if name in ALGORITHMS[algo].settings()}
     if algo == "dqn":

@@ -69,6 +69,7 @@ def restless(tmp_path_factory):
         ({"change": 1, "repeat": 1}, "greedy", 10, 10),
     ],
 )
+@pytest.mark.sampled(2)
 def test_the_headline_is_of_the_better_way_and_a_tie_is_greedy(pay, play, greedy, sampled, tests, tmp_path):
     run = entity_marl.train(coin, env_arg=pay, out=tmp_path, **UNTRAINED | tests)
     score = run.evaluate(32)

@@ -312,6 +312,7 @@ def test_one_origin_for_all_and_one_for_each_are_two_methods(tmp_path):
         ("smax/3m", {"max_steps": 100, "enemy_shoots": True}, {"max_steps": 50}),
     ],
 )
+@pytest.mark.sampled(3)
 def test_defaults_that_are_spelled_out_make_no_new_task(env, defaults, other, tmp_path):
     make_run(tmp_path / "a", 1, env=env, env_arg=defaults)
     make_run(tmp_path / "b", 1, env=env.upper(), seed=1)

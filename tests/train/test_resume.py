@@ -81,12 +81,14 @@ def halfway(_halfway, tmp_path):
         f"exchangeable/convoy {ON_POLICY} batch_size=20",
     ],
 )
+@pytest.mark.sampled(9)
 def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(flags, tmp_path):
     assert start(flags, tmp_path / "unbroken") == 0
     assert main(["resume", str(stopped(flags, tmp_path / "broken"))]) == 0
     assert_same_run(tmp_path / "broken", tmp_path / "unbroken")
 
 
+@pytest.mark.slow
 def test_rows_written_after_the_last_checkpoint_are_not_repeated(halfway, unbroken):
     Checkpoints(halfway / "checkpoints").paths()[-1].rename(halfway / "checkpoints" / "000000000120.pt.partial")
     assert main(["resume", str(halfway)]) == 0
@@ -107,6 +109,7 @@ def flip_a_bit(content):
 
 
 @pytest.mark.parametrize("damage", [flip_a_bit, lambda content: content[:-100], lambda content: b""])
+@pytest.mark.slow
 def test_a_damaged_checkpoint_is_named_and_the_one_before_it_used(damage, halfway, unbroken, capsys):
     latest = Checkpoints(halfway / "checkpoints").paths()[-1]
     latest.write_bytes(damage(latest.read_bytes()))
@@ -195,6 +198,7 @@ def test_a_fault_ends_in_a_message_with_a_good_checkpoint_and_no_process_left(fl
     assert not [child for child in psutil.Process().children() if "spawn_main" in " ".join(child.cmdline())]
 
 
+@pytest.mark.slow
 def test_a_signal_to_all_of_a_runs_processes_and_then_sigkill_lose_nothing(tmp_path):
     flags = f"{MAPPO} --workers 1 --steps 2000 --eval-every 700 --checkpoint-seconds 0"
     run, checkpoints = tmp_path / "broken", Checkpoints(tmp_path / "broken" / "checkpoints")

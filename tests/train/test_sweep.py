@@ -223,6 +223,7 @@ def test_a_mistake_anywhere_stops_the_sweep_before_it_starts(text, message, caps
 
 
 @pytest.mark.parametrize("file", sorted(SWEEPS.rglob("*.toml")), ids=lambda file: file.stem)
+@pytest.mark.sampled(3)
 def test_a_shipped_sweep_is_valid(file):
     runs = plan(SweepFile(file), Path("runs"))
     assert runs
@@ -231,6 +232,7 @@ def test_a_shipped_sweep_is_valid(file):
     )
 
 
+@pytest.mark.slow
 def test_a_failing_run_stops_no_other_and_only_it_is_tried_again(capsys):
     Path("own_task.py").write_text(OWN_TASK)
     bad, good = planned(
@@ -286,6 +288,7 @@ def test_slurm_jobs_find_no_pickle_that_was_there_before(monkeypatch):
     assert [files for _, files in folders] == [[], []]
 
 
+@pytest.mark.slow
 def test_ctrl_c_checkpoints_and_the_same_command_goes_on():
     first, second = planned(QUICK + "steps = 1000\ngrid.seed = [0, 1]")
     with start_sweep("--cores", "1") as process:
@@ -300,6 +303,7 @@ def test_ctrl_c_checkpoints_and_the_same_command_goes_on():
     assert_same_as_unbroken(first, "unbroken")
 
 
+@pytest.mark.slow
 def test_the_runs_of_a_killed_sweep_checkpoint_and_stop():
     [run] = planned(QUICK + "steps = 1e8")
     with start_sweep() as process:
@@ -327,6 +331,7 @@ def test_a_run_that_another_process_writes_has_not_failed(monkeypatch, capsys):
     assert run.finished and capsys.readouterr() == ("", "")
 
 
+@pytest.mark.slow
 def test_a_job_is_requeued_even_if_the_signal_that_its_time_is_up_ends_its_game():
     Path("fragile_task.py").write_text(FRAGILE_TASK)
     [run] = planned(QUICK.replace("particles/simple_spread", "fragile_task:make") + "steps = 60")
@@ -338,6 +343,7 @@ def test_a_job_is_requeued_even_if_the_signal_that_its_time_is_up_ends_its_game(
     assert "The game is gone" in job.stdout() and "Resuming" in job.stdout()
 
 
+@pytest.mark.slow
 def test_without_posix_signals_only_a_dry_run_works():
     planned(QUICK)
     script = """if True:

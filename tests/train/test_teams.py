@@ -62,6 +62,7 @@ def tag(tmp_path_factory):
     return out
 
 
+@pytest.mark.slow
 def test_two_teams_with_learners_of_their_own_reach_the_saddle_point(rivals):
     assert (choice(rivals, "red"), choice(rivals, "blue")) == (0, 0)
     assert [type(rivals.model(team=team)).__name__ for team in ("red", "blue")] == ["IPPO", "PPO"]
@@ -72,6 +73,7 @@ def test_two_teams_with_learners_of_their_own_reach_the_saddle_point(rivals):
     assert entity_marl.Run(rivals.path, team="blue").metrics[-1]["mean_return"] < 0 < rivals.metrics[-1]["mean_return"]
 
 
+@pytest.mark.slow
 def test_a_team_finds_its_best_response_to_a_frozen_run_and_keeps_a_copy_of_it(rivals, capsys):
     shutil.copytree(rivals.path, "frozen")
     against = {
@@ -85,6 +87,7 @@ def test_a_team_finds_its_best_response_to_a_frozen_run_and_keeps_a_copy_of_it(r
     assert score(capsys, line)["mean_return"] == pytest.approx(2, abs=0.1)
 
 
+@pytest.mark.slow
 def test_self_play_finds_what_nothing_beats_on_both_sides():
     run = entity_marl.train(fair_duel, teams=["red", "blue"], self_play=True, pool=3, steps=6000, **LEARNS)
     assert (choice(run, "red"), choice(run, "blue")) == (0, 0)
@@ -93,6 +96,7 @@ def test_self_play_finds_what_nothing_beats_on_both_sides():
     assert [each["metrics"]["steps"] // 2000 for each in pool] == [0, 1, 2]
 
 
+@pytest.mark.slow
 def test_each_team_has_its_files_and_is_scored_and_exported_at_any_size(tag, capsys):
     for team in ("predators", "prey"):
         assert {"metrics.csv", "team.gif", "curve.png"} <= {path.name for path in (tag / f"team-{team}").iterdir()}
@@ -123,6 +127,7 @@ def test_a_runs_config_file_repeats_it(tag):
     ],
     ids=["rivals", "stock rivals", "frozen", "self-play", "curriculum", "mixed replay", "stock mixture"],
 )
+@pytest.mark.slow
 def test_a_run_that_dies_while_it_saves_resumes_exactly(flags, tag):
     flags = flags.replace("OTHER", str(tag))
     assert cli(f"train {flags} {QUICK} --out whole") == 0
@@ -145,6 +150,7 @@ def test_a_run_that_dies_while_it_saves_resumes_exactly(flags, tag):
         assert_same_run(Path("broken", *folder.parts[1:]), folder)
 
 
+@pytest.mark.slow
 def test_a_callback_follows_each_team_and_may_end_the_whole_run():
     seen = set()
 
@@ -159,6 +165,7 @@ def test_a_callback_follows_each_team_and_may_end_the_whole_run():
     assert run.resume(1500, callback=[]).metrics[-1]["steps"] >= 1500
 
 
+@pytest.mark.slow
 def test_a_mixture_is_scored_and_reported_on_each_variant_and_on_others(capsys):
     assert cli(f"train particles/simple_spread --mix N=2,4 {MAPPO} {QUICK} --gif --out runs/mixed") == 0
     assert cli(f"train particles/simple_spread --env-arg N=4 {MAPPO} {QUICK} --out runs/four") == 0
@@ -201,6 +208,7 @@ def test_a_report_keeps_the_teams_apart(tag, capsys):
     ]
 
 
+@pytest.mark.slow
 def test_crossplay_scores_every_pair(rivals, capsys):
     shutil.copytree(rivals.path, "=saddle")
     for team in ("red", "blue"):

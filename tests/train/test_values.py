@@ -213,6 +213,7 @@ ODD = {
 }
 
 
+@pytest.mark.slow
 def test_a_factory_gets_the_very_value_from_every_command():
     def received():
         found = {repr(sorted(each.items())) for each in RECEIVED}
