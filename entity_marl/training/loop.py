@@ -61,7 +61,8 @@ def train(config: TrainConfig, out: Path | None, attendant: Attendant, callbacks
     hooks, frozen = _hooks_for(teams, [*config.callback, *callbacks]), opponents_of(config, names_in(teams))
     with using_threads(config.threads), ExitStack() as training:
         envs = [training.enter_context(closing(each)) for each in make_envs_of_teams(teams)]
-        models, specs = list(map(_new_model, teams, envs)), list(map(spec_of, envs))
+        specs = [spec_of(each.unwrapped) for each in envs]  # In the game's own units.
+        models = list(map(_new_model, teams, envs))
         with RunFolder.create(out, config, specs[0], list(zip(teams, specs, strict=True)) * (len(teams) > 1)) as run:
             others = entity_vec_env(envs[0]).parts[0].info.others
             left_out = [team for team in others if is_left_out(config, team)]
