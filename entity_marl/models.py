@@ -13,7 +13,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import get_device
 from stable_baselines3.common.vec_env import VecEnv
 
-from entity_envs import EntityError, EntityNormalize, make_vec
+from entity_envs import EntityError, EntityNormalize, make_vec, spec_of
 from entity_envs.spaces import Arrays
 from entity_envs.vector.shared import split_by_team
 from entity_envs.vector.vec_env import entity_vec_env
@@ -22,6 +22,7 @@ from entity_marl.limits import refuse_if_training_is_too_large, within_limits
 from entity_marl.settings.algorithms import ALGORITHMS, find_algorithm
 from entity_marl.settings.code import Given
 from entity_marl.settings.config import TrainConfig
+from entity_marl.settings.resolving import fitted_to
 from entity_marl.settings.teams import SCRIPT
 from policies import EntityPolicy, MaskableEntityPolicy
 from policies.compiling import compile_acting
@@ -119,13 +120,16 @@ def make_player(config: TrainConfig, worlds: VecEnv, statistics: Arrays | None =
 
 def _model(config: TrainConfig, envs: VecEnv, policy_kwargs: dict[str, Any]) -> Any:
     _check_actions(config.algo, envs.action_space)
+    config = fitted_to(config, spec_of(envs))
     algorithm = find_algorithm(config.algo)
     arguments = dict(config.algo_arg)
     if not algorithm.for_teams and isinstance(arguments.get("train_freq"), list | tuple):
         seats = (config.worlds or 1) * entity_vec_env(envs).n_agents
         arguments["train_freq"] = _checked_frequency(arguments["train_freq"], seats)
-    if "learning_rate" in arguments:
-        arguments["learning_rate"] = _scheduled(arguments["learning_rate"], config)
+    share = _shares_of_the_rate(config)
+    if "learning_rate" in arguments and not algorithm.for_teams and (config.anneal or config.warmup):
+        rate = arguments["learning_rate"]
+        arguments["learning_rate"] = lambda remaining: rate * share(remaining)
     policy_kwargs["normalize_obs"] = bool(config.normalize_obs)
     policy_kwargs |= {"network": config.net, "network_kwargs": config.net_arg, **config.policy_arg}
     if algorithm.policy in (EntityPolicy, MaskableEntityPolicy):  # SB3 never shows these a reward.
@@ -137,7 +141,7 @@ def _model(config: TrainConfig, envs: VecEnv, policy_kwargs: dict[str, Any]) -> 
     except AssertionError as error:  # SB3 checks its arguments with assert.
         raise EntityError(f"{config.algo} refuses these settings: {error}") from error
     if algorithm.for_teams:
-        model.anneal = False  # The run's own schedule covers all of it, however often it is resumed.
+        model.shares_of_a_run = share
     return model
 
 
@@ -157,13 +161,10 @@ def find_device(name: str) -> th.device:
         raise EntityError(f"The device {name!r} can't be used: {str(error).splitlines()[0]}") from error
 
 
-def _scheduled(rate: float, config: TrainConfig) -> float | Schedule:
+def _shares_of_the_rate(config: TrainConfig) -> Schedule:
     assert config.steps
-    if not (config.anneal or config.warmup):
-        return rate
     round_share = _steps_per_round(config) / config.steps
-    share = partial(share_of_rate, round_share=round_share, anneal=bool(config.anneal), warmup=config.warmup or 0)
-    return lambda remaining: rate * share(remaining)
+    return partial(share_of_rate, round_share=round_share, anneal=bool(config.anneal), warmup=config.warmup or 0)
 
 
 def _steps_per_round(config: TrainConfig) -> int:

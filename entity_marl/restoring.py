@@ -21,7 +21,7 @@ from entity_marl.settings.teams import split
 from entity_marl.settings.values import environment_options, mixed_options, validated, with_underscores
 from entity_marl.store.folder import RunFolder
 from entity_marl.trained import Trained
-from policies.networks.registry import network_name, shared_options
+from policies.networks.registry import AUTO, is_network_code, network_name, shared_options
 from policies.transfer import Carried
 
 _SHOWN = ("roles", "frames", "last_action", "frames_in_rows")
@@ -68,7 +68,7 @@ def resolve_teams(config: TrainConfig) -> list[TrainConfig]:
     """All the settings of each team that learns. They share the first one's worlds, and are scored as often."""
     first, *others = map(inherit, split(_with_declared_teams(config)))
     first = resolve(first)
-    shared = {name: getattr(first, name) for name in ("steps", "worlds", "workers", "eval_every")}
+    shared = {name: getattr(first, name) for name in ("steps", "worlds", "workers", "eval_every", "eval_share")}
     return [first, *(resolve(replace(other, **shared)) for other in others)]
 
 
@@ -99,6 +99,8 @@ def inherit(config: TrainConfig) -> TrainConfig:
     if not config.init_from:
         return config
     earlier: TrainConfig = origin_of(config).config()
+    if network_name(config.net) == AUTO and not is_network_code(earlier.net):
+        config = replace(config, net=earlier.net)
     if network_name(config.net) != earlier.net:
         flag = shlex.join(["--net", earlier.net])
         raise EntityError(f"{config.init_from} trained the network {earlier.net!r}. Add: {flag}")

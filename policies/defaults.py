@@ -9,9 +9,10 @@ from gymnasium import spaces
 from entity_envs.errors import EntityError
 from entity_envs.spec import EntitySpec
 from policies.migrations import FORMAT, earlier_network_defaults, earlier_policy_defaults
-from policies.networks.registry import network_name, network_options
+from policies.networks.auto import first_with_options, networks_for
+from policies.networks.registry import AUTO, network_name, network_options, options_by_spec
 
-POLICY_DEFAULTS = {"normalize_obs": True, "scale_actions": True, "scale_rewards": True}
+POLICY_DEFAULTS = dict.fromkeys(["normalize_obs", "scale_actions", "scale_rewards", "pool_views", "layer_norm"], True)
 """Of every entity policy, however it is built: by SB3's learners, by ours, or by a run."""
 
 
@@ -44,15 +45,24 @@ class Defaults:
         recorded = self._record.setdefault("policy", POLICY_DEFAULTS | earlier_policy_defaults(self._record["format"]))
         return recorded[name] if given is None else given
 
-    def of_network(self, network: str, given: Mapping[str, Any] | None) -> dict[str, Any]:
-        """The options that were given, and those whose default has changed since the model was saved."""
+    def network(self, name: str, spec: EntitySpec, options: Mapping[str, Any] | None) -> str:
+        """The name itself, or the network that "auto" stands for."""
+        if network_name(name) != AUTO:
+            return name
+        if earlier := earlier_policy_defaults(self._record["format"]).get("network"):
+            return earlier
+        return first_with_options(self._record.setdefault(AUTO, networks_for(spec)), options or {})
+
+    def of_network(self, network: str, spec: EntitySpec, given: Mapping[str, Any] | None) -> dict[str, Any]:
+        """The options that were given, those that follow from the spec, and those whose default has since changed."""
         given = dict(given or {})
         network = network_name(network)
         recurrent = bool(given.get("recurrent"))
         today = {name: option.default for name, option in network_options(network, recurrent).items()}
         # A user's own option may have a default that no file can hold.
         plain = {name: value for name, value in today.items() if isinstance(value, bool | int | float | str | None)}
+        plain |= options_by_spec(network, spec, {})
         earlier = earlier_network_defaults(self._record["format"], network)
         recorded = self._record.setdefault(f"{network}, recurrent" if recurrent else network, plain | earlier)
         changed = {name: value for name, value in recorded.items() if name in today and value != today[name]}
-        return changed | given
+        return changed | given | {name: recorded[name] for name in options_by_spec(network, spec, given)}

@@ -25,11 +25,21 @@ MOVED_MODULES = {
 _COUNTERS = ("n_updates", "episodes_learned", "episodes_since_predictors")
 
 # A change of a default adds the old value here, under the last format that had it.
-_POLICY_DEFAULTS = {2: {"normalize_obs": False, "scale_actions": False, "scale_rewards": False}}
+_POLICY_DEFAULTS = {
+    2: {
+        "network": "hpn",
+        "normalize_obs": False,
+        "scale_actions": False,
+        "scale_rewards": False,
+        "pool_views": False,
+        "layer_norm": False,
+    }
+}
 _LEARNER_DEFAULTS = {2: {"anneal": False}}
 _NETWORK_DEFAULTS: dict[int, dict[str, dict[str, Any]]] = {
     2: {
-        **{name: {"row_bias": False} for name in ("hpn", "dpn", "mlp", "big", "sorted", "asn")},
+        **{name: {"row_bias": False} for name in ("dpn", "mlp", "big", "sorted", "asn")},
+        "hpn": {"row_bias": False, "squash_rows": False, "initial_gain": 1.0, "relations": False},
         "geo": {"rotation": True, "mirror": True},
     }
 }
@@ -74,6 +84,16 @@ def upgraded_weights(weights: Mapping[str, th.Tensor]) -> dict[str, th.Tensor]:
         if f"{name}.keeps_geometry" in upgraded:
             upgraded.setdefault(f"{name}.limits", th.tensor([10.0, 1e-8]))
     return upgraded
+
+
+def with_groups_of(optimizer: th.optim.Optimizer, state: dict[str, Any]) -> dict[str, Any]:
+    """An optimiser's state. The team PPO's had one group of weights, where its critic now has one of its own."""
+    if len(state["param_groups"]) > 1:
+        return state
+    [saved] = state["param_groups"]
+    n_first = len(optimizer.param_groups[0]["params"])
+    groups = [saved | {"params": saved["params"][:n_first]}, saved | {"params": saved["params"][n_first:]}]
+    return state | {"param_groups": groups}
 
 
 def saved_learner_state(attributes: dict[str, Any]) -> dict[str, Any]:

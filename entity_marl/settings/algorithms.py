@@ -14,7 +14,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 import policies
 from entity_envs import EntityError
-from entity_marl.settings import tuning
+from entity_marl.settings import defaults
 from entity_marl.settings.code import load
 from entity_marl.settings.toml import is_plain
 from entity_marl.settings.values import Count, members_of, parameters_of
@@ -52,8 +52,6 @@ _SB3_NUMBERS: dict[str, Any] = {
 class Algorithm:
     """A learner, and values for the keys of a config.
 
-    :param tuned: values that replace the `defaults`, by family of environments
-    :param geometric: values that replace those, for a network that reads the geometry. It learns in far fewer steps.
     :param presets: values that replace all others, by the name that `--preset` takes
     :param recurrent: whether it can train a network with memory
     :param stock_actions: the kinds of action space that it can train, if it is one of SB3's
@@ -63,9 +61,7 @@ class Algorithm:
     learner: type[BaseAlgorithm]
     summary: str
     defaults: Mapping[str, Any]
-    tuned: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    presets: Mapping[str, Mapping[str, Any]] = field(default_factory=lambda: tuning.PRESETS)
-    geometric: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    presets: Mapping[str, Mapping[str, Any]] = field(default_factory=lambda: defaults.PRESETS)
     policy: Any = "EntityPolicy"
     recurrent: bool = False
     stock_actions: tuple[type[spaces.Space], ...] = (spaces.Discrete,)
@@ -103,13 +99,13 @@ class Algorithm:
 
     def of_the_class(self) -> dict[str, Any]:
         """The keys of a config whose defaults are those of the learner's own class."""
-        defaults = {
+        values = {
             "normalize_obs": POLICY_DEFAULTS["normalize_obs"],
             "net_arg": getattr(self.learner, "network_defaults", {}),
         }
         if issubclass(self.learner, policies.TeamAlgorithm):
-            defaults["anneal"] = self.learner.settings_class.anneal
-        return defaults
+            values["anneal"] = self.learner.settings_class.anneal
+        return values
 
 
 def _taking(number: Any, parameter: inspect.Parameter) -> inspect.Parameter:
@@ -134,44 +130,33 @@ def _arguments_of(learner: Any) -> dict[str, inspect.Parameter]:
     return {name: parameter for name, parameter in parameters.items() if is_plain(parameter.default)}
 
 
-_team_ppo = partial(
-    Algorithm, defaults=tuning.MAPPO, tuned=tuning.MAPPO_TUNED, geometric=tuning.MAPPO_GEOMETRIC, recurrent=True
-)
-_q_learner = partial(Algorithm, defaults=tuning.Q, tuned=tuning.Q_TUNED, presets=tuning.Q_PRESETS, recurrent=True)
-_q_variant = partial(Algorithm, defaults=tuning.Q, recurrent=True)
+_q_learner = partial(Algorithm, defaults=defaults.Q, presets=defaults.Q_PRESETS, recurrent=True)
+_q_variant = partial(Algorithm, defaults=defaults.Q, recurrent=True)
 _stock = partial(Algorithm, policy=policies.EntityPolicy, stock_actions=(*_CHOICES, spaces.Box))
 
 ALGORITHMS = {
-    "ppo": _stock(
-        PPO, "SB3's PPO, one policy shared by the team", tuning.PPO, tuning.PPO_TUNED, geometric=tuning.PPO_GEOMETRIC
-    ),
+    "ppo": _stock(PPO, "SB3's PPO, one policy shared by the team", defaults.PPO),
     "maskable-ppo": Algorithm(
         MaskablePPO,
         "sb3-contrib's MaskablePPO",
-        tuning.PPO,
-        tuning.PPO_TUNED,
-        geometric=tuning.PPO_GEOMETRIC,
+        defaults.PPO,
         policy=policies.MaskableEntityPolicy,
         stock_actions=_CHOICES,
     ),
-    "a2c": _stock(A2C, "SB3's A2C", tuning.A2C),
-    "dqn": Algorithm(policies.MaskedDQN, "SB3's DQN, with action masks", tuning.DQN),
-    "ippo": _team_ppo(policies.IPPO, "PPO for teams, feed-forward or recurrent"),
-    "mappo": _team_ppo(policies.MAPPO, "IPPO with a central critic on the state"),
+    "a2c": _stock(A2C, "SB3's A2C", defaults.A2C),
+    "dqn": Algorithm(policies.MaskedDQN, "SB3's DQN, with action masks", defaults.DQN),
+    "ippo": Algorithm(policies.IPPO, "PPO for teams, feed-forward or recurrent", defaults.TEAM, recurrent=True),
+    "mappo": Algorithm(policies.MAPPO, "IPPO with a central critic; the default", defaults.MAPPO, recurrent=True),
     "iql": _q_learner(policies.IQL, "independent Q-learning"),
     "vdn": _q_learner(policies.VDN, "Q-values summed over the team"),
     "qmix": _q_learner(policies.QMIX, "Q-values mixed monotonically, given the state"),
     "set-qmix": _q_learner(policies.SetQMIX, "QMIX for any order and number of agents"),
     "qplex": _q_learner(policies.QPLEX, "duplex duelling, for values that aren't monotonic"),
-    "pqn": Algorithm(
-        policies.PQN, "VDN from parallel worlds, with no replay", tuning.PQN, tuning.PQN_TUNED, recurrent=True
-    ),
+    "pqn": Algorithm(policies.PQN, "VDN from parallel worlds, with no replay", defaults.TEAM, recurrent=True),
     "dcg": _q_variant(policies.DCG, "pairwise payoffs; the team chooses together"),
     "casec": _q_variant(policies.CASEC, "DCG that chooses on a sparse graph"),
     "cds": _q_variant(policies.CDS, "QMIX with a head for each agent, and a reward for diversity"),
-    "maddpg": Algorithm(
-        policies.MADDPG, "a critic on the set of observation-action pairs", tuning.MADDPG, tuning.MADDPG_TUNED
-    ),
+    "maddpg": Algorithm(policies.MADDPG, "a critic on the set of observation-action pairs", defaults.MADDPG),
 }
 
 
@@ -188,23 +173,14 @@ def find_algorithm(name: str) -> Algorithm:
 
 @cache
 def _users_algorithm(found: Any) -> Algorithm:
-    """It takes the tuned values of the learner that it extends, but for the defaults that it sets itself."""
+    """It takes the defaults of the learner that it extends, but for those that it sets itself."""
     learner: Any = policies.TeamAlgorithm.of(found) if issubclass(found, policies.Learner) else found
-    parent = _extended_by(found) or Algorithm(learner, "", tuning.UNTUNED, recurrent=True, ours=False)
+    parent = _extended_by(found) or Algorithm(learner, "", defaults.TEAM, recurrent=True, ours=False)
     own = replace(parent, learner=learner)
     theirs = {name: option.default for name, option in parent.settings().items()}
     kept = {name for name, option in own.settings().items() if name in theirs and theirs[name] == option.default}
-
-    def fitted(values: Mapping[str, Any]) -> dict[str, Any]:
-        algo_arg = {name: value for name, value in values["algo_arg"].items() if name in kept}
-        return {**values, "algo_arg": algo_arg}
-
-    return replace(
-        own,
-        defaults=fitted(own.defaults),
-        tuned={family: fitted(values) for family, values in own.tuned.items()},
-        geometric={family: fitted(values) for family, values in own.geometric.items()},
-    )
+    algo_arg = {name: value for name, value in own.defaults["algo_arg"].items() if name in kept}
+    return replace(own, defaults={**own.defaults, "algo_arg": algo_arg})
 
 
 def _extended_by(found: type) -> Algorithm | None:

@@ -24,23 +24,24 @@ TABLES = {"env_arg", "algo_arg", "net_arg", "policy_arg"}
 LISTS = {"callback", "teams", "sides", "roles"}
 MACHINE_SETTINGS = {
     *("workers", "worker_timeout", "check", "gif", "checkpoint_seconds", "device", "threads"),
-    *("eval_every", "curve_episodes", "keep_replay", "compile"),
+    *("eval_every", "eval_share", "curve_episodes", "keep_replay", "compile"),
 }
 """They say how a run is carried out, not what it learns."""
 
 
 @dataclass(frozen=True)
 class TrainConfig:
-    """A setting left at None takes the value tuned for the learner and the environment's family."""
+    """A setting left at None takes the learner's own value."""
 
     env: str = ""
-    """An id from `entity-marl list`, or package.module:factory. Several, with commas between, make a mixture."""
-    algo: str = "ppo"
+    """An id from `entity-marl list`, package.module:factory or path/to/game.py:factory. Several, with commas
+    between, make a mixture."""
+    algo: str = "mappo"
     """The learner, or package.module:Class."""
-    net: str = "hpn"
-    """The network."""
+    net: str = "auto"
+    """The network. auto takes geo if the spec has a geometry, else hpn if it has sets, and else mlp."""
     steps: Annotated[int | None, Field(ge=1, le=MAX_STEPS)] = None
-    """Steps of a world to train for. One step moves all its agents."""
+    """Steps of a world to train for (default: 200,000). One step moves all its agents."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Seeds the worlds, the weights and exploration."""
     label: str | None = None
@@ -83,7 +84,7 @@ class TrainConfig:
     init_from: str | None = None
     """A run whose weights this one starts from. Its environment may have another size."""
     worlds: Annotated[int | None, Field(ge=1, le=MAX_WORLDS)] = None
-    """Worlds stepped together."""
+    """Worlds stepped together (default: for the team PPO 4 to 64, the more the longer the run)."""
     workers: Annotated[int | None, Field(ge=0, le=1024)] = None
     """Processes that share the worlds; with 0 they run in the main one."""
     worker_timeout: Annotated[float, Field(gt=0)] = 600
@@ -99,9 +100,12 @@ class TrainConfig:
     eval_episodes: Annotated[int, Field(ge=0, le=MAX_EPISODES)] = 200
     """Fresh episodes on which the trained team is scored."""
     eval_every: Annotated[int | None, Field(ge=0)] = None
-    """Steps between evaluations during training, or 0 for none (default: up to 20 a run, if the game is fast)."""
+    """Steps between evaluations during training, or 0 for none (default: up to 20 a run, within --eval-share)."""
+    eval_share: Annotated[float | None, Field(gt=0)] = None
+    """They are skipped where they would play more than this share of training's steps (default: 0.1, unless
+    --eval-every is given)."""
     curve_episodes: Annotated[int | None, Field(ge=1, le=MAX_EPISODES)] = None
-    """Episodes in each of those evaluations (default: 32, or --eval-episodes if that is less)."""
+    """Episodes in each of those evaluations (default: 16, or --eval-episodes if that is less)."""
     callback: list[str] = field(default_factory=list)
     """SB3 callbacks, each the package.module:name of a function or class that makes one."""
     gif: bool = True

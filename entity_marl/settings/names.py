@@ -8,7 +8,7 @@ from entity_marl.settings.code import listed
 from entity_marl.settings.config import TrainConfig
 
 LEARNERS = "ppo maskable-ppo a2c dqn ippo mappo iql vdn qmix set-qmix qplex pqn dcg casec cds maddpg"
-NETWORKS = "hpn geo dpn deepset hpn-set gnn attention self-attention updet asn sorted mlp big"
+NETWORKS = "auto hpn geo dpn deepset hpn-set gnn attention self-attention updet asn sorted mlp big"
 
 
 def refuse_mistyped(config: TrainConfig) -> None:

@@ -4,26 +4,28 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from entity_envs import EntityError
+from entity_envs import EntityError, EntitySpec
 from entity_envs.errors import match_name
 from entity_envs.registry import canonical_id, is_factory_id
 from entity_marl.settings.algorithms import ALGORITHMS, Algorithm, find_algorithm
 from entity_marl.settings.code import Given, listed, named
 from entity_marl.settings.config import TrainConfig, merged
+from entity_marl.settings.defaults import STEPS, worlds_for
 from entity_marl.settings.teams import with_teams
 from entity_marl.settings.values import typed_options
-from policies.networks.registry import needs_geometry, network_name, network_options, shared_options
+from policies.networks.auto import first_with_options, networks_for
+from policies.networks.registry import AUTO, network_name, network_options, options_by_spec, shared_options
 
-_CURVE_EPISODES = 32
+_CURVE_EPISODES = 16
 _MOST_EVALUATIONS = 20
-_LEAST_STEPS_BETWEEN_EVALUATIONS = {"particles": 20_000, "mpe": 20_000, "exchangeable": 50_000, "smax": 50_000}
-"""For the families that are fast enough to be evaluated unasked."""
+_EVAL_SHARE = 0.1
+_ANY_CHOICE = dict.fromkeys(["geo", "hpn", "mlp"], "")
 
 
 def resolve(config: TrainConfig, *, recorded: bool = False) -> TrainConfig:
-    """Check every name and setting, and fill in all that were left out.
+    """Check every name and setting, and fill in all that were left out, but for what `fitted_to` takes from the spec.
 
-    :param recorded: it is a run's own. An option that it lacks is newer than the run, so no tuned value applies.
+    :param recorded: it is a run's own. An option that it lacks is newer than the run, so no default of a run applies.
     """
     if not config.env:
         raise EntityError("Name an environment, as in: entity-marl train mpe/simple_spread")
@@ -37,20 +39,34 @@ def resolve(config: TrainConfig, *, recorded: bool = False) -> TrainConfig:
 
     settings = config.to_dict()
     if not recorded:
-        settings = merged(_defaults(config, algorithm), settings)
-        settings = _evaluation_defaults(settings) | settings
+        if config.preset and config.net == AUTO:  # A preset is about the paper's own network.
+            config = replace(config, net="hpn")
+        settings = merged(_defaults(config, algorithm), config.to_dict())
+        settings = _following_from(settings) | settings
 
     if settings["net_arg"].get("recurrent") and not algorithm.recurrent:
         able = ", ".join(name for name, other in ALGORITHMS.items() if other.recurrent)
         raise EntityError(f"{algo} can't train a recurrent network. These can: {able}.")
-    # A tuned option that this network lacks is dropped, but one that the user gave is an error.
-    net_arg = shared_options(config.net, settings["net_arg"]) | config.net_arg
-    settings["net_arg"] = network_arguments(config.net, net_arg)
+    if config.net == AUTO:
+        first_with_options(_ANY_CHOICE, config.net_arg)  # It refuses an option that none has.
+        settings["net_arg"] = config.net_arg
+    else:
+        # A default option that this network lacks is dropped, but one that the user gave is an error.
+        net_arg = shared_options(config.net, settings["net_arg"]) | config.net_arg
+        settings["net_arg"] = network_arguments(config.net, net_arg)
     settings["algo_arg"] = typed_options(f"argument of {algo}:", settings["algo_arg"], algorithm.settings())
     settings["policy_arg"] = typed_options(
         f"policy argument of {algo}:", settings["policy_arg"], algorithm.policy_settings()
     )
     return TrainConfig(**settings)
+
+
+def fitted_to(config: TrainConfig, spec: EntitySpec) -> TrainConfig:
+    """A resolved config, with the network and those of its options that follow from the spec."""
+    if config.net == AUTO:
+        net = first_with_options(networks_for(spec), config.net_arg)
+        config = replace(config, net=net, net_arg=resolve(replace(config, net=net)).net_arg)
+    return replace(config, net_arg=config.net_arg | options_by_spec(config.net, spec, config.net_arg))
 
 
 def canonical_env(env: str) -> str:
@@ -59,36 +75,28 @@ def canonical_env(env: str) -> str:
     return named(envs) if isinstance(env, Given) else ",".join(envs)
 
 
-def is_fast(env: str) -> bool:
-    return _family_of(env) in _LEAST_STEPS_BETWEEN_EVALUATIONS
-
-
 def network_arguments(net: str, given: Mapping[str, Any]) -> dict[str, Any]:
     return typed_options(f"option of network {net}:", given, network_options(net, bool(given.get("recurrent"))))
 
 
 def _defaults(config: TrainConfig, algorithm: Algorithm) -> dict[str, Any]:
-    """The learner's own, under those tuned for the game and the network, under the preset."""
-    family = _family_of(config.env)
-    layers = [{"workers": 0}, algorithm.of_the_class(), algorithm.defaults, algorithm.tuned.get(family, {})]
-    if needs_geometry(config.net, config.net_arg):
-        # Its lengths must come in the data's own scale, which the normaliser finds.
-        layers += [{"normalize_obs": True}, algorithm.geometric.get(family, {})]
+    """The learner's own, under the preset."""
+    layers = [{"workers": 0, "steps": STEPS}, algorithm.of_the_class(), algorithm.defaults]
     if config.preset:
         preset = match_name(f"preset of {config.algo}:", config.preset, algorithm.presets)
         layers.append(algorithm.presets[preset])
     return merged(*layers)
 
 
-def _evaluation_defaults(settings: Mapping[str, Any]) -> dict[str, int]:
-    """They follow from the settings and from no clock, so that a run repeats."""
+def _following_from(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Defaults that follow from other settings, and from no clock, so that a run repeats."""
     episodes = settings["eval_episodes"]
-    every = 0
-    if episodes and is_fast(settings["env"]):
-        least = _LEAST_STEPS_BETWEEN_EVALUATIONS[_family_of(settings["env"])]
-        every = max(settings["steps"] // _MOST_EVALUATIONS, least)
-    return {"eval_every": every, "curve_episodes": min(episodes or _CURVE_EPISODES, _CURVE_EPISODES)}
-
-
-def _family_of(env: str) -> str:
-    return env.partition("/")[0]
+    n_variants = len(TrainConfig(**settings).variants()) * (len(settings["teams"]) if settings["self_play"] else 1)
+    following = {
+        "worlds": max(worlds_for(settings["steps"]), n_variants, settings["workers"] * n_variants),
+        "curve_episodes": min(episodes or _CURVE_EPISODES, _CURVE_EPISODES),
+        "eval_every": 0,
+    }
+    if episodes and "eval_every" not in settings:
+        following |= {"eval_every": max(settings["steps"] // _MOST_EVALUATIONS, 1), "eval_share": _EVAL_SHARE}
+    return following

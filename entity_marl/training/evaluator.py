@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 from stable_baselines3.common.vec_env import VecEnv
 
 from entity_marl.score import Play, better_play
 from entity_marl.settings.config import TrainConfig
-from entity_marl.settings.resolving import is_fast
 from entity_marl.store.checkpoints import Checkpoint, weights_of, write_checkpoint
 from entity_marl.store.folder import RunFolder
 from entity_marl.store.metrics import Row, variant_prefix
@@ -33,8 +31,8 @@ class Evaluator:
     def __init__(self, run: RunFolder, config: TrainConfig, opponent_of: OpponentOf) -> None:
         self.best: Checkpoint | None = None
         self._opponent_of = opponent_of
-        # Starting workers would take longer than a fast game's evaluations.
-        self._run, self._config = run, replace(config, workers=0) if is_fast(config.env) else config
+        self._run = run
+        self._config = config
         self._worlds: VecEnv | None = None
         self._chooses_play = chooses_play(run.record()["first_format"])
 

@@ -11,7 +11,7 @@ from typing import Any
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
-from entity_envs import EntityError, check, spec_of
+from entity_envs import EntityError, EntitySpec, check, spec_of
 from entity_envs.files import write_whole
 from entity_envs.registry import is_factory_id, make_game
 from entity_envs.vector.opponents import RANDOM
@@ -24,6 +24,7 @@ from entity_marl.restoring import resolve_teams, start_from
 from entity_marl.settings.code import Given
 from entity_marl.settings.config import TrainConfig
 from entity_marl.settings.gate import names_in, unnamed_code
+from entity_marl.settings.resolving import fitted_to
 from entity_marl.settings.teams import RIVALS, joined
 from entity_marl.settings.toml import to_toml
 from entity_marl.settings.values import Steps, validated
@@ -40,6 +41,8 @@ from entity_marl.training.recorder import Recorder
 from entity_marl.training.self_play import OpponentPool
 from entity_marl.training.team import TeamRun
 from policies import TeamAlgorithm
+from policies.networks.auto import networks_for
+from policies.networks.registry import AUTO
 
 _STEPS_CHECKED = 50
 
@@ -62,6 +65,8 @@ def train(config: TrainConfig, out: Path | None, attendant: Attendant, callbacks
     with using_threads(config.threads), ExitStack() as training:
         envs = [training.enter_context(closing(each)) for each in make_envs_of_teams(teams)]
         specs = [spec_of(each.unwrapped) for each in envs]  # In the game's own units.
+        teams = list(map(_with_its_network, teams, specs))
+        config = joined(teams)
         models = list(map(_new_model, teams, envs))
         with RunFolder.create(out, config, specs[0], list(zip(teams, specs, strict=True)) * (len(teams) > 1)) as run:
             others = entity_vec_env(envs[0]).parts[0].info.others
@@ -208,6 +213,17 @@ def _check_game(config: TrainConfig) -> None:
     except EntityError as error:
         error.add_note("(Found by a short check before training, which --no-check skips.)")
         raise
+
+
+def _with_its_network(config: TrainConfig, spec: EntitySpec) -> TrainConfig:
+    fitted = fitted_to(config, spec)
+    if config.net == AUTO:
+        whose = f" of {config.teams[0]}" if config.teams else ""
+        reason = networks_for(spec)[fitted.net]
+        if fitted.net != next(iter(networks_for(spec))):
+            reason = "it has the options that were given"
+        _log.info(f"The network{whose} is {fitted.net}, because {reason}.")
+    return fitted
 
 
 def _new_model(config: TrainConfig, envs: VecEnv) -> Any:

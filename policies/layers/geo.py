@@ -128,8 +128,7 @@ class GeoInput(InputLayer):
     :param row_size: width of a row's vector
     :param pooling_heads: softmax heads over each group
     :param rotation: it chooses alike however the world is turned. If false, the axes count as fixed directions.
-        With None it is true unless there are plain actions to choose among, none of which has a direction.
-    :param mirror: it also chooses alike in a mirror. With None, the spec's geometry says.
+    :param mirror: it also chooses alike in a mirror
     """
 
     def __init__(
@@ -138,17 +137,11 @@ class GeoInput(InputLayer):
         size: int,
         row_size: int = 32,
         pooling_heads: int = 4,
-        rotation: bool | None = True,
-        mirror: bool | None = True,
+        rotation: bool = True,
+        mirror: bool = True,
     ) -> None:
         super().__init__()
         geometry = geometry_for("The network geo", spec)
-        if rotation is None:
-            # Without directions, nothing says whether such actions mean "north" or "forward".
-            n_plain = sum(action.size for action in spec.actions if isinstance(action, Invariant))
-            rotation = bool(geometry.directions) or n_plain < 2
-        if mirror is None:
-            mirror = geometry.mirror
         handed = rotation and not mirror  # Fixed axes tell left from right by themselves.
         self.own_vectors = OwnVectors(geometry, list(spec.own), rotation, handed)
         n_own = self.own_vectors.count

@@ -7,11 +7,24 @@ import torch as th
 
 from entity_envs.spec import EntitySpec, Group
 from policies.kernels import nearest_members
-from policies.layers.base import ByName, Encoding, InputLayer, Rows, as_encoding, refuse_too_many_pairs
+from policies.layers.base import MAX_PAIRED_ROWS, ByName, Encoding, InputLayer, Rows, as_encoding, refuse_too_many_pairs
 from policies.layers.vectors import Vectors, closeness, columns_of, geometry_for, squares_of
 
 _SHARPNESS = 4.0
 _FEATURES = ("distance to {}", "closeness to {}", "my lead over {}")
+
+
+def has_too_many_rows(spec: EntitySpec) -> bool:
+    """For relations, which compare all pairs."""
+    return sum(spec.groups[name].slots for name in located_groups(spec)) > MAX_PAIRED_ROWS
+
+
+def located_groups(spec: EntitySpec) -> list[str]:
+    """Those whose rows have a position."""
+    if spec.geometry is None:
+        return []
+    locating = set(spec.geometry.all_vectors[0])
+    return [name for name in sorted(spec.groups) if locating <= set(spec.groups[name].features)]
 
 
 class WithRelations(InputLayer):
@@ -26,10 +39,9 @@ class WithRelations(InputLayer):
     def __init__(self, spec: EntitySpec, build: Callable[[EntitySpec], InputLayer]) -> None:
         super().__init__()
         geometry = geometry_for("relations=true", spec)
-        readers = {name: Vectors(geometry, group.features) for name, group in sorted(spec.groups.items())}
-        self.located = [name for name, reader in readers.items() if reader.located]
+        self.located = located_groups(spec)
         refuse_too_many_pairs("A network with relations", sum(spec.groups[name].slots for name in self.located))
-        self.readers = ByName({name: readers[name] for name in self.located})
+        self.readers = ByName({name: Vectors(geometry, spec.groups[name].features) for name in self.located})
         added = [feature.format(name) for feature in _FEATURES for name in self.located]
         wider = {name: Group(spec.groups[name].slots, [*spec.groups[name].features, *added]) for name in self.located}
         self.spec = replace(spec, groups={**spec.groups, **wider})

@@ -82,13 +82,11 @@ class EntityNetwork(nn.Module):
         obs: Tensors,
         hidden: th.Tensor | None = None,
         episode_start: th.Tensor | None = None,
-        context: th.Tensor | None = None,
     ) -> WithHidden:
-        """The first half. `context` [time, batch, size] is added to the agent's vector before the backbone."""
+        """The first half."""
         if self.recurrent and obs["own"].ndim != 3:
             raise EntityError(f"A recurrent network takes [time, batch, ...], but 'own' is {obs['own'].shape}.")
-        z = self.embed(obs)
-        return self.backbone(as_encoding(z if context is None else _added(z, context)), hidden, episode_start)
+        return self.backbone(as_encoding(self.embed(obs)), hidden, episode_start)
 
     def encode_packed(self, obs: Tensors, batch_sizes: list[int]) -> Encoding:
         """The same for sequences of uneven length, packed [steps, ...] as for `nn.utils.rnn`."""

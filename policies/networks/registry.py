@@ -19,6 +19,7 @@ from policies.networks.network import EntityNetwork
 from policies.networks.roles import ByRole
 
 NETWORKS = dict(BUILT_IN)
+AUTO = "auto"
 
 
 def register_network(
@@ -31,7 +32,7 @@ def register_network(
     :param head: a subclass of `Head`, or the network whose head to use
     :param invariant: whether the input layer gives the same output for any order of a group's rows
     """
-    if not re.fullmatch(r"[\w.-]+", name) or name.lower() in BUILT_IN:
+    if not re.fullmatch(r"[\w.-]+", name) or name.lower() in (AUTO, *BUILT_IN):
         raise EntityError(f"{name!r} can't name a network: use letters, digits, - and _, and no built-in name.")
     head = network_type(head).head if isinstance(head, str) else head
     for part, base in ((input_layer, InputLayer), (head, Head)):
@@ -56,6 +57,8 @@ def is_imported(name: str) -> bool:
 def network_name(name: str) -> str:
     """The registered spelling of `name`. It imports nothing."""
     parts = [part.strip() for part in name.split("+")]
+    if len(parts) == 1 and not is_network_code(name):
+        return match_name("network", parts[0], [*NETWORKS, AUTO])
     if len(parts) > 2:
         raise EntityError(f"The network {name!r} has {len(parts)} parts. Give at most two, as INPUT+HEAD.")
     return "+".join(part if is_network_code(part) else match_name("network", part, NETWORKS) for part in parts)
@@ -63,6 +66,8 @@ def network_name(name: str) -> str:
 
 def network_type(name: str) -> NetworkType:
     first, _, second = network_name(name).partition("+")
+    if first == AUTO:
+        raise EntityError(f'Only a policy or a run chooses a network for "{AUTO}". Name one here, such as hpn.')
     if second:
         summary = f"the input layer of {first} with the head of {second}"
         return replace(network_type(first), head=network_type(second).head, summary=summary)
@@ -77,7 +82,16 @@ def network_options(name: str, recurrent: bool) -> dict[str, inspect.Parameter]:
     kind = network_type(name)
     parts = (make_network, _assemble, kind.input_layer, _backbone(name, recurrent), kind.head)
     options = {key: option for part in parts for key, option in options_of(part).items()}
-    return options | {key: options[key].replace(default=value) for key, value in kind.defaults.items()}
+    for key, value in kind.defaults.items():
+        options[key] = options[key].replace(default=value)
+    for key in kind.by_spec:
+        options[key] = options[key].replace(annotation=bool | None)
+    return options
+
+
+def options_by_spec(name: str, spec: EntitySpec, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Values for the options that are left to the spec, by default or by None."""
+    return {key: rule(spec) for key, rule in network_type(name).by_spec.items() if options.get(key) is None}
 
 
 def make_network(name: str, spec: EntitySpec, recurrent: bool = False, **options: Any) -> EntityNetwork:
@@ -90,21 +104,22 @@ def make_network(name: str, spec: EntitySpec, recurrent: bool = False, **options
         layer, backbone and head, such as `heads` or `layer_norm`
     """
     _check_options(name, recurrent, options)
-    options = {**network_type(name).defaults, **options}
+    options = {**network_type(name).defaults, **options, **options_by_spec(name, spec, options)}
     return _build(_assemble, options, name, spec, recurrent, options)
 
 
 def make_critic(name: str, spec: EntitySpec, recurrent: bool = False, **options: Any) -> EntityNetwork:
     """The same network with one invariant output in place of the spec's actions. All roles share it."""
     kind = network_type(name)
-    options = _for_critic(kind, options) | {"share_roles": True}
+    options = _for_critic(kind, options) | options_by_spec(name, spec, options) | {"share_roles": True}
     return make_network(kind.critic or name, spec.with_actions([VALUE]), recurrent, **options)
 
 
 def make_input_layer(name: str, spec: EntitySpec, size: int, options: Mapping[str, Any]) -> InputLayer:
     """Only the input layer of the network's critic, with those of the network's options that concern it."""
     kind = network_type(name)
-    return _input_layer(network_type(kind.critic or name), spec, size, _for_critic(kind, options))
+    options = _for_critic(kind, options) | options_by_spec(name, spec, options)
+    return _input_layer(network_type(kind.critic or name), spec, size, options)
 
 
 def needs_geometry(name: str, options: Mapping[str, Any]) -> bool:

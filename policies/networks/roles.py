@@ -32,16 +32,15 @@ class ByRole(EntityNetwork):
         obs: Tensors,
         hidden: th.Tensor | None = None,
         episode_start: th.Tensor | None = None,
-        context: th.Tensor | None = None,
     ) -> WithHidden:
         if not self.recurrent:
-            return self._flat(obs, lambda net, obs, context: net.encode(obs, context=context)[0], context), hidden
+            return self._flat(obs, lambda network, obs: network.encode(obs)[0]), hidden
 
         def encode(network: EntityNetwork, obs: Tensors, hidden: Any, *others: Any) -> Any:
             encoding, hidden = network.encode(obs, None if hidden is None else hidden[0], *others)
             return encoding, hidden[None]
 
-        inputs = obs, None if hidden is None else hidden[None], episode_start, context
+        inputs = obs, None if hidden is None else hidden[None], episode_start
         encoding, hidden = self._routed(obs[ROLE_KEY][0, :, 0], 1, encode, inputs)
         return encoding, hidden[0]
 

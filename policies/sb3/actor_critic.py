@@ -16,7 +16,7 @@ from entity_envs.spec import EntitySpec
 from policies.actions import ActionDistribution
 from policies.masking import check_masks, check_scores
 from policies.networks.network import Tensors
-from policies.networks.registry import make_critic, make_network
+from policies.networks.registry import make_critic, make_network, shared_options
 from policies.sb3.base import BaseEntityPolicy
 
 INITIAL_SCORE_GAIN = 0.01
@@ -27,7 +27,7 @@ class EntityPolicy(BaseEntityPolicy, ActorCriticPolicy):
 
     The observation's `action_mask` is always applied, and an agent out of play gives the actor no gradient.
 
-    :param network: the network's name, such as "hpn"
+    :param network: the network's name, such as "hpn". "auto" chooses one from the spec.
     :param network_kwargs: further arguments of `make_network`
     :param spec: needed only if a wrapper rebuilt the observation space and lost its spec
     :param log_std_init: log of the first standard deviation of Box actions, in halves of their range
@@ -41,7 +41,7 @@ class EntityPolicy(BaseEntityPolicy, ActorCriticPolicy):
         observation_space: spaces.Space,
         action_space: spaces.Space,
         lr_schedule: Schedule,
-        network: str = "hpn",
+        network: str = "auto",
         network_kwargs: Mapping[str, Any] | None = None,
         spec: EntitySpec | None = None,
         log_std_init: float = 0.0,
@@ -68,11 +68,13 @@ class EntityPolicy(BaseEntityPolicy, ActorCriticPolicy):
         )
         if use_sde:
             raise EntityError("EntityPolicy has no state-dependent exploration: leave use_sde off.")
-        self.actor = make_network(network, self.spec, **self.network_kwargs)
+        if self.defaults.of_policy("layer_norm", None):
+            self.network_kwargs = shared_options(self.network, {"layer_norm": True}) | self.network_kwargs
+        self.actor = make_network(self.network, self.spec, **self.network_kwargs)
         if self.actor.recurrent:
             raise EntityError("Stock PPO and A2C can't train a recurrent network: use IPPO or MAPPO.")
         self.actor.scale_output(INITIAL_SCORE_GAIN)
-        self.critic = make_critic(network, self.spec, **self.network_kwargs)
+        self.critic = make_critic(self.network, self.spec, **self.network_kwargs)
         self.distribution = ActionDistribution(self.actions, log_std_init)
         self.optimizer = self.make_optimizer(self, lr_schedule)
 

@@ -93,12 +93,12 @@ class BaseEntityPolicy(BasePolicy):
         self.spec = resolve_spec(observation_space, spec)
         self.defaults = Defaults(observation_space, spec)
         self.cast: Cast = dict(getattr(observation_space, "cast", {}))
-        self.network = network
-        self.network_kwargs = self.defaults.of_network(network, network_kwargs)
         if not self.spec.actions:
             flat = [Invariant("action", spaces.flatdim(action_space))]
             carried = getattr(observation_space, "spec", self.spec)
             self.spec = replace(self.spec, actions=carried.actions or flat, parts=carried.parts)
+        self.network = self.defaults.network(network, self.spec, network_kwargs)
+        self.network_kwargs = self.defaults.of_network(self.network, self.spec, network_kwargs)
         scale_actions = self.defaults.of_policy("scale_actions", scale_actions)
         self.actions = actions_of(action_space, self.spec, squashed=self.squashes_actions, scaled=scale_actions)
         if normalize_obs is None and statistics is not None:
@@ -201,7 +201,11 @@ class BaseEntityPolicy(BasePolicy):
         settings: dict[str, Any] = {"lr": lr_schedule(1), **self.optimizer_kwargs}
         if self.optimizer_class is th.optim.Adam and not settings.keys() & {"foreach", "differentiable"}:
             settings.setdefault("fused", True)  # Or its loop over small tensors rivals the backward pass.
-        return self.optimizer_class([p for p in module.parameters() if p.requires_grad], **settings)
+        return self.optimizer_class([{"params": group} for group in self.groups_of_weights(module)], **settings)
+
+    def groups_of_weights(self, module: th.nn.Module) -> list[list[th.nn.Parameter]]:
+        """Each may have a learning rate of its own."""
+        return [[weight for weight in module.parameters() if weight.requires_grad]]
 
     def obs_to_tensor(self, observation: Any) -> tuple[dict[str, th.Tensor], bool]:
         """One observation or a batch as tensors [batch, ...], and whether it was a batch.

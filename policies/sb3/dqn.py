@@ -62,7 +62,7 @@ class EntityDQNPolicy(BaseEntityPolicy):
         observation_space: spaces.Space,
         action_space: spaces.Space,
         lr_schedule: Schedule,
-        network: str = "hpn",
+        network: str = "auto",
         network_kwargs: Mapping[str, Any] | None = None,
         spec: EntitySpec | None = None,
         optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
@@ -86,7 +86,7 @@ class EntityDQNPolicy(BaseEntityPolicy):
         )
         self._given["scale_rewards"] = self.defaults.of_policy("scale_rewards", scale_rewards)
         self.reward_scale = RewardScale() if self._given["scale_rewards"] else None
-        self.q_net = MaskedQNetwork(make_network(network, self.spec, **self.network_kwargs), self).eval()
+        self.q_net = MaskedQNetwork(make_network(self.network, self.spec, **self.network_kwargs), self).eval()
         if self.q_net.network.recurrent:
             raise EntityError("DQN can't train a recurrent network: use IQL.")
         self.q_net_target = MaskedQNetwork(deepcopy(self.q_net.network), self).eval()

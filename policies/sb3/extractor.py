@@ -21,7 +21,7 @@ class EntityExtractor(BaseFeaturesExtractor):
     SB3's own linear head follows it, so actions are neither masked nor equivariant; `EntityPolicy`
     gives both. SB3's `ortho_init` leaves its weights alone.
 
-    :param network: the network's name, such as "hpn"
+    :param network: the network's name, such as "hpn". "auto" chooses one from the spec.
     :param spec: needed only if a wrapper rebuilt the observation space and lost its spec
     :param network_kwargs: further arguments of `make_network`
     """
@@ -29,7 +29,7 @@ class EntityExtractor(BaseFeaturesExtractor):
     def __init__(
         self,
         observation_space: spaces.Space,
-        network: str = "hpn",
+        network: str = "auto",
         spec: EntitySpec | None = None,
         **network_kwargs: Any,
     ) -> None:
@@ -37,9 +37,10 @@ class EntityExtractor(BaseFeaturesExtractor):
         spec = resolve_spec(observation_space, spec).with_actions(())
         if network_kwargs.pop("recurrent", False):
             raise EntityError("A features extractor has no memory. RecurrentPPO adds its own after it.")
+        network = defaults.network(network, spec, network_kwargs)
         # SB3's head can build no move from lengths and angles alone, so geo is told the axes.
         network_kwargs = shared_options(network, {"rotation": False}) | network_kwargs
-        built = make_network(network, spec, False, **defaults.of_network(network, network_kwargs))
+        built = make_network(network, spec, False, **defaults.of_network(network, spec, network_kwargs))
         super().__init__(observation_space, built.size)
         self.network = built
 

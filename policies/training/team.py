@@ -106,6 +106,8 @@ class TeamTrainee(Trainee):
             round_share=self._steps_in_round * self.batch.num_envs / self._total / self._share_of_this_call,
             anneal=model.settings.anneal and not callable(model.learning_rate),
         )
+        if model.shares_of_a_run:
+            model.share_of_rate = model.shares_of_a_run(model._current_progress_remaining)
         if model.learners_due():
             model.train()
         self._rounds += 1

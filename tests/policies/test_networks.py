@@ -127,18 +127,6 @@ def test_packed_sequences_equal_padded_ones(name, recurrent):
 
 @every_network
 @either_backbone
-def test_a_context_joins_the_agents_vector_as_its_id_does(name, recurrent):
-    net, obs = (
-        make_network(name, fit_for(name, battle_spec()), recurrent, agent_id=True).double(),
-        random_obs(battle_spec(), 2, 3),
-    )
-    expected, ids, net.agent_ids = net.encode(obs), net.agent_ids, None
-    th.testing.assert_close(net.encode(obs, context=ids(obs["agent_id"][..., 0].long())), expected)
-    assert not th.allclose(net.encode(obs)[0].agent, expected[0].agent)
-
-
-@every_network
-@either_backbone
 @pytest.mark.parametrize("whole", [False, True], ids=["the option", "autocast"])
 def test_every_weight_learns_in_bfloat16(name, recurrent, whole):
     net = make_network(name, fit_for(name, battle_spec()), recurrent, hidden_size=16, agent_id=True, bfloat16=not whole)

@@ -21,11 +21,12 @@ _ONLY_A_RUN_WRITES = {*TABLES, "label", "preset", "init_from", "worker_timeout",
 class Train(TrainConfig):
     """Train a team, score it, and draw its learning curve and a GIF.
 
-    A setting left at None takes the value tuned for the learner and the environment's family.
+    A setting left at None takes the learner's own value.
     """
 
     env: Positional[str] = ""
-    """An id from `entity-marl list`, or package.module:factory. Several, with commas between, make a mixture."""
+    """An id from `entity-marl list`, package.module:factory or path/to/game.py:factory. Several, with commas
+    between, make a mixture."""
     config: Path | None = None
     """A TOML file with any of the settings above. Flags override it."""
     out: Path | None = None

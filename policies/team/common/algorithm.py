@@ -12,8 +12,8 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.type_aliases import MaybeCallback
-from stable_baselines3.common.utils import update_learning_rate
+from stable_baselines3.common.type_aliases import MaybeCallback, Schedule
+from stable_baselines3.common.utils import FloatSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
 from entity_envs.errors import EntityError, refuse_unknown
@@ -21,9 +21,10 @@ from entity_envs.spec import EntitySpec
 from entity_envs.vector import as_vec_env
 from entity_envs.vector.mixture import MixedVecEnv
 from entity_envs.vector.vec_env import entity_vec_env
+from policies.defaults import Defaults
 from policies.loading import SavedSafely
 from policies.migrations import saved_learner_state
-from policies.networks.registry import shared_options
+from policies.networks.registry import AUTO, shared_options
 from policies.sb3.actor_critic import EntityPolicy
 from policies.sb3.base import resolve_spec
 from policies.team.common.collector import Collector
@@ -75,6 +76,8 @@ class TeamAlgorithm(SavedSafely):
     collector: Any = None
     share_of_rate = 1.0
     """What annealing leaves of the learning rate."""
+    shares_of_a_run: Schedule | None = None
+    """That share, by how much of a run remains. It covers the whole run, however often that is resumed."""
     _absent_slots = 0
     """Over all steps, the agents that a mixture's worlds had fewer than its largest."""
 
@@ -145,9 +148,8 @@ class TeamAlgorithm(SavedSafely):
     def train(self) -> None:
         """Update the policy from what has been collected."""
         self.set_training_mode(True)
-        rate = self.share_of_rate * self.lr_schedule(self._current_progress_remaining)
-        update_learning_rate(self.policy.optimizer, rate)
-        self.logger.record("train/learning_rate", rate)
+        self.learner.set_learning_rate(self.lr_schedule(self._current_progress_remaining), self.share_of_rate)
+        self.logger.record("train/learning_rate", self.policy.optimizer.param_groups[0]["lr"])
         for learner in self.learners:
             learner.progress_remaining = self._current_progress_remaining
         updates = [learner.update() or () for learner in self.learners_due() or self.learners]
@@ -175,10 +177,11 @@ class TeamAlgorithm(SavedSafely):
         present = {setting.name: getattr(self, setting.name) for setting in fields(self.settings)}
         if all(value is getattr(self.settings, name) for name, value in present.items()):
             return
-        if present["learning_rate"] is not self.settings.learning_rate:
-            self._setup_lr_schedule()
+        new_rate = present["learning_rate"] is not self.settings.learning_rate
         self.settings = self.settings_class(**present)
         vars(self).update(vars(self.settings))
+        if new_rate:
+            self._setup_lr_schedule()
         for learner in getattr(self, "learners", ()):
             learner.settings = self.settings
 
@@ -217,11 +220,13 @@ class TeamAlgorithm(SavedSafely):
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
         arguments = self._policy_arguments() | self.policy_kwargs
+        spec = resolve_spec(self.observation_space, arguments.get("spec"))
         if self.reads_state and self.env is not None:
-            spec = resolve_spec(self.observation_space, arguments.get("spec"))
-            self.state_spec = state_spec_for(entity_vec_env(self.env), spec)
+            self.state_spec = state_spec_for(entity_vec_env(self.env), spec, join_views=not arguments.get("pool_views"))
         given = dict(arguments.get("network_kwargs") or {})
-        suitable = shared_options(arguments.get("network", "hpn"), self.network_defaults | given)
+        defaults = Defaults(self.observation_space, arguments.get("spec"))
+        arguments["network"] = defaults.network(arguments.get("network", AUTO), spec, given)
+        suitable = shared_options(arguments["network"], self.network_defaults | given)
         arguments["network_kwargs"] = suitable | given
         policy_class: Any = self.policy_class
         self.policy = policy_class(
@@ -231,6 +236,9 @@ class TeamAlgorithm(SavedSafely):
         self.learner.load_state_dict(self.learner.state_dict() | saved_learner_state(vars(self)))
         self.learners = [self.learner]
         self._connect()
+
+    def _setup_lr_schedule(self) -> None:
+        self.lr_schedule = FloatSchedule(self.settings.base_rate)
 
     def _policy_arguments(self) -> dict[str, Any]:
         """What the algorithm itself puts in `policy_kwargs`."""
@@ -293,7 +301,7 @@ class TeamAlgorithm(SavedSafely):
             raise EntityError(f"The actions {space} need finite bounds.")
 
     def _excluded_save_params(self) -> list[str]:
-        ours = ["settings", "learner", "learners", "collector", "_connected", "_last_obs"]
+        ours = ["settings", "learner", "learners", "collector", "_connected", "_last_obs", "shares_of_a_run"]
         return [*super()._excluded_save_params(), *ours]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.utils import update_learning_rate
 from torch import nn
 
 from policies.devices import to_device
@@ -80,6 +81,13 @@ class Learner(ABC):
 
         If it yields them, the variants of a mixture take their gradient steps in turns.
         """
+
+    def set_learning_rate(self, rate: float, share: float) -> None:
+        """Before each update.
+
+        :param share: what annealing and warm-up leave of the rate
+        """
+        update_learning_rate(self.policy.optimizer, rate * share)
 
     def prepare(self) -> None:  # noqa: B027
         """`learn` is about to begin: make whatever training keeps, or refuse if it can't fit."""

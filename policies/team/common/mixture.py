@@ -28,7 +28,7 @@ def policy_for(part: EntityVecEnv, env: VecEnv, policy: TeamPolicy) -> TeamPolic
         raise EntityError(
             f"One policy can't train on these sizes: the weights of {', '.join(carried.fresh)} depend on the number of "
             "entities or agents. Use a size-free network, such as hpn or geo, without agent_id; set-qmix for qmix; and "
-            "ippo if the game has no state_spec. SB3's own learners pad the rows, and take any network."
+            "mappo or vdn if the game has no state_spec. SB3's own learners pad the rows, and take any network."
         )
     return twin
 

@@ -15,8 +15,9 @@ from entity_envs.vector.normalize import EntityNormalize, normalization_in
 from entity_envs.vector.normalizer import STATE_PREFIX, Normalizer
 from policies.actions import ActionDistribution
 from policies.masking import check_masks, check_scores
+from policies.networks.catalogue import PAPERS_FORM
 from policies.networks.network import Tensors
-from policies.networks.registry import make_network
+from policies.networks.registry import make_network, network_type, shared_options
 from policies.rewards import RewardScale
 from policies.sb3.actor_critic import INITIAL_SCORE_GAIN
 from policies.sb3.base import BaseEntityPolicy
@@ -27,7 +28,7 @@ class TeamPolicy(BaseEntityPolicy):
     """One actor for the whole team. A subclass adds what only training needs, so acting never takes the state.
 
     :param state_spec: the spec of the global state, if the learner reads it
-    :param network: the network's name, such as "hpn"
+    :param network: the network's name, such as "hpn". "auto" chooses one from the spec.
     :param network_kwargs: further arguments of `make_network`, such as `recurrent`
     :param normalize_obs: keep a running mean and variance of each feature of observations and states (default: true)
     :param scale_actions: scores of -1 and 1 stand for the bounds of a Box (default: true)
@@ -44,7 +45,7 @@ class TeamPolicy(BaseEntityPolicy):
         action_space: spaces.Space,
         lr_schedule: Schedule,
         state_spec: EntitySpec | None = None,
-        network: str = "hpn",
+        network: str = "auto",
         network_kwargs: Mapping[str, Any] | None = None,
         spec: EntitySpec | None = None,
         optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
@@ -70,7 +71,7 @@ class TeamPolicy(BaseEntityPolicy):
         self.state_spec = state_spec and (state_spec.normalized() if self.normalizer else state_spec)
         self.cast["padded"] = False  # A team learner plays each variant at its own size.
         self.n_agents = self.spec.n_agents or 1
-        self.actor = make_network(network, self.spec, **self.network_kwargs)
+        self.actor = make_network(self.network, self.spec, **self.network_kwargs)
         scale_rewards = self.defaults.of_policy("scale_rewards", scale_rewards)
         self._given |= {"state_spec": state_spec, "scale_rewards": scale_rewards, **parts}
         self.build(**checked_options("key of policy_kwargs", parts, type(self).build))
@@ -86,6 +87,15 @@ class TeamPolicy(BaseEntityPolicy):
 
     def build(self) -> None:
         """Make the critic, mixer or targets. Its keywords are the learner's own `policy_kwargs`."""
+
+    def options_of_critic(self, network: str, given: Mapping[str, Any] | None) -> dict[str, Any]:
+        """Those that were given, over those of the actor's that the critic's network has too."""
+        actor = network_type(self.network)
+        options = self.network_kwargs
+        # Beside an actor in the papers' form, or a flat one of the user's own, the critic has the papers' form.
+        if network != self.network and not {**actor.defaults, **options}.get("row_bias", actor.invariant):
+            options = PAPERS_FORM | options
+        return self.defaults.of_network(network, self.spec, shared_options(network, options) | dict(given or {}))
 
     def normalizers(self) -> dict[str, Normalizer]:
         return super().normalizers() | ({STATE_PREFIX: self.state_normalizer} if self.state_normalizer else {})

@@ -1,5 +1,6 @@
 """An on-policy rollout, kept on the learner's device and cut into chunks for training."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch as th
 from torch.utils._pytree import tree_map_only
 
+from entity_envs.errors import EntityError
 from policies.devices import to_device
 from policies.team.common.experience import TensorDict
 from policies.team.common.learner import Learner
@@ -57,6 +59,16 @@ class RolloutLearner(Learner):
         super().load_state_dict(state)
         steps = tree_map_only(th.Tensor, self.on_device, state["episodes"].get("rollout", []))
         self.restored_rollout = [RolloutStep(*step) for step in steps]
+
+
+def chunk_length_for(n_steps: int, given: int | None) -> int:
+    """The steps that a recurrent network is unrolled for: by default the divisor of `n_steps` that is nearest to 10."""
+    if given is None:
+        divisors = [length for length in range(1, min(n_steps, 100) + 1) if n_steps % length == 0] + [n_steps]
+        return min((length for length in divisors if length > 1), key=lambda n: abs(math.log(n / 10)), default=1)
+    if n_steps % given:
+        raise EntityError(f"chunk_length ({given}) must divide n_steps ({n_steps}).")
+    return given
 
 
 class Minibatch(NamedTuple):

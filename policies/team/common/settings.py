@@ -40,6 +40,11 @@ class Settings:
     anneal: bool = False
     """Lower a `learning_rate` that is a number linearly to zero, over each call of `learn`."""
 
+    @property
+    def base_rate(self) -> Scheduled:
+        """The learning rate, before annealing and whatever the learner does to it."""
+        return self.learning_rate
+
     def __post_init__(self) -> None:
         for name, value in _as_annotated(type(self), vars(self)).items():
             object.__setattr__(self, name, value)

@@ -19,10 +19,12 @@ def flatten(spec: EntitySpec, entities: Tensors) -> th.Tensor:
     return th.cat([entities["own"], *(rows_of(entities, name).x.flatten(-2) for name in sorted(spec.groups))], -1)
 
 
-def state_spec_for(batch: EntityVecEnv, spec: EntitySpec) -> EntitySpec:
-    """That of the worlds' state. If they have none, the agents' joined observations stand in for it."""
+def state_spec_for(batch: EntityVecEnv, spec: EntitySpec, *, join_views: bool = True) -> EntitySpec | None:
+    """That of the worlds' state. If they have none, the agents' joined observations may stand in for it."""
     if batch.state_space is not None:
         return batch.state_space.spec
+    if not join_views:
+        return None
     return EntitySpec(groups={"agents": Group(batch.n_agents, flat_names(spec))}, team="agents")
 
 

@@ -13,7 +13,7 @@ from policies.actions import Discrete, Squashed
 from policies.layers.base import masked_mean
 from policies.layers.vectors import geometry_for
 from policies.networks.network import Tensors
-from policies.networks.registry import make_critic, needs_geometry, shared_options
+from policies.networks.registry import make_critic, needs_geometry
 from policies.sb3.actor_critic import INITIAL_SCORE_GAIN
 from policies.team.common.policy import TeamPolicy, frozen_copy
 from policies.team.common.settings import Weight
@@ -75,8 +75,7 @@ class MADDPGPolicy(TeamPolicy):
         :param noise: the deviation of exploration in a Box. Discrete actions are sampled from the softmax.
         """
         critic_network = critic_network or self.network
-        options = shared_options(critic_network, self.network_kwargs) | {"agent_id": False} | dict(critic_kwargs or {})
-        options = self.defaults.of_network(critic_network, options)
+        options = self.options_of_critic(critic_network, {"agent_id": False, **(critic_kwargs or {})})
         critic_class = LocalCritic if needs_geometry(critic_network, options) else JointCritic
         self.critic = critic_class(critic_network, self.spec, options)
         if self.actor.recurrent or self.critic.network.recurrent:

@@ -7,20 +7,25 @@ import torch as th
 from torch import nn
 
 from entity_envs.spec import EntitySpec
-from policies.layers.base import as_encoding
+from policies.layers.base import Affine, Encoding, as_encoding
 from policies.networks.network import Tensors, read_entities
 from policies.networks.registry import make_critic, make_input_layer, needs_geometry
 
 
 class AgentCritic(nn.Module):
-    """Each agent's value, from its observation and, given a `state_spec`, the pooled state.
+    """Each agent's value, from its observation and from what is known of its whole world.
 
-    The state goes through its own input layer once for each world, and joins each agent before the backbone.
-    If the network needs a geometry and the state has none, that layer is Deep Set's.
+    That is the state, which goes through its own input layer once for each world. If the network needs a geometry and
+    the state has none, that layer is Deep Set's. Or it is the team's pooled views. It joins before the backbone.
     """
 
     def __init__(
-        self, network: str, spec: EntitySpec, state_spec: EntitySpec | None, options: Mapping[str, Any]
+        self,
+        network: str,
+        spec: EntitySpec,
+        state_spec: EntitySpec | None,
+        options: Mapping[str, Any],
+        pool_views: bool = False,
     ) -> None:
         super().__init__()
         self.network = make_critic(network, spec, **options)
@@ -28,6 +33,7 @@ class AgentCritic(nn.Module):
         if state_spec and not state_spec.geometry and needs_geometry(network, options):
             network, options = "deepset", {}
         self.state_layer = make_input_layer(network, state_spec, self.network.size, options) if state_spec else None
+        self.team_views = PooledViews(self.network.size) if pool_views else None
 
     def forward(
         self,
@@ -38,12 +44,31 @@ class AgentCritic(nn.Module):
         episode_start: th.Tensor | None,
     ) -> tuple[th.Tensor, th.Tensor | None]:
         """obs [time, slots, ...], state [time, worlds, ...] and world_of_seat [slots] -> [time, slots], hidden."""
-        context = None
+        agent, rows = as_encoding(self.network.embed(obs))
         if self.state_layer and self.state_spec:
             pooled = as_encoding(self.state_layer(*read_entities(self.state_spec, state))).agent
-            context = pooled.transpose(0, 1).index_select(0, world_of_seat).transpose(0, 1)
-        features, hidden = self.network.encode(obs, hidden, episode_start, context)
+            agent = agent + pooled.transpose(0, 1).index_select(0, world_of_seat).transpose(0, 1)
+        if self.team_views:
+            agent = agent + self.team_views(agent, obs["alive"], world_of_seat)
+        features, hidden = self.network.backbone(Encoding(agent, rows), hidden, episode_start)
         return self.network.scores(features, obs).squeeze(-1), hidden
+
+
+class PooledViews(nn.Module):
+    """A Deep Set over the living agents of each world. It takes their mean, so their order and number don't matter."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.embed = Affine(size, size)
+        self.output = Affine(size, size, bias=False)
+
+    def forward(self, views: th.Tensor, alive: th.Tensor, world_of_seat: th.Tensor) -> th.Tensor:
+        """views [time, seats, size], alive [time, seats, 1] and world_of_seat [seats] -> [time, seats, size]"""
+        alive = alive.to(views.dtype)
+        counted = th.cat([self.embed.with_relu(views) * alive, alive], -1)
+        # There are no more worlds than seats.
+        sums = th.zeros_like(counted).index_add(1, world_of_seat, counted).index_select(1, world_of_seat)
+        return self.output(sums[..., :-1] / sums[..., -1:].clamp(min=1))
 
 
 class ValueNormalizer(nn.Module):

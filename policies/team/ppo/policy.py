@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from policies.networks.registry import network_type, shared_options
+from torch import nn
+
+from policies.migrations import with_groups_of
+from policies.networks.registry import network_type
 from policies.team.common.policy import StochasticPolicy
 from policies.team.ppo.critic import AgentCritic, ValueNormalizer
 
@@ -14,21 +17,32 @@ class TeamPPOPolicy(StochasticPolicy):
         critic_network: str | None = None,
         critic_kwargs: Mapping[str, Any] | None = None,
         log_std_init: float = 0.0,
+        pool_views: bool = False,
     ) -> None:
         """
-        :param critic_network: by default the actor's network; but "hpn" for a central critic that
+        :param critic_network: by default the actor's network; but "hpn" for a critic of the state that
             would otherwise depend on the order of entities
         :param critic_kwargs: the critic's options, where they differ from the actor's
-        :param log_std_init: log of the first standard deviation of Box actions
+        :param log_std_init: log of the first standard deviation of Box actions, in halves of their range
+        :param pool_views: where there is no state, the critic also reads the mean of the team's encoded observations.
+            MAPPO has it on. With false, it joins their observations end to end.
         """
-        options = self.network_kwargs
-        actor = network_type(self.network)
-        if critic_network is None and self.state_spec and not actor.suits_critic:
-            critic_network = "hpn"
-            options = {"row_bias": actor.defaults.get("row_bias", False)} | options
-        critic_network = critic_network or self.network
-        options = shared_options(critic_network, options) | dict(critic_kwargs or {})
-        options = self.defaults.of_network(critic_network, options)
         super().build(log_std_init)
-        self.critic = AgentCritic(critic_network, self.spec, self.state_spec, options)
+        if critic_network is None and self.state_spec and not network_type(self.network).suits_critic:
+            critic_network = "hpn"
+        critic_network = critic_network or self.network
+        options = self.options_of_critic(critic_network, critic_kwargs)
+        pools = pool_views and self.state_spec is None and self.spec.n_agents is not None
+        self.critic = AgentCritic(critic_network, self.spec, self.state_spec, options, pools)
         self.value_normalizer = ValueNormalizer()
+
+    def groups_of_weights(self, module: nn.Module) -> list[list[nn.Parameter]]:
+        """Those that choose actions, and then the rest."""
+        [weights] = super().groups_of_weights(module)
+        acting = {*self.actor.parameters(), *self.distribution.parameters()}
+        return [[each for each in weights if each in acting], [each for each in weights if each not in acting]]
+
+    def make_optimizer(self, module: nn.Module, lr_schedule: Any) -> Any:
+        optimizer = super().make_optimizer(module, lr_schedule)
+        optimizer.register_load_state_dict_pre_hook(with_groups_of)
+        return optimizer

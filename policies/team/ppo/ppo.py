@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch as th
@@ -11,30 +11,36 @@ from gymnasium import spaces
 from pydantic import FiniteFloat
 from torch.nn import functional as F
 
-from entity_envs.errors import EntityError
+from policies.defaults import Defaults
 from policies.team.common.algorithm import TeamAlgorithm
 from policies.team.common.experience import Step, View, concatenate_views, merge_axes, take
 from policies.team.common.learner import Figures
 from policies.team.common.returns import lambda_returns
-from policies.team.common.rollout import Chunks, Minibatch, RolloutLearner, RolloutStep
+from policies.team.common.rollout import Chunks, Minibatch, RolloutLearner, RolloutStep, chunk_length_for
 from policies.team.common.settings import Count, Fraction, Positive, Scheduled, Settings, Weight
 from policies.team.ppo.policy import TeamPPOPolicy
+from policies.team.ppo.steering import steered
 
+_FIRST_RATE = 3e-3
 _HUBER_DELTA = 10.0
 _SEATS_AT_ONCE = 2000  # Their activations stay in the cache.
 
 
 @dataclass(frozen=True)
 class PPOSettings(Settings):
-    n_steps: Count = 50
+    learning_rate: Scheduled | Literal["steered"] = "steered"  # type: ignore[assignment]
+    """Adam's. Steered, it starts at 0.003, and the actor's then rises and falls to meet `steered_kl`."""
+    steered_kl: Positive = 0.02
+    """The divergence by which an update should move the policy, if the rate is steered. It is annealed with it."""
+    n_steps: Count = 32
     """Steps of each world in a rollout."""
-    n_minibatches: Count = 4
+    n_minibatches: Count = 8
     """Gradient steps in an epoch."""
     n_epochs: Count = 4
     """Passes over each rollout."""
     gamma: Fraction = 0.99
     """The discount."""
-    gae_lambda: Fraction = 0.95
+    gae_lambda: Fraction = 0.8
     """0 gives one-step targets, and 1 whole returns."""
     clip_range: Scheduled = 0.2
     """How far an action's probability may move in an update, as a share. It may be a schedule."""
@@ -42,8 +48,8 @@ class PPOSettings(Settings):
     """Weight of the entropy."""
     max_grad_norm: Positive = 10.0
     """It applies to the actor and the critic apart."""
-    chunk_length: Count = 10
-    """Steps that a recurrent network is unrolled for. It must divide `n_steps`."""
+    chunk_length: Count | None = None
+    """Steps that a recurrent network is unrolled for. It must divide `n_steps`, and by default is near 10."""
     normalize_values: bool = True
     """Train the critic on returns scaled by their moving mean and deviation."""
     anneal: bool = True
@@ -59,6 +65,10 @@ class PPOSettings(Settings):
     """An update stops once the policy has moved by 1.5 times this divergence."""
     own_rewards: bool = False
     """Each agent learns from what the game pays it, in place of the team's mean."""
+
+    @property
+    def base_rate(self) -> Scheduled:
+        return _FIRST_RATE if self.learning_rate == "steered" else self.learning_rate
 
 
 class PPOLearner(RolloutLearner):
@@ -77,8 +87,15 @@ class PPOLearner(RolloutLearner):
         super().__init__(policy, settings, rng)
         self.critic_memory: th.Tensor | None = None
         self._recurrent = policy.actor.recurrent or policy.critic.network.recurrent
-        if self._recurrent and settings.n_steps % settings.chunk_length:
-            raise EntityError(f"chunk_length ({settings.chunk_length}) must divide n_steps ({settings.n_steps}).")
+        self._chunk_length()
+        self.steering = 1.0  # The factor on the actor's rate.
+        self._wanted_kl = 0.0
+
+    def set_learning_rate(self, rate: float, share: float) -> None:
+        super().set_learning_rate(rate, share)
+        self._wanted_kl = self.settings.steered_kl * share
+        if self.settings.learning_rate == "steered":
+            self.policy.optimizer.param_groups[0]["lr"] *= self.steering
 
     def start_episodes(self) -> None:
         if self.rollout:  # It goes on, and what it holds so far ends as at a time limit.
@@ -145,7 +162,7 @@ class PPOLearner(RolloutLearner):
             advantages = (advantages - _mean_over(alive, advantages)) / (deviation + 1e-8)
         chunks = Chunks(
             self.rollout,
-            settings.chunk_length if self._recurrent else 1,
+            self._chunk_length(),
             advantages=advantages,
             targets=policy.value_normalizer.normalize(returns),
             values=policy.value_normalizer.normalize(values),
@@ -158,9 +175,12 @@ class PPOLearner(RolloutLearner):
         if settings.batch_size:
             n_minibatches = math.ceil(alive.numel() / settings.batch_size)
         parts = [list(part.parameters()) for part in (policy.actor, policy.distribution, policy.critic)]
+        divergences = []
         for _ in range(settings.n_epochs):
+            divergences.clear()
             for batch in chunks.shuffled(n_minibatches, self.rng):
                 losses = self.losses(batch)
+                divergences.append(losses["approx_kl"].detach())
                 if settings.target_kl and losses["approx_kl"] > 1.5 * settings.target_kl:
                     yield losses
                     return
@@ -168,6 +188,11 @@ class PPOLearner(RolloutLearner):
                 loss = loss - settings.ent_coef * losses["entropy"]
                 self.descend(loss, parts, settings.max_grad_norm)
                 yield losses
+
+        # The last pass has shown how far the policy moved, and the next update's rate follows from that.
+        if settings.learning_rate == "steered" and divergences:
+            divergence = th.stack(divergences).mean().item()
+            self.lead.steering = steered(self.lead.steering, divergence, self.lead._wanted_kl, self.share)
 
     @th.no_grad()
     def estimate_returns(self) -> tuple[th.Tensor, th.Tensor]:
@@ -224,11 +249,15 @@ class PPOLearner(RolloutLearner):
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()
         state["episodes"]["critic_memory"] = self.critic_memory
-        return state
+        return state | {"steering": self.steering}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
         self.critic_memory = self.on_device(state["episodes"]["critic_memory"])
+        self.steering = state.get("steering", 1.0)
+
+    def _chunk_length(self) -> int:
+        return chunk_length_for(self.settings.n_steps, self.settings.chunk_length) if self._recurrent else 1
 
     def _values(self, view: View, starts: th.Tensor | None) -> tuple[th.Tensor, Any]:
         """Values [worlds, agents] in the rewards' own scale, and the critic's next memory."""
@@ -288,10 +317,14 @@ class IPPO(TeamAlgorithm):
 
 
 class MAPPO(TeamAlgorithm):
-    """IPPO whose critic also reads the global state."""
+    """IPPO whose critic also reads the global state or, where the game has none, the teammates' observations."""
 
     learner_class = PPOLearner
     reads_state = True
+
+    def _policy_arguments(self) -> dict[str, Any]:
+        defaults = Defaults(self.observation_space, self.policy_kwargs.get("spec"))
+        return {"pool_views": defaults.of_policy("pool_views", None)}
 
 
 def _or_zeros(memory: th.Tensor | None, like: Any) -> th.Tensor:

@@ -1,0 +1,97 @@
+"""The defaults, judged on a table of games: a run with no flags for each seed, beside a script and random play."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import mean, median
+from typing import Any
+
+import entity_marl
+from entity_envs import make_vec
+from entity_envs.errors import match_name
+from entity_envs.exchangeable.baselines import Interceptor
+from entity_envs.particles.baselines import Assignment
+from entity_envs.smax.baselines import FocusFire
+from entity_marl.isolation import own_randomness
+from entity_marl.trained import EVALUATION_SEED
+from policies import evaluate
+from train.bench.arena import games, scripts
+from train.bench.arena.scripts import RemembersSpeeds, Rules
+
+EPISODES = 256
+
+
+@dataclass(frozen=True)
+class Game:
+    """
+    :param needs: a package that it can't be played without
+    :param by_wins: its score is the share of episodes won, in place of the mean return
+    """
+
+    env: str | Callable[..., Any]
+    steps: int
+    script: Any
+    options: dict[str, Any] = field(default_factory=dict)
+    needs: str = "gymnasium"
+    by_wins: bool = False
+
+
+GAMES = {
+    "spread-3": Game("particles/simple_spread", 32_000, Assignment()),
+    "spread-6": Game("particles/simple_spread", 64_000, Assignment(), {"N": 6}),
+    "convoy": Game("exchangeable/convoy", 64_000, Interceptor()),
+    "smax": Game("smax/smacv2_5_units", 64_000, FocusFire(), needs="jaxmarl", by_wins=True),
+    "navigation": Game(games.navigation, 64_000, Rules(scripts.navigation), needs="vmas"),
+    "balance": Game(games.balance, 64_000, Rules(scripts.balance), needs="vmas"),
+    "foraging": Game(games.foraging, 32_000, Rules(scripts.foraging), needs="lbforaging"),
+    "pendulum": Game(games.pendulum, 64_000, Rules(scripts.pendulum)),
+    "cartpole": Game(games.cartpole, 32_000, Rules(scripts.cartpole)),
+    "cartpole-without-speeds": Game(games.cartpole_without_speeds, 64_000, RemembersSpeeds()),
+    "noughts": Game(games.noughts, 32_000, Rules(scripts.noughts), needs="pygame", by_wins=True),
+    # These two played no part in choosing the defaults.
+    "dispersion": Game(games.dispersion, 64_000, Rules(scripts.dispersion), needs="vmas"),
+    "acrobot": Game(games.acrobot, 64_000, Rules(scripts.acrobot)),
+}
+
+
+def play_arena(names: Sequence[str], seeds: int, out: Path, **settings: Any) -> Iterator[dict[str, Any]]:
+    """A row for each game. `settings` go to every run."""
+    for name in [match_name("game of the arena", name, GAMES) for name in names] or GAMES:
+        game = GAMES[name]
+        if find_spec(game.needs) is None:
+            yield {"game": name, "network": f"not run: pip install {game.needs}"}
+            continue
+        runs = [_train(game, seed, out / name / f"seed{seed}", settings) for seed in range(seeds)]
+        yield {"game": name} | _figures_of(game, runs)
+
+
+def _train(game: Game, seed: int, out: Path, settings: dict[str, Any]) -> entity_marl.Run:
+    budget = {"steps": game.steps, "eval_episodes": EPISODES, "gif": False}
+    return entity_marl.train(game.env, env_arg=game.options, seed=seed, out=out, **budget | settings)
+
+
+def _figures_of(game: Game, runs: list[entity_marl.Run]) -> dict[str, Any]:
+    figure = "win_rate" if game.by_wins else "return"
+    scores = [run.score for run in runs]
+    headlines = [score["win_rate" if game.by_wins else "mean_return"] for score in scores]
+    return {
+        "steps": runs[0].config.steps,
+        "network": runs[0].config.net,
+        "score": mean(headlines),
+        "worst seed": min(headlines),
+        "best seed": max(headlines),
+        "greedy": mean(score[f"greedy_{figure}"] for score in scores),
+        "script": mean(_score_of_script(game, run.config) for run in runs),
+        "random": mean(score[f"random_{figure}"] for score in scores),
+        "seconds": median(run.metrics[-1]["seconds"] for run in runs),
+    }
+
+
+def _score_of_script(game: Game, config: Any) -> float:
+    """On the episodes that the run was scored on."""
+    seed = EVALUATION_SEED + config.seed
+    with own_randomness(seed), closing(make_vec(game.env, config.worlds, seed, game.options)) as worlds:
+        score = evaluate(game.script, worlds, config.eval_episodes)
+    return (score.win_rate or 0) if game.by_wins else score.mean_return
