@@ -3,11 +3,12 @@
 import importlib
 import inspect
 import sys
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from importlib.machinery import PathFinder
-from importlib.util import find_spec
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -111,20 +112,52 @@ def make_game(env: str | Callable[..., Any], options: Mapping[str, Any], n_world
 
 
 def import_object(path: str) -> Callable[..., Any]:
-    """Import `package.module:name`, looking in the working directory last."""
+    """Import `path/to/file.py:name`, or `package.module:name`, looking in the working directory last."""
     # Not pkgutil.resolve_name, which refuses a file such as my-game.py or 2048.py.
-    module_name, colon, name = path.partition(":")
+    module_name, colon, name = path.rpartition(":")
     if not colon:
         raise EntityError(f"{path!r} is unknown. Your own code is named as package.module:name.")
     try:
-        _reach(module_name.partition(".")[0])
-        module = importlib.import_module(module_name)
+        if module_name.endswith(".py"):
+            module = _import_file(Path(module_name).expanduser())
+        else:
+            _reach(module_name.partition(".")[0])
+            module = importlib.import_module(module_name)
     except (ModuleNotFoundError, ValueError, TypeError) as error:
         raise EntityError(f"Can't import {module_name!r} for {path!r}: {error}") from error
     if not hasattr(module, name):
         public = [attribute for attribute in vars(module) if not attribute.startswith("_")]
         raise unknown_name(f"name in {module.__file__}:", name, public)
     return getattr(module, name)
+
+
+def _import_file(file: Path) -> ModuleType:
+    """As with a script, the files beside it can then be imported too."""
+    if not file.is_file():
+        raise EntityError(f"There is no file {file}.")
+    file = file.resolve()
+    _append_to_path(str(file.parent))
+    found = None if "." in file.stem else find_spec(file.stem)
+    if found and found.origin and Path(found.origin).resolve() == file:
+        return importlib.import_module(file.stem)
+
+    # Its name is taken, as that of a train.py is.
+    name = f"file_{zlib.crc32(bytes(file)):x}"
+    if name not in sys.modules:
+        spec: Any = spec_from_file_location(name, file)
+        module = sys.modules[name] = module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _append_to_path(folder: str) -> None:
+    if folder not in sys.path:
+        _appended.add(folder)
+        sys.path.append(folder)
 
 
 def _reach(package: str) -> None:
@@ -136,8 +169,7 @@ def _reach(package: str) -> None:
     if installed and installed.origin:  # Without an origin it is a bare folder, which may go on in this one.
         return
     if PathFinder.find_spec(package, [here]):
-        _appended.add(here)
-        sys.path.append(here)
+        _append_to_path(here)
 
 
 @contextmanager

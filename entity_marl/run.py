@@ -40,7 +40,8 @@ _log = logging.getLogger(__name__)
 def train(env: Environment, *, out: str | Path | None = None, callback: Any = None, **settings: Any) -> "Run":
     """Train a team, score it, and draw its learning curve and a GIF.
 
-    :param env: an id, "package.module:factory", or the factory itself. A list of these makes a mixture.
+    :param env: an id, "package.module:factory", "path/to/game.py:factory", or the factory itself. A list of these
+        makes a mixture.
     :param out: the run's folder, which must be new or empty (default: a new one under runs/)
     :param callback: an SB3 callback, a function that makes one, its "package.module:name", or a list of these
     :param settings: the keys of a config file. `algo` may be a class, and `workers` is 0 unless you set it.
@@ -113,6 +114,11 @@ class Run:
     def finished(self) -> bool:
         """Whether the run has been trained and scored."""
         return self._folder.finished
+
+    @property
+    def score(self) -> dict[str, Any] | None:
+        """The figures that the run ended with, beside those of random play, as evaluation.json holds them."""
+        return self._folder_of(self._team).evaluation()
 
     def evaluate(
         self,

@@ -1,5 +1,6 @@
 """Playing with trained weights, on worlds and in a model of their own."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from copy import deepcopy
@@ -12,6 +13,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from entity_envs import EntityError, EntitySpec
 from entity_envs.spaces import EntitySpace, choices_of
 from entity_envs.vector.additions import Additions
+from entity_envs.vector.playing import RANDOM
 from entity_envs.vector.vec_env import EntityVecEnv, entity_vec_env
 from entity_envs.vector.worlds import Worlds, WorldsInfo
 from entity_marl.isolation import own_randomness
@@ -32,6 +34,11 @@ EVALUATION_SEED = 2**32
 """Added to a seed, it gives worlds that no run trains on."""
 TEST_SEED = 2**96
 """Added to a run's seed, it gives the worlds of its own tests, on which it is neither trained nor finally scored."""
+_EPISODES_TO_CHOOSE_PLAY = 64
+_LONGEST_RANDOM_EPISODE = 1000
+"""Or ten times the trained team's mean, if that is more. Random play may never reach a goal that ends the episode."""
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -71,7 +78,7 @@ class Trained:
     def play(self) -> Play:
         return self.checkpoint.get("play") or "greedy"
 
-    def played(self, play: Play) -> "Trained":
+    def played(self, play: Play | None) -> "Trained":
         return replace(self, checkpoint=self.checkpoint | {"play": play})
 
     def with_play_chosen(self, episodes: int) -> "Trained":
@@ -81,7 +88,7 @@ class Trained:
         """
         if self.checkpoint.get("play") or not chooses_play(self.first_format):
             return self
-        episodes = min(episodes, self.config.curve_episodes or episodes)
+        episodes = min(episodes, _EPISODES_TO_CHOOSE_PLAY)
         seed = TEST_SEED + self.config.seed
         with closing(self.worlds(episodes)) as worlds:
             if not self.player_on(worlds).policy.stochastic:
@@ -145,6 +152,20 @@ class Trained:
     def score(self, episodes: int, seed: int | None = None) -> Score:
         with closing(self.worlds(episodes)) as worlds:
             return self.score_on(worlds, episodes, self._fresh(seed))
+
+    def score_beside_random(self, episodes: int) -> Score:
+        """Random play gets the same episodes, against the same opponents."""
+        seed = self._fresh(None)
+        with closing(self.worlds(episodes)) as worlds:
+            score = self.score_on(worlds, episodes, seed)
+            longest = max(_LONGEST_RANDOM_EPISODE, 10 * round(score.mean_length))
+            worlds.seed(seed)
+            try:
+                with own_randomness(seed):
+                    return score.beside(evaluate(RANDOM, worlds, score.episodes, max_episode_steps=longest))
+            except EntityError as error:
+                _log.info(f"Random play has no score. {error}")
+                return score
 
     def score_on(self, worlds: VecEnv, episodes: int, seed: int) -> Score:
         """A stochastic policy plays the same episodes twice: greedily, and sampling. Each variant gets `episodes`."""

@@ -39,13 +39,14 @@ class TeamPlayer:
         """Observations [worlds, agents, ...] -> actions [worlds, agents, ...]
 
         :param starts: [worlds], true where an episode begins
-        :param rng: for random play
+        :param rng: for random play (default: one that follows NumPy's global seed)
         """
         info = self._additions.info
         self.shown = self._additions.show(obs, starts)
         if isinstance(self.policy, str):
             spec = info.observation_space.spec
-            return random_actions(self.shown, spec, info.action_space, rng or np.random.default_rng())
+            rng = rng or np.random.default_rng(np.random.randint(2**31))
+            return random_actions(self.shown, spec, info.action_space, rng)
         if self._padding:
             self.shown = self._padding.padded(self.shown)
 

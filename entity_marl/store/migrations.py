@@ -89,7 +89,7 @@ def chooses_play(first_format: int) -> bool:
 def upgraded_checkpoint(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     """Any file of weights. The learner's own state is upgraded by its trainee, which knows the learner."""
     upgraded = {"play": None, **checkpoint}
-    upgraded["metrics"] = {"latest": {}, "best": None} | checkpoint["metrics"]
+    upgraded["metrics"] = {"latest": {}, "best": None, "test_steps": 0} | checkpoint["metrics"]
     if training := checkpoint["training"]:
         training = {"without_replay": False, "pool": []} | training
         if "format" not in checkpoint and len(checkpoint.get("steps_of_teams", ())) > 1:

@@ -6,6 +6,7 @@ from typing import Any
 
 from stable_baselines3.common.vec_env import VecEnv
 
+from entity_envs.vector.vec_env import entity_vec_env
 from entity_marl.score import Play, better_play
 from entity_marl.settings.config import TrainConfig
 from entity_marl.store.checkpoints import Checkpoint, weights_of, write_checkpoint
@@ -30,6 +31,7 @@ class Evaluator:
 
     def __init__(self, run: RunFolder, config: TrainConfig, opponent_of: OpponentOf) -> None:
         self.best: Checkpoint | None = None
+        self.steps_played = 0
         self._opponent_of = opponent_of
         self._run = run
         self._config = config
@@ -46,11 +48,21 @@ class Evaluator:
             if self._worlds:
                 self._worlds.close()
 
+    def fits_its_share(self, model: Any, steps: int, episode_length: float) -> bool:
+        """Whether one more evaluation, of episodes of this length, stays within `eval_share` of training's steps."""
+        config = self._config
+        if config.eval_share is None:
+            return True
+        episodes = (config.curve_episodes or 1) * len(config.variants()) * (2 if model.policy.stochastic else 1)
+        return self.steps_played + episodes * episode_length <= config.eval_share * steps
+
     def evaluate(self, model: Any, steps: int) -> Row:
         checkpoint, episodes = weights_of(model, steps), self._config.curve_episodes or 1
         trained = Trained(self._config, checkpoint, self._run.spec(), opponent_of=self._opponent_of)
         self._worlds = self._worlds or trained.worlds(episodes)
+        before = _steps_of(self._worlds)
         score = trained.score_on(self._worlds, episodes, TEST_SEED + self._config.seed)
+        self.steps_played += _steps_of(self._worlds) - before
         scores = {"": score} | {variant_prefix(name): each for name, each in score.variants.items()}
         row = {}
         for prefix, each in scores.items():
@@ -75,3 +87,7 @@ class Evaluator:
             write_checkpoint(self._run.best_file, self.best)
         else:
             self._run.best_file.unlink(missing_ok=True)
+
+
+def _steps_of(worlds: VecEnv) -> int:
+    return sum(part.moves * part.n_worlds for part in entity_vec_env(worlds).parts)

@@ -40,6 +40,7 @@ from entity_marl.training.driver import Driver
 from entity_marl.training.recorder import Recorder
 from entity_marl.training.self_play import OpponentPool
 from entity_marl.training.team import TeamRun
+from entity_marl.verdict import verdict
 from policies import TeamAlgorithm
 from policies.networks.auto import networks_for
 from policies.networks.registry import AUTO
@@ -319,9 +320,11 @@ def _finish(run: RunFolder, teams: list[TrainConfig]) -> None:
     if episodes:
         _record_play(folders, list(map(trained_in, folders, teams)), episodes)
         for folder, config in zip(folders, teams, strict=True):
-            score = trained_in(folder, config).score(episodes)
+            score = trained_in(folder, config).score_beside_random(episodes)
             write_whole(folder.evaluation_file, score.to_json(indent=2).encode())
             _log.info(score)
+            if advice := verdict(score, config, folder.spec(), read_metrics(folder.metrics_file)):
+                _log.info(advice)
     for folder in (*run.teams().values(), run):
         folder.mark_finished()
     extension.drop_finished(run)
@@ -337,10 +340,10 @@ def _finish(run: RunFolder, teams: list[TrainConfig]) -> None:
 
 
 def _record_play(folders: Sequence[RunFolder], teams: Sequence[Trained], episodes: int) -> None:
-    """For a run without evaluations. All teams are tested first, so that each meets its rivals as in training."""
-    tested = [team.with_play_chosen(episodes) for team in teams]
+    """On more episodes than a curve has. All teams are tested first, so that each meets its rivals as in training."""
+    tested = [team.played(None).with_play_chosen(episodes) for team in teams]
     for folder, before, after in zip(folders, teams, tested, strict=True):
-        if after is not before:
+        if after.checkpoint["play"] != before.checkpoint["play"]:
             Checkpoints(folder.checkpoint_folder).save(after.checkpoint["metrics"]["steps"], after.checkpoint)
 
 

@@ -1,11 +1,13 @@
 """What is recorded while a run trains. Steps and episodes are those of a world."""
 
+import math
 import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from numbers import Real
+from statistics import fmean
 from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback
@@ -69,24 +71,33 @@ class Recorder(BaseCallback):
             "logged": self._logged(),
             "latest": self._latest,
             "best": self._evaluator.best,
+            "test_steps": self._evaluator.steps_played,
         }
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         self.steps, self._earlier_seconds, self._rows = snapshot["steps"], snapshot["seconds"], snapshot["rows"]
         self._recent = [Episode(*episode) for episode in snapshot["recent"]]
         self._latest, self._evaluator.best = snapshot["latest"], deepcopy(snapshot["best"])
+        self._evaluator.steps_played = snapshot["test_steps"]
         self._log(snapshot["logged"] | self._latest)
 
     def _on_step(self) -> bool:
         before, self.steps = self.steps, self.steps + self._batch.worlds_stepped
         self._recent += self._batch.finished
         self._attendant.show_steps(self.steps)
-        every = self._eval_every
-        # The last evaluation waits for the last update.
-        evaluating = every and self.steps // every > before // every and self.steps < self.total_steps
+        evaluating = self._evaluation_is_due(before)
         if evaluating or self.steps * ROWS_PER_RUN // self.total_steps > before * ROWS_PER_RUN // self.total_steps:
             self._write(self._new_row() | (self._evaluation() if evaluating else {}))
         return True
+
+    def _evaluation_is_due(self, steps_before: int) -> bool:
+        every = self._eval_every
+        if not every or self.steps // every == steps_before // every:
+            return False
+        if self.steps >= self.total_steps:  # The last evaluation waits for the last update.
+            return False
+        lengths = [episode.length for episode in self._recent] or [self._latest.get("mean_length", math.inf)]
+        return self._evaluator.fits_its_share(self.model, self.steps, fmean(lengths))
 
     def _on_training_end(self) -> None:
         figures = {} if self._rows and self._rows[-1]["steps"] == self.steps else self._new_row()

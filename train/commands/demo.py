@@ -1,10 +1,10 @@
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import mkdtemp
 from typing import Annotated, Any
 
 from pydantic import Field
 
+from train.folders import new_folder
 from train.tables import markdown_table
 
 _NETWORKS = {"mlp": "one flat vector", "hpn": "sets of entities", "geo": "sets, and where they are"}
@@ -14,7 +14,7 @@ _EPISODES = 100
 
 @dataclass(frozen=True)
 class Demo:
-    """Train three networks with SB3's PPO on the same small budget, and score them on mpe2's simple_spread."""
+    """Train three networks with the default recipe on the same small budget, and score them on mpe2's simple_spread."""
 
     steps: Annotated[int, Field(ge=1)] = 24_000
     """Steps of a world for each network."""
@@ -27,7 +27,6 @@ class Demo:
         import entity_marl
         from entity_envs import make_vec
         from entity_envs.particles.baselines import Assignment, StandStill
-        from entity_marl.settings.algorithms import ALGORITHMS
         from entity_marl.trained import EVALUATION_SEED
         from policies import evaluate
 
@@ -35,15 +34,13 @@ class Demo:
             score = evaluate(model, make_vec(f"mpe/{_TASK}", 20, EVALUATION_SEED + self.seed), _EPISODES)
             return {"team": team, "sees": sees, "return on mpe2": score.mean_return, "+/-": score.standard_error}
 
-        if self.out is None:
-            Path("runs").mkdir(exist_ok=True)
-        out, rows = self.out or Path("runs", Path(mkdtemp(prefix="demo-", dir="runs")).name), []
-        # All get the settings that suit a short run. They train on our copy of mpe2's physics, which is far faster.
-        settings = {**ALGORITHMS["ppo"].geometric["particles"], "steps": self.steps, "seed": self.seed, "gif": False}
-        settings |= {"eval_every": max(self.steps // 8, 1), "eval_episodes": 32}
+        out = self.out or new_folder("demo")
+        rows = []
+        # They train on our copy of mpe2's physics, which is far faster.
+        settings = {"steps": self.steps, "seed": self.seed, "gif": False}
         for net, sees in _NETWORKS.items():
             run = entity_marl.train(f"particles/{_TASK}", net=net, label=net, out=out / net, **settings)
-            rows.append(row(net, sees, run.model()))
+            rows.append(row(net, sees, run.player()))
         rows += [row("scripted", "an assignment to landmarks", Assignment()), row("standing still", "", StandStill())]
         run.evaluate(1, env=f"mpe/{_TASK}", video=out / "geo.gif", attention=True)
         entity_marl.report(out)
