@@ -62,11 +62,17 @@ def resolve(config: TrainConfig, *, recorded: bool = False) -> TrainConfig:
 
 
 def fitted_to(config: TrainConfig, spec: EntitySpec) -> TrainConfig:
-    """A resolved config, with the network and those of its options that follow from the spec."""
+    """A resolved config, with the network and the other settings that follow from the spec."""
     if config.net == AUTO:
         net = first_with_options(networks_for(spec), config.net_arg)
         config = replace(config, net=net, net_arg=resolve(replace(config, net=net)).net_arg)
-    return replace(config, net_arg=config.net_arg | options_by_spec(config.net, spec, config.net_arg))
+    net_arg = config.net_arg | options_by_spec(config.net, spec, config.net_arg)
+    algo_arg = dict(config.algo_arg)
+    if settings_class := getattr(find_algorithm(config.algo).learner, "settings_class", None):
+        for name, value in settings_class.by_spec(spec).items():
+            if algo_arg.get(name) is None:
+                algo_arg[name] = value
+    return replace(config, net_arg=net_arg, algo_arg=algo_arg)
 
 
 def canonical_env(env: str) -> str:

@@ -29,6 +29,7 @@ class Demo:
         from entity_envs.particles.baselines import Assignment, StandStill
         from entity_marl.trained import EVALUATION_SEED
         from policies import evaluate
+        from policies.kernels import plain_torch
 
         def row(team: str, sees: str, model: Any) -> dict[str, Any]:
             score = evaluate(model, make_vec(f"mpe/{_TASK}", 20, EVALUATION_SEED + self.seed), _EPISODES)
@@ -38,11 +39,12 @@ class Demo:
         rows = []
         # They train on our copy of mpe2's physics, which is far faster.
         settings = {"steps": self.steps, "seed": self.seed, "gif": False}
-        for net, sees in _NETWORKS.items():
-            run = entity_marl.train(f"particles/{_TASK}", net=net, label=net, out=out / net, **settings)
-            rows.append(row(net, sees, run.player()))
+        with plain_torch():  # Compiling the fused loops would take longer than these runs do.
+            for net, sees in _NETWORKS.items():
+                run = entity_marl.train(f"particles/{_TASK}", net=net, label=net, out=out / net, **settings)
+                rows.append(row(net, sees, run.player()))
+            run.evaluate(1, env=f"mpe/{_TASK}", video=out / "geo.gif", attention=True)
         rows += [row("scripted", "an assignment to landmarks", Assignment()), row("standing still", "", StandStill())]
-        run.evaluate(1, env=f"mpe/{_TASK}", video=out / "geo.gif", attention=True)
         entity_marl.report(out)
         print(f"\nAfter {self.steps:,} steps each, over {_EPISODES} episodes. Higher is better.\n")
         print(markdown_table(rows, decimals=2))

@@ -216,11 +216,14 @@ class TeamAlgorithm(SavedSafely):
         self.logger.dump(self.num_timesteps)
 
     def _setup_model(self) -> None:
+        spec = resolve_spec(self.observation_space, self.policy_kwargs.get("spec"))
+        for name, value in self.settings_class.by_spec(spec).items():
+            if getattr(self, name) is None:
+                setattr(self, name, value)
         self.read_settings()
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
         arguments = self._policy_arguments() | self.policy_kwargs
-        spec = resolve_spec(self.observation_space, arguments.get("spec"))
         if self.reads_state and self.env is not None:
             self.state_spec = state_spec_for(entity_vec_env(self.env), spec, join_views=not arguments.get("pool_views"))
         given = dict(arguments.get("network_kwargs") or {})

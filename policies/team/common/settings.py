@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field
 from stable_baselines3.common.type_aliases import Schedule
 
 from entity_envs.errors import keywords_of, refuse_unknown
+from entity_envs.spec import EntitySpec
 from entity_envs.validation import as_type
 
 
@@ -39,6 +40,11 @@ class Settings:
     """Adam's. A function is given the share of training that remains."""
     anneal: bool = False
     """Lower a `learning_rate` that is a number linearly to zero, over each call of `learn`."""
+
+    @classmethod
+    def by_spec(cls, spec: EntitySpec) -> dict[str, Any]:
+        """Values for the settings that are left at None, and follow from the spec."""
+        return {}
 
     @property
     def base_rate(self) -> Scheduled:

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from pydantic import FiniteFloat
 from torch.nn import functional as F
 
+from entity_envs.spec import EntitySpec
 from policies.defaults import Defaults
 from policies.team.common.algorithm import TeamAlgorithm
 from policies.team.common.experience import Step, View, concatenate_views, merge_axes, take
@@ -30,18 +31,18 @@ _SEATS_AT_ONCE = 2000  # Their activations stay in the cache.
 class PPOSettings(Settings):
     learning_rate: Scheduled | Literal["steered"] = "steered"  # type: ignore[assignment]
     """Adam's. Steered, it starts at 0.003, and the actor's then rises and falls to meet `steered_kl`."""
-    steered_kl: Positive = 0.02
+    steered_kl: Positive = 0.025
     """The divergence by which an update should move the policy, if the rate is steered. It is annealed with it."""
     n_steps: Count = 32
     """Steps of each world in a rollout."""
     n_minibatches: Count = 8
     """Gradient steps in an epoch."""
-    n_epochs: Count = 4
+    n_epochs: Count = 3
     """Passes over each rollout."""
     gamma: Fraction = 0.99
     """The discount."""
-    gae_lambda: Fraction = 0.8
-    """0 gives one-step targets, and 1 whole returns."""
+    gae_lambda: Fraction | None = None
+    """0 gives one-step targets, and 1 whole returns. By default it is 0.95 for one agent, and 0.8 for a team."""
     clip_range: Scheduled = 0.2
     """How far an action's probability may move in an update, as a share. It may be a schedule."""
     ent_coef: FiniteFloat = 0.01
@@ -66,6 +67,11 @@ class PPOSettings(Settings):
     own_rewards: bool = False
     """Each agent learns from what the game pays it, in place of the team's mean."""
 
+    @classmethod
+    def by_spec(cls, spec: EntitySpec) -> dict[str, Any]:
+        # Each teammate's exploration is noise in an agent's return, so a team leans more on its critic.
+        return {"gae_lambda": 0.8 if (spec.n_agents or 1) > 1 else 0.95}
+
     @property
     def base_rate(self) -> Scheduled:
         return _FIRST_RATE if self.learning_rate == "steered" else self.learning_rate
@@ -77,7 +83,7 @@ class PPOLearner(RolloutLearner):
     """
 
     policy: TeamPPOPolicy
-    settings: PPOSettings
+    settings: Any
     settings_class = PPOSettings
     policy_class = TeamPPOPolicy
     action_spaces = (spaces.Discrete, spaces.MultiDiscrete, spaces.Box)

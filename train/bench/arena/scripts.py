@@ -57,7 +57,7 @@ def balance(obs: Arrays) -> np.ndarray:
     off_middle = from_middle[:, 0] - from_package[:, 0]
     tilt = (own[:, 15] + np.pi / 2) % np.pi - np.pi / 2
     turn = 0.5 * off_middle - 3 * tilt - own[:, 14]
-    up = 0.4 - past_goal[:, 1] - package_speed[:, 1] + turn * from_middle[:, 0]
+    up = 0.4 - past_goal[:, 1].clip(-0.3, 0.3) - package_speed[:, 1] + turn * from_middle[:, 0]
     return np.stack([-0.1 * past_goal[:, 0], up], -1).clip(-1, 1)
 
 
