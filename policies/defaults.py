@@ -12,7 +12,7 @@ from policies.migrations import FORMAT, earlier_network_defaults, earlier_policy
 from policies.networks.auto import first_with_options, networks_for
 from policies.networks.registry import AUTO, network_name, network_options, options_by_spec
 
-POLICY_DEFAULTS = dict.fromkeys(["normalize_obs", "scale_actions", "scale_rewards", "pool_views", "layer_norm"], True)
+POLICY_DEFAULTS = dict.fromkeys(["normalize_obs", "scale_actions", "scale_rewards", "deep_set", "layer_norm"], True)
 """Of every entity policy, however it is built: by SB3's learners, by ours, or by a run."""
 
 

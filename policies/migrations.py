@@ -31,7 +31,7 @@ _POLICY_DEFAULTS = {
         "normalize_obs": False,
         "scale_actions": False,
         "scale_rewards": False,
-        "pool_views": False,
+        "deep_set": False,
         "layer_norm": False,
     }
 }

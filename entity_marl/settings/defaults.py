@@ -21,7 +21,7 @@ Q_PRESETS = {
 }
 
 TEAM: dict[str, Any] = {"normalize_reward": False, "algo_arg": {}}
-MAPPO = TEAM | {"policy_arg": {"pool_views": True}}
+MAPPO = TEAM | {"policy_arg": {"deep_set": True}}
 Q = TEAM | {"worlds": 8}
 MADDPG = TEAM | {"worlds": 16}
 

@@ -18,6 +18,8 @@ from tests.policies.games import TwoAgentGame
 from tests.policies.samples import shuffled
 from tests.policies.skirmish import as_tensors, briefly_trained, read_batch, skirmish
 
+RAW = {"normalize_obs": False}  # The worked values are in the game's units.
+
 
 class Twins(TwoAgentGame):
     """Both see the same, and get 1 if the first plays 0 and the second 1. Only the last step tells them apart."""
@@ -73,7 +75,7 @@ def test_action_diversity_by_hand():
 
 
 def test_only_the_predictor_that_knows_the_agent_foresees_what_tells_it_apart():
-    model = trained(CDS, Idle, 240, learning_rate=2e-3, target_update_interval=8)
+    model = trained(CDS, Idle, 240, policy_kwargs=RAW, learning_rate=2e-3, target_update_interval=8)
     batch = read_batch(model)
     steps = model.policy.transitions(batch, model.policy.actor.encode_packed(batch.obs, batch.batch_sizes).agent)
     errors = model.policy.predictors_target(steps)
@@ -83,7 +85,7 @@ def test_only_the_predictor_that_knows_the_agent_foresees_what_tells_it_apart():
 
 
 def test_the_diversity_reward_is_what_the_team_learns_when_nothing_else_pays():
-    model = trained(CDS, Idle, 800, diversity_weight=2, target_update_interval=8, predictor_epochs=5)
+    model = trained(CDS, Idle, 800, policy_kwargs=RAW, diversity_weight=2, target_update_interval=8, predictor_epochs=5)
     batch = read_batch(model)
     values, _ = model.policy.team_values(batch, packed_scores(model.policy.actor, batch))
     assert values[batch.rows].mean().item() == pytest.approx(2 * 0.5, abs=0.15)

@@ -148,7 +148,7 @@ def test_each_call_of_learn_lowers_the_rate_from_its_full_value():
     rates = []
     model.policy.optimizer.register_step_pre_hook(lambda adam, *_: rates.append(adam.param_groups[0]["lr"]))
     model.learn(40).learn(40, reset_num_timesteps=False)
-    assert rates[::16] == pytest.approx([0.006, 0.004, 0.002, 0.001] * 2)
+    assert rates[:: model.n_epochs * model.n_minibatches] == pytest.approx([0.006, 0.004, 0.002, 0.001] * 2)
 
 
 def test_rewards_that_cancel_are_refused_unless_each_agent_learns_from_its_own():

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from entity_envs import Invariant, Pooled
 from policies import make_network
 from policies.layers.base import as_encoding
+from policies.networks.catalogue import PAPERS_FORM
 from tests.policies.samples import battle_spec, quick, random_obs, specs
 
 SIZE = 64
@@ -23,7 +24,7 @@ def literal_scores(net, obs, heads, options):
     rows = {name: obs[name] * obs[f"{name}_mask"].unsqueeze(-1) for name in spec.groups}
     z = layer.own(obs["own"])
     for name, x in rows.items():
-        x = x.tanh() if options.get("squash_rows") else x
+        x = x.tanh() if options.get("squash_rows", True) else x
         generated = layer.generators[name](layer.hidden[name](x).relu()).unflatten(-1, (heads, SIZE, -1))
         matrices, biases = generated[..., : x.shape[-1]], generated[..., x.shape[-1] :]
         assert biases.shape[-1] == options.get("row_bias", True)
@@ -63,7 +64,7 @@ def literal_scores(net, obs, heads, options):
 )
 def test_outputs_and_gradients_match_the_literal_equations(dtype, tolerance, spec, heads, recurrent, options):
     th.manual_seed(0)
-    net = make_network("hpn", spec, recurrent, hidden_size=SIZE, heads=heads, **options).to(dtype)
+    net = make_network("hpn", spec, recurrent, hidden_size=SIZE, heads=heads, relations=False, **options).to(dtype)
     for name, parameter in net.named_parameters():
         if name.endswith("logits"):
             th.nn.init.normal_(parameter)
@@ -98,5 +99,5 @@ def test_the_initial_gain_scales_what_the_entities_add_and_not_the_own_features(
     ids=["5m_vs_6m", "3s_vs_5z", "6h_vs_8z"],
 )
 def test_the_recurrent_agent_has_the_authors_parameter_count(spec, heads, expected):
-    net = make_network("hpn", spec, recurrent=True, agent_id=True, heads=heads, row_bias=False)
+    net = make_network("hpn", spec, recurrent=True, agent_id=True, heads=heads, **PAPERS_FORM)
     assert sum(parameter.numel() for parameter in net.parameters()) == expected

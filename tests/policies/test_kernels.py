@@ -23,6 +23,7 @@ from policies.kernels import (
 )
 from policies.layers.base import as_encoding
 from policies.networks.backbones import Gru
+from policies.networks.catalogue import PAPERS_FORM
 from policies.networks.network import rows_of
 from policies.networks.registry import BUILT_IN, needs_geometry
 from tests.policies.back_ends import CUDNN, TRITON, using
@@ -245,7 +246,7 @@ def test_every_run_and_any_number_of_threads_give_the_same_bits():
 
 def test_the_benchmarks_literal_agent_is_the_same_function():
     spec = literal.battle_spec(5, 6, 5)
-    net = make_network("hpn", spec, recurrent=True, row_bias=False)
+    net = make_network("hpn", spec, recurrent=True, **PAPERS_FORM)
     obs = random_obs(spec, 4, 3, visible=1, dtype=th.float32)
     th.testing.assert_close(literal.LiteralAgent(net)(obs), net(obs)[0], atol=1e-4, rtol=1e-4)
 

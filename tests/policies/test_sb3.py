@@ -182,7 +182,7 @@ def test_the_extractor_trains_under_an_algorithm_that_we_have_no_policy_for():
         learning_starts=10,
         policy_kwargs={"features_extractor_class": policies.EntityExtractor},
     )
-    weights = model.actor.features_extractor.network.input_layer.generators["landmarks"].weight
+    weights = model.actor.features_extractor.network.input_layer.layer.groups["landmarks"].embed.weight
     before = weights.detach().numpy().copy()
     model.learn(30)
     assert not np.allclose(before, weights.detach().numpy())

@@ -29,7 +29,7 @@ def test_it_repeats_with_a_seed_and_acts_the_same_after_loading(learner, tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("learner", "left"), [(MAPPO, None), (VDN, None), (SetQMIX, None), (QMIX, "mixer"), (MADDPG, "critic")]
+    ("learner", "left"), [(MAPPO, None), (VDN, None), (SetQMIX, None), (QMIX, "mixer"), (MADDPG, None)]
 )
 def test_it_moves_to_another_team_size_and_names_what_stays_behind(learner, left, tmp_path, recwarn):
     model = quick_model(learner, spread()).learn(120)

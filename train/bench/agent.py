@@ -12,6 +12,7 @@ from entity_envs.geometry import Geometry
 from entity_envs.spec import EntitySpec, mask_key
 from policies import make_network
 from policies.kernels import plain_torch
+from policies.networks.catalogue import PAPERS_FORM
 from train.bench.literal import LiteralAgent, battle_spec
 from train.bench.measure import MEGABYTE, Row, kept_bytes, median_seconds, peak_bytes
 
@@ -66,7 +67,7 @@ def measure_growth(device: th.device, repeats: int) -> Iterator[Row]:
         spec = replace(spec, geometry=Geometry(spec.groups["enemies"].features[:2]))
         obs = _random_obs(spec, time, batch, device)
         networks = {
-            "": make_network("hpn", spec, recurrent=True),
+            "": make_network("hpn", spec, recurrent=True, relations=False),
             ", with relations": make_network("hpn", spec, recurrent=True, relations=True),
             ", geo": make_network("geo", spec, recurrent=True, rotation=False),
         }
@@ -86,7 +87,7 @@ def _scores(network: nn.Module, obs: dict[str, th.Tensor]) -> th.Tensor:
 
 def _contenders(spec: EntitySpec, obs: dict[str, th.Tensor], device: th.device) -> dict[str, Contender]:
     """All are in the papers' forms, which have no bias for each row."""
-    hpn = make_network("hpn", spec, recurrent=True, row_bias=False).to(device)
+    hpn = make_network("hpn", spec, recurrent=True, **PAPERS_FORM).to(device)
     flat = make_network("mlp", spec, recurrent=True, row_bias=False).to(device)
     literal = LiteralAgent(hpn)
     contenders = {

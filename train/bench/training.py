@@ -16,11 +16,12 @@ from entity_envs.errors import require
 from entity_marl.models import make_envs, make_model
 from entity_marl.settings.config import TrainConfig
 from entity_marl.settings.resolving import resolve
+from policies.networks.catalogue import PAPERS_FORM
 from train.bench.measure import MEGABYTE, Row, clock, median_seconds, peak_bytes
 from train.bench.runs import SETUPS
 
 N_AGENTS = 6
-_HPN_FORMS = {"HPN as in the paper": {"squash_rows": False, "row_bias": False}, "HPN with its defaults": {}}
+_HPN_FORMS = {"HPN as in the paper": PAPERS_FORM, "HPN with its defaults": {}}
 
 
 class Stopwatch(BaseCallback):

@@ -14,6 +14,7 @@ from entity_envs.vector.vec_env import EntityVecEnv
 from entity_envs.vector.worlds import Worlds, WorldsInfo, WorldsStep
 from policies import QMIX
 from policies.masking import mask_scores
+from policies.networks.catalogue import PAPERS_FORM
 from policies.team.common.replay import EpisodeBatch
 from policies.team.common.returns import lambda_returns
 from policies.team.q_learning.mixers import Choices
@@ -106,7 +107,7 @@ def compare_updates(device: th.device, repeats: int) -> Iterator[Row]:
     """Ours includes drawing the batch from replay; the literal loop is handed a batch that is already padded."""
     env = EntityVecEnv(NoiseBattles(16))
     settings: dict[str, Any] = {"buffer_size": EPISODES, "batch_size": EPISODES, "train_freq": 10**6}
-    as_in_the_paper = {"network_kwargs": {"row_bias": False}}
+    as_in_the_paper = {"network": "hpn", "network_kwargs": PAPERS_FORM}
     model = QMIX("EntityPolicy", env, policy_kwargs=as_in_the_paper, device=device, seed=0, **settings)
     replay = model.learn(2 * 25 * EPISODES * env.n_agents).replay_buffer
     assert replay is not None

@@ -225,7 +225,7 @@ class TeamAlgorithm(SavedSafely):
         self.set_random_seed(self.seed)
         arguments = self._policy_arguments() | self.policy_kwargs
         if self.reads_state and self.env is not None:
-            self.state_spec = state_spec_for(entity_vec_env(self.env), spec, join_views=not arguments.get("pool_views"))
+            self.state_spec = state_spec_for(entity_vec_env(self.env), spec, join_views=not arguments.get("deep_set"))
         given = dict(arguments.get("network_kwargs") or {})
         defaults = Defaults(self.observation_space, arguments.get("spec"))
         arguments["network"] = defaults.network(arguments.get("network", AUTO), spec, given)

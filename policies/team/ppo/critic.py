@@ -15,8 +15,11 @@ from policies.networks.registry import make_critic, make_input_layer, needs_geom
 class AgentCritic(nn.Module):
     """Each agent's value, from its observation and from what is known of its whole world.
 
-    That is the state, which goes through its own input layer once for each world. If the network needs a geometry and
-    the state has none, that layer is Deep Set's. Or it is the team's pooled views. It joins before the backbone.
+    That is the state, which goes through an input layer of its own once for each world, or the team's pooled views.
+    It joins the agent's vector before the backbone.
+
+    :param sums_state: that layer is Deep Set's, as it also is if the network needs a geometry that the state lacks.
+        A value often follows from totals, such as each side's health, which a softmax over rows can't give.
     """
 
     def __init__(
@@ -25,15 +28,17 @@ class AgentCritic(nn.Module):
         spec: EntitySpec,
         state_spec: EntitySpec | None,
         options: Mapping[str, Any],
-        pool_views: bool = False,
+        *,
+        sums_state: bool = False,
+        pools_views: bool = False,
     ) -> None:
         super().__init__()
         self.network = make_critic(network, spec, **options)
         self.state_spec = state_spec
-        if state_spec and not state_spec.geometry and needs_geometry(network, options):
+        if state_spec and (sums_state or (not state_spec.geometry and needs_geometry(network, options))):
             network, options = "deepset", {}
         self.state_layer = make_input_layer(network, state_spec, self.network.size, options) if state_spec else None
-        self.team_views = PooledViews(self.network.size) if pool_views else None
+        self.team_views = PooledViews(self.network.size) if pools_views else None
 
     def forward(
         self,

@@ -17,23 +17,28 @@ class TeamPPOPolicy(StochasticPolicy):
         critic_network: str | None = None,
         critic_kwargs: Mapping[str, Any] | None = None,
         log_std_init: float = 0.0,
-        pool_views: bool = False,
+        deep_set: bool = False,
     ) -> None:
         """
-        :param critic_network: by default the actor's network; but "hpn" for a critic of the state that
-            would otherwise depend on the order of entities
+        :param critic_network: by default the actor's network. One that is named reads the state too.
         :param critic_kwargs: the critic's options, where they differ from the actor's
         :param log_std_init: log of the first standard deviation of Box actions, in halves of their range
-        :param pool_views: where there is no state, the critic also reads the mean of the team's encoded observations.
-            MAPPO has it on. With false, it joins their observations end to end.
+        :param deep_set: the critic reads the state through a Deep Set or, where there is none, its teammates' encoded
+            observations. MAPPO has it on. Without it, the state goes through the critic's own input layer, which is
+            then HPN's if the actor's depends on order, and the observations are joined end to end.
         """
         super().build(log_std_init)
-        if critic_network is None and self.state_spec and not network_type(self.network).suits_critic:
+        if critic_network is None and not deep_set and self.state_spec and not network_type(self.network).suits_critic:
             critic_network = "hpn"
-        critic_network = critic_network or self.network
-        options = self.options_of_critic(critic_network, critic_kwargs)
-        pools = pool_views and self.state_spec is None and self.spec.n_agents is not None
-        self.critic = AgentCritic(critic_network, self.spec, self.state_spec, options, pools)
+        network = critic_network or self.network
+        self.critic = AgentCritic(
+            network,
+            self.spec,
+            self.state_spec,
+            self.options_of_critic(network, critic_kwargs),
+            sums_state=deep_set and critic_network is None,
+            pools_views=deep_set and self.state_spec is None and self.spec.n_agents is not None,
+        )
         self.value_normalizer = ValueNormalizer()
 
     def groups_of_weights(self, module: nn.Module) -> list[list[nn.Parameter]]:

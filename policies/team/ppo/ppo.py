@@ -94,14 +94,14 @@ class PPOLearner(RolloutLearner):
         self.critic_memory: th.Tensor | None = None
         self._recurrent = policy.actor.recurrent or policy.critic.network.recurrent
         self._chunk_length()
-        self.steering = 1.0  # The factor on the actor's rate.
+        self.steering: th.Tensor | float = 1.0  # The factor on the actor's rate.
         self._wanted_kl = 0.0
 
     def set_learning_rate(self, rate: float, share: float) -> None:
         super().set_learning_rate(rate, share)
         self._wanted_kl = self.settings.steered_kl * share
         if self.settings.learning_rate == "steered":
-            self.policy.optimizer.param_groups[0]["lr"] *= self.steering
+            self.policy.optimizer.param_groups[0]["lr"] *= float(self.steering)
 
     def start_episodes(self) -> None:
         if self.rollout:  # It goes on, and what it holds so far ends as at a time limit.
@@ -197,7 +197,7 @@ class PPOLearner(RolloutLearner):
 
         # The last pass has shown how far the policy moved, and the next update's rate follows from that.
         if settings.learning_rate == "steered" and divergences:
-            divergence = th.stack(divergences).mean().item()
+            divergence = th.stack(divergences).mean()
             self.lead.steering = steered(self.lead.steering, divergence, self.lead._wanted_kl, self.share)
 
     @th.no_grad()
@@ -255,7 +255,7 @@ class PPOLearner(RolloutLearner):
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()
         state["episodes"]["critic_memory"] = self.critic_memory
-        return state | {"steering": self.steering}
+        return state | {"steering": float(self.steering)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
@@ -330,7 +330,7 @@ class MAPPO(TeamAlgorithm):
 
     def _policy_arguments(self) -> dict[str, Any]:
         defaults = Defaults(self.observation_space, self.policy_kwargs.get("spec"))
-        return {"pool_views": defaults.of_policy("pool_views", None)}
+        return {"deep_set": defaults.of_policy("deep_set", None)}
 
 
 def _or_zeros(memory: th.Tensor | None, like: Any) -> th.Tensor:
