@@ -11,6 +11,8 @@ import entity_envs
 import policies
 
 _ON_SPREAD = {"n_steps": 25, "n_epochs": 2, "n_minibatches": 8}
+# Named, so that commits with other defaults time the same network.
+_PLAIN_HPN = {"relations": False, "squash_rows": False, "row_bias": False, "initial_gain": 0.1}
 _ON_SMAX = {"n_steps": 30, "n_epochs": 3, "n_minibatches": 8, "learning_rate": 2e-3, "gae_lambda": 0.9}
 
 
@@ -37,10 +39,12 @@ class Setup:
 
 SETUPS = {
     "IPPO, mlp": Setup("IPPO", {"network": "mlp", "network_kwargs": {"n_layers": 2}}),
-    **{f"MAPPO, {network}": Setup("MAPPO", {"network": network}) for network in ("hpn", "attention", "geo")},
+    "MAPPO, hpn": Setup("MAPPO", {"network": "hpn", "network_kwargs": _PLAIN_HPN}),
+    "MAPPO, attention": Setup("MAPPO", {"network": "attention"}),
+    "MAPPO, geo": Setup("MAPPO", {"network": "geo"}),
     "MAPPO, hpn, SMAX": Setup(
         "MAPPO",
-        {"network_kwargs": {"initial_gain": 0.1}, "critic_network": "deepset", "normalize_obs": True},
+        {"network": "hpn", "network_kwargs": _PLAIN_HPN, "critic_network": "deepset", "normalize_obs": True},
         "smax/smacv2_5_units",
         64,
         settings=_ON_SMAX,

@@ -62,11 +62,11 @@ class Stopwatch(BaseCallback):
 
 
 def compare_training(device: th.device, repeats: int) -> Iterator[Row]:
-    """All have the worlds, rollout length, minibatches and epochs of `train --algo mappo`, and take turns."""
+    """All have the worlds, rollout length, minibatches and epochs of a run with no flags, and take turns."""
     with ExitStack() as open_envs:
         models: dict[str, Any] = {}
         for name, net_arg in _HPN_FORMS.items():
-            config = TrainConfig("particles/simple_spread", "mappo", env_arg={"N": N_AGENTS}, net_arg=net_arg)
+            config = TrainConfig("particles/simple_spread", net="hpn", env_arg={"N": N_AGENTS}, net_arg=net_arg)
             config = resolve(replace(config, device=str(device), threads=th.get_num_threads()))
             envs = open_envs.enter_context(closing(make_envs(config)))
             ours = models[f"particles, MAPPO, {name}"] = make_model(config, envs)
