@@ -47,9 +47,9 @@ def resolve(config: TrainConfig, *, recorded: bool = False) -> TrainConfig:
     if settings["net_arg"].get("recurrent") and not algorithm.recurrent:
         able = ", ".join(name for name, other in ALGORITHMS.items() if other.recurrent)
         raise EntityError(f"{algo} can't train a recurrent network. These can: {able}.")
-    if config.net == AUTO:
-        first_with_options(_ANY_CHOICE, config.net_arg)  # It refuses an option that none has.
-        settings["net_arg"] = config.net_arg
+    if config.net == AUTO:  # The given options are checked now, and the rest wait for the choice.
+        checked = network_arguments(first_with_options(_ANY_CHOICE, config.net_arg), config.net_arg)
+        settings["net_arg"] = {name: checked[name] for name in config.net_arg}
     else:
         # A default option that this network lacks is dropped, but one that the user gave is an error.
         net_arg = shared_options(config.net, settings["net_arg"]) | config.net_arg

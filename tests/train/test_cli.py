@@ -31,8 +31,8 @@ TASK = "tests.policies.tasks:pick_weakest"
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     path = tmp_path_factory.mktemp("runs") / "é run"
-    flags = ["--env-arg", "max_cycles=5", "--algo-arg", "batch_size=50", "--out", str(path)]
-    assert main(["train", "mpe/simple_spread", *TINY, *flags]) == 0
+    flags = ["--env-arg", "max_cycles=5", "--algo-arg", "n_steps=25", "--net-arg", "n_layers=2"]
+    assert main(["train", "mpe/simple_spread", *TINY, *flags, "--out", str(path)]) == 0
     return path
 
 
@@ -44,7 +44,7 @@ def evaluate(capsys, *arguments):
 
 def test_a_run_folder_is_whole_and_counts_world_steps(run):
     config = tomllib.loads((run / "config.toml").read_text())
-    assert (config["algo_arg"]["clip_range"], config["net_arg"]["heads"]) == (0.3, 1)
+    assert (config["algo_arg"]["clip_range"], config["net_arg"]["pooling_heads"]) == (0.2, 4)
     assert {"torch", "mpe2", "adapter"} <= json.loads((run / "run.json").read_text())["versions"].keys()
     last = read_metrics(run / "metrics.csv")[-1]
     assert (last["steps"], last["episodes"]) == (200, 40)
@@ -115,9 +115,9 @@ def test_flags_override_a_file_saved_on_windows(tmp_path):
         ("train mpe/simple_spread --env-arg max_cycle=3", "Did you mean 'max_cycles'"),
         ("train mpe/simple_spread --algo-arg gama=0.9", "Did you mean 'gamma'"),
         ("train mpe/simple_spread --algo-arg gamma=2", "gamma: Input should be less than or equal to 1"),
-        ("train particles/simple_spread --algo-arg batch_size=1", "ppo refuses"),
+        ("train particles/simple_spread --algo ppo --algo-arg batch_size=1", "ppo refuses"),
         ("train mpe/simple_spread --net-arg heads=two", "Wrong value 'two' for heads"),
-        ("train mpe/simple_spread --net-arg recurrent=true", "can't train a recurrent"),
+        ("train mpe/simple_spread --algo ppo --net-arg recurrent=true", "can't train a recurrent"),
         ("train mpe/simple_spread --env-arg continuous_actions=true --algo dqn", "Discrete"),
         ("train particles/simple_spread --device gpu", "The device 'gpu'"),
         ("train mpe/simple_spread --algo maddpg --policy-arg critic=gnn", "Did you mean"),
@@ -216,7 +216,7 @@ def test_an_exported_run_scores_as_eval_does_at_another_size(run, tmp_path, caps
 def test_init_from_moves_to_another_size_and_names_what_it_could_not_carry(algo, left, tmp_path, capsys):
     flags = ["train", "particles/simple_spread", *TINY, "--no-gif", "--algo", algo]
     small, large = tmp_path / "small", tmp_path / "large"
-    assert main([*flags, "--seed", "1", "--net-arg", "heads=2", "--out", str(small)]) == 0
+    assert main([*flags, "--seed", "1", "--net", "hpn", "--net-arg", "heads=2", "--out", str(small)]) == 0
     assert main([*flags, "--env-arg", "N=5", "--init-from", str(small), "--out", str(large)]) == 0
     assert f"Not carried over: {left}" in capsys.readouterr().out
     # Neither run is long enough for an update.
@@ -251,11 +251,12 @@ def test_the_papers_preset_gives_way_to_flags():
     assert config.net_arg["agent_id"] and config.net_arg["recurrent"]
 
 
-def test_the_papers_preset_undoes_our_tuning_of_hpn():
-    tuned, paper = (
-        resolve(parse("train", ["smax/3m", "--algo", "qmix", *flags])) for flags in ([], ["--preset", "paper"])
+def test_the_papers_preset_undoes_our_changes_to_hpn():
+    ours, paper = (
+        resolve(parse("train", ["smax/3m", "--algo", "qmix", *flags]))
+        for flags in (["--net", "hpn"], ["--preset", "paper"])
     )
-    assert (tuned.net_arg["initial_gain"], paper.net_arg["initial_gain"]) == (0.1, 1)
+    assert (ours.net_arg["initial_gain"], paper.net_arg["initial_gain"]) == (0.1, 1)
 
 
 def test_a_reader_that_stops_early_gets_no_message():
@@ -312,7 +313,7 @@ def test_an_endless_game_trains_if_nothing_needs_its_episodes(tmp_path):
 
 
 def test_a_mistyped_name_is_refused_before_torch_is_loaded():
-    assert (names.LEARNERS.split(), names.NETWORKS.split()) == (list(ALGORITHMS), list(BUILT_IN))
+    assert (names.LEARNERS.split(), names.NETWORKS.split()) == (list(ALGORITHMS), ["auto", *BUILT_IN])
     lines = ["particles/simple_sprad", "mpe/simple --algo mapo", "mpe/simple --net attention+hpm"]
     script = f"import sys, train.cli as cli; print([cli.main(['train', *x.split()]) for x in {lines}], end=' ')"
     script += "; print('torch' in sys.modules)"

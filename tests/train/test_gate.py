@@ -16,6 +16,7 @@ from entity_marl.settings.code import load
 from entity_marl.settings.resolving import resolve
 from entity_marl.store.checkpoints import read_checkpoint, write_checkpoint
 from entity_marl.store.folder import RunFolder
+from entity_marl.settings.config import merged
 from train.cli import main
 
 TAG = "mpe/simple_tag"
@@ -65,7 +66,7 @@ def edit(folder, changes):
     file = Path(folder, "config.toml")
     settings = tomllib.loads(file.read_text())
     for key, value in changes.items():
-        settings[key] = settings[key] | value if isinstance(value, dict) else value
+        settings[key] = merged(settings[key], value) if isinstance(value, dict) else value
     file.write_text(tomli_w.dumps(settings))
 
 

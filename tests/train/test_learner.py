@@ -23,6 +23,7 @@ BRIEF = {"batch_size": 2, "learning_starts": 1, "n_epochs": 1, "buffer_size": 50
 def test_every_update_learns(algo, steps, warmup):
     brief = {name: value for name, value in BRIEF.items() if name in ALGORITHMS[algo].settings()}
     brief |= {} if "train_freq" in brief else {"n_steps": 10}
+    brief["learning_rate"] = full = 0.001
     options = {"steps": steps, "worlds": 2, "anneal": True, "warmup": warmup, "env_arg": {"max_cycles": 5}}
     config = resolve(TrainConfig(SPREAD, algo, "mlp", algo_arg=brief, **options))
     rates = []
@@ -32,7 +33,6 @@ def test_every_update_learns(algo, steps, warmup):
             lambda optimizer, *_: rates.append(optimizer.param_groups[0]["lr"])
         )
         model.learn(steps * envs.n_agents)
-    full = config.algo_arg["learning_rate"]
     assert rates and all(full / 100 < rate <= full for rate in rates)
 
 

@@ -118,7 +118,7 @@ def test_a_score_is_the_same_on_every_call_and_is_the_recorded_one(run):
     score = run.evaluate(3)
     th.rand(1)
     assert score == Run(str(run.path)).evaluate(episodes=3) != run.evaluate(3, seed=1)
-    assert json.loads(score.to_json()) == json.loads((run.path / "evaluation.json").read_text())
+    assert json.loads(score.to_json()).items() < run.score.items()
     assert run.evaluate(3, stochastic=True).mean_return == score.sampled_return != score.greedy_return
 
 
@@ -156,9 +156,9 @@ def test_evaluation_leaves_training_as_it_was(algo, env, tmp_path):
         quiet.model(checkpoint="best")
 
 
-def test_evaluation_is_on_where_the_game_is_fast_and_never_joins_an_old_run():
+def test_evaluation_is_on_for_every_game_and_never_joins_an_old_run():
     envs = (SPREAD, "smac/3m", "tests.train.mine:dice")
-    assert [resolve(TrainConfig(env, steps=10**6)).eval_every for env in envs] == [50_000, 0, 0]
+    assert [resolve(TrainConfig(env, steps=10**6)).eval_every for env in envs] == [50_000] * 3
     assert not resolve(TrainConfig(SPREAD, eval_episodes=0)).eval_every
     assert not resolve(
         Run(Path(__file__).with_name("released") / "format-1" / "stopped").config, recorded=True
@@ -236,7 +236,8 @@ def test_an_interrupt_raises_and_leaves_a_run_that_resumes(run, tmp_path):
 @pytest.mark.parametrize("algo", ["ppo", "mappo", "qmix", "maddpg"])
 @pytest.mark.sampled(3)
 def test_an_extended_run_equals_an_unbroken_one_even_if_it_is_interrupted(algo, tmp_path):
-    unbroken, extended = train(tmp_path / "unbroken", algo), train(tmp_path / "extended", algo, steps=55)
+    unbroken = train(tmp_path / "unbroken", algo, eval_every=0)
+    extended = train(tmp_path / "extended", algo, steps=55, eval_every=0)
     before = extended.metrics
     with pytest.raises(KeyboardInterrupt):
         extended.resume(120, callback=At(64, interrupt))
@@ -294,7 +295,7 @@ def test_opening_a_run_or_starting_from_it_imports_nothing_that_it_names(run, tm
     assert train(tmp_path / "new", init_from=copy, steps=20).finished
 
 
-def test_a_subclass_takes_tuned_values_but_keeps_its_own_defaults():
+def test_a_subclass_takes_a_runs_defaults_but_keeps_its_own_defaults():
     ours, slow = (resolve(TrainConfig(SPREAD, algo)).algo_arg for algo in ("ppo", "tests.train.mine:SlowPPO"))
     assert slow == ours | {"learning_rate": 1e-5}
     for algo, message in [("tests.train.mine:Counter", "must extend"), ("tests.train.mine:SlowPPO", "2 for gamma")]:

@@ -78,7 +78,7 @@ def test_the_headline_is_of_the_better_way_and_a_tie_is_greedy(pay, play, greedy
     assert score.mean_return == max(score.greedy_return, score.sampled_return)
     assert f"of {play} actions" in str(score)
     if run.config.eval_episodes:
-        assert json.loads((tmp_path / "evaluation.json").read_text()) == json.loads(score.to_json())
+        assert json.loads(score.to_json()).items() < run.score.items()
         assert run.model().play == play
 
 

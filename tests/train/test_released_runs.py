@@ -34,7 +34,7 @@ def test_a_stopped_run_goes_on_from_its_checkpoint(runs, capsys):
 
 
 def test_a_new_run_starts_from_all_of_a_finished_ones_weights(runs, capsys):
-    flags = ["--steps", "1", "--worlds", "1", "--algo-arg", "batch_size=25", "--eval-episodes", "0", "--no-gif"]
+    flags = ["--steps", "1", "--worlds", "1", "--algo", "ppo", "--eval-episodes", "0", "--no-gif"]
     new = ["--init-from", str(runs / "finished"), "--out", str(runs / "new")]
     assert main(["train", "particles/simple_spread", *flags, *new]) == 0
     assert "Not carried over: nothing." in capsys.readouterr().out

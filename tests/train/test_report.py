@@ -21,6 +21,7 @@ from train.cli import main
 from train.tables import markdown_table
 
 T_OF_3_SEEDS = 4.3027  # Student's t at 97.5% with 2 degrees of freedom, from a table
+USUAL = {"env": "mpe/simple", "algo": "ppo", "net": "hpn"}
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +36,7 @@ def make_run(path, slope, rows=5, seconds=1, won=None, tests=(), sampled=False, 
 
     At the rows in `tests` it scores minus its return, or half of that when sampled.
     """
-    with RunFolder.create(path, TrainConfig(**{"env": "mpe/simple"} | settings), EntitySpec()) as run:
+    with RunFolder.create(path, TrainConfig(**USUAL | settings), EntitySpec()) as run:
         wins = {} if won is None else {"win_rate": won}
         table = [
             {"steps": n, "seconds": seconds * n, "mean_return": slope * n, **wins}
@@ -345,7 +346,7 @@ def test_how_a_run_is_watched_makes_no_method_and_a_users_learner_is_not_importe
 
 def test_a_run_from_before_a_setting_existed_had_its_default(tmp_path):
     make_run(tmp_path / "old", 1, algo="mappo")
-    newer = {"algo_arg": {"n_epochs": 4}, "net_arg": {"heads": 1}, "policy_arg": {"log_std_init": 0.0}}
+    newer = {"algo_arg": {"n_epochs": 3}, "net_arg": {"heads": 1}, "policy_arg": {"log_std_init": 0.0}}
     make_run(tmp_path / "new", 1, algo="mappo", seed=1, warmup=0, **newer)
     assert pooled(tmp_path) == {("mpe/simple", "mappo hpn"): 2}
 

@@ -182,7 +182,7 @@ def test_a_runs_folder_depends_on_what_it_learns_and_on_nothing_else():
     respelled = (
         '\ufeffenv = "smac/mmm2"\r\nalgo-arg.n_steps = 1e2\r\nsteps = 1_000_000\r\ndevice = "cpu"\r\nlabel = "a"'
     )
-    assert planned(respelled + '\r\ngrid = { net = ["HPN", "mlp"], seed = [0, 1] }')[0].path == run.path
+    assert planned(respelled + '\r\ngrid = { net = ["Auto", "mlp"], seed = [0, 1] }')[0].path == run.path
     assert planned('env = "smac/MMM2"\nsteps = 1e6\nalgo_arg.n_steps = 50')[0].path != run.path
 
 

@@ -203,8 +203,8 @@ def test_a_report_keeps_the_teams_apart(tag, capsys):
     assert cli(f"report {tag} --out report") == 0
     rows = csv.DictReader(Path("report/scores.csv").read_text().splitlines())
     assert [(row["task"].partition(", ")[2], row["method"]) for row in rows] == [
-        ("predators against iql hpn", "mappo hpn"),
-        ("prey against mappo hpn", "iql hpn"),
+        ("predators against iql geo", "mappo geo"),
+        ("prey against mappo geo", "iql geo"),
     ]
 
 
@@ -240,7 +240,7 @@ def test_crossplay_scores_every_pair(rivals, capsys):
         (f"{TAG} --teams predators prey --team-arg prey.seed=1", "setting of one team: 'seed'"),
         ("particles/simple_spread --mix N=2,3 --env-arg N=4", "both --mix and --env-arg"),
         ("particles/simple_spread --mix N=2,3 max_cycles=5", "as many values"),
-        ("particles/simple_spread --mix N=2,3 --curriculum", "needs a team learner"),
+        ("particles/simple_spread --algo ppo --mix N=2,3 --curriculum", "needs a team learner"),
         ("particles/simple_spread --mix N=2,3 --algo mappo --net mlp", "can't train on these sizes"),
         (
             "tests.envs.contests:shooting_range --algo qmix",
