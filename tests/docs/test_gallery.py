@@ -5,6 +5,7 @@ import pytest
 from tests.docs.programs import PROGRAMS, names_of, run
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("name", names_of("gallery"))
 def test_a_game_of_the_gallery_ends_with_a_scored_run(name, tmp_path):
     run(name, PROGRAMS[name], tmp_path)

@@ -58,6 +58,7 @@ def values_of(items):
     return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
 
 
+@pytest.mark.slow
 def test_weights_and_biases_gets_every_figure_at_its_step(folder):
     [log] = folder.glob("wandb/offline-run-*/*.wandb")
     records, rows = list(records_in(log)), Run(folder / "runs" / "tracked").metrics

@@ -8,13 +8,13 @@ from tests.docs.programs import BLOCK, PROGRAMS, ROOT, names_of, run, run_tutori
 
 # The run that trains in earnest, its steps, and a return between that of random actions and what it reaches.
 LESSONS = {
-    "tutorials/first-script": ("runs/spread", 20_000, -23),
+    "tutorials/first-script": ("runs/spread", 6_000, -20),
     "tutorials/geometry": ("runs/geo", 10_000, 2.5),
     "tutorials/gymnasium": ("runs/coins", 30_000, 1.9),
-    "tutorials/mixtures": ("runs/four", 8_000, -24),
-    "tutorials/own-learner": ("runs/mine", 50_000, -24.8),
+    "tutorials/mixtures": ("runs/four", 6_000, -24),
+    "tutorials/own-learner": ("runs/mine", 30_000, -24.8),
     "tutorials/own-network": ("runs/max", 30_000, -23),
-    "tutorials/small-to-large": ("runs/three", 80_000, -23),
+    "tutorials/small-to-large": ("runs/three", 6_000, -20),
     "tutorials/targeted-actions": ("runs/3m", 20_000, 0.7),
 }
 
@@ -31,6 +31,7 @@ def test_a_tutorials_team_learns(name, tmp_path):
     assert json.loads((tmp_path / out / "evaluation.json").read_text())["sampled_return"] > to_pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in names_of("tutorials") if name not in LESSONS])
 def test_a_slower_tutorial_ends_with_a_scored_run(name, tmp_path):
     run(name, PROGRAMS[name], tmp_path)

@@ -138,7 +138,7 @@ def test_a_flag_of_none_undoes_a_files_setting():
 
 def test_a_flag_overrides_the_file_even_with_the_default_value():
     text = 'seed = 3\ngif = false\ncompile = true\nnet = "geo"\nteams = "red"\ncallback = "a:b"\nframes = 2'
-    config = from_file(text, "--seed=0", "--gif", "--no-compile", "--net", "hpn", "--teams", "--callback", "none")
+    config = from_file(text, "--seed=0", "--gif", "--no-compile", "--net", "auto", "--teams", "--callback", "none")
     assert config.to_dict() == TrainConfig(frames=2).to_dict()
 
 
