@@ -25,6 +25,7 @@ from policies.networks.registry import AUTO, is_network_code, network_name, shar
 from policies.transfer import Carried
 
 _SHOWN = ("roles", "frames", "last_action", "frames_in_rows")
+_OF_THE_CRITIC = {"critic_network", "critic_kwargs", "deep_set"}
 
 
 def config_on(
@@ -106,14 +107,14 @@ def inherit(config: TrainConfig) -> TrainConfig:
         raise EntityError(f"{config.init_from} trained the network {earlier.net!r}. Add: {flag}")
     scales = {name: earlier.policy_arg[name] is True for name in ("scale_actions", "scale_rewards")}
     # Its learner and its game play no part here, so they needn't be named.
-    unused: dict[str, Any] = {"algo": TrainConfig.algo, "algo_arg": {}, "policy_arg": {}}
+    unused: dict[str, Any] = {"algo": TrainConfig.algo, "algo_arg": {}, "policy_arg": _critic_of(earlier, config)}
     earlier = admit(replace(without_game(earlier), **unused), names_in([config]))
     net_arg = network_arguments(earlier.net, earlier.net_arg)
     if config.net_arg.get("recurrent", net_arg["recurrent"]) != net_arg["recurrent"]:
         net_arg = shared_options(earlier.net, net_arg | config.net_arg)
     inherited = {
         "net_arg": net_arg,
-        "policy_arg": scales,
+        "policy_arg": earlier.policy_arg | scales,
         "normalize_obs": earlier.normalize_obs,
         "sides": list(origin_of(config).spec().sides),
         "warmup": 0.1,  # A new Adam moves every weight by the full rate at first, which undoes what was learnt.
@@ -123,6 +124,14 @@ def inherit(config: TrainConfig) -> TrainConfig:
         if getattr(config, key) == getattr(TrainConfig(), key):
             settings[key] = getattr(earlier, key)
     return TrainConfig(**settings)
+
+
+def _critic_of(earlier: TrainConfig, config: TrainConfig) -> dict[str, Any]:
+    """The same learner gets the same critic, unless another is asked for or that one is code."""
+    is_code = is_network_code(str(earlier.policy_arg.get("critic_network")))
+    if earlier.algo != config.algo or is_code or config.policy_arg.keys() & _OF_THE_CRITIC:
+        return {}
+    return {name: value for name, value in earlier.policy_arg.items() if name in _OF_THE_CRITIC}
 
 
 def start_from(config: TrainConfig, model: Any) -> Carried:

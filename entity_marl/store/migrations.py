@@ -50,6 +50,8 @@ def upgraded_settings(settings: Mapping[str, Any], record: Mapping[str, Any]) ->
     net_arg = earlier_network_defaults(written_as, str(settings.get("net"))) | settings["net_arg"]
     switches = earlier_policy_defaults(written_as)
     policy_arg = {"scale_actions": switches["scale_actions"], "scale_rewards": switches["scale_rewards"]}
+    if settings.get("algo") == "mappo":
+        policy_arg["deep_set"] = False
     policy_arg |= settings["policy_arg"]
     if critic := policy_arg.get("critic_network"):  # It takes the actor's options, and else its own defaults.
         own = earlier_network_defaults(written_as, str(critic))

@@ -186,7 +186,7 @@ def test_eval_records_a_video(name, run, tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.slow
-def test_the_demo_compares_three_networks_and_draws_attention(run, tmp_path, capsys):
+def test_the_demo_compares_three_networks_and_draws_attention(tmp_path, capsys):
     demo, plain, attentive = tmp_path / "demo", tmp_path / "plain.gif", tmp_path / "attentive.gif"
     assert main(["demo", "--steps", "100", "--out", str(demo)]) == 0
     printed = capsys.readouterr().out.splitlines()
@@ -197,7 +197,7 @@ def test_the_demo_compares_three_networks_and_draws_attention(run, tmp_path, cap
     evaluate(capsys, demo / "geo", "--episodes", 1, "--video", plain)
     evaluate(capsys, demo / "geo", "--episodes", 1, "--video", attentive, "--attention")
     assert Image.open(attentive).width > Image.open(plain).width + 300
-    assert main(["eval", str(run), "--episodes", "1", "--video", str(plain), "--attention"]) == 1
+    assert main(["eval", str(demo / "mlp"), "--episodes", "1", "--video", str(plain), "--attention"]) == 1
     assert "attention" in capsys.readouterr().err
 
 

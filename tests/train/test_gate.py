@@ -13,10 +13,10 @@ import entity_marl
 from entity_envs import EntityError
 from entity_marl import Run
 from entity_marl.settings.code import load
+from entity_marl.settings.config import merged
 from entity_marl.settings.resolving import resolve
 from entity_marl.store.checkpoints import read_checkpoint, write_checkpoint
 from entity_marl.store.folder import RunFolder
-from entity_marl.settings.config import merged
 from train.cli import main
 
 TAG = "mpe/simple_tag"

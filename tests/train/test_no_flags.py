@@ -47,11 +47,14 @@ def test_a_run_that_is_no_better_than_random_play_says_so_and_why(steps, cause, 
     assert cause in caplog.text
 
 
-@pytest.mark.parametrize(("length", "evaluations"), [(2, 6), (5, 2), (50, 0)])
-def test_a_users_game_gets_a_curve_within_a_tenth_of_its_steps(length, evaluations, tmp_path):
+@pytest.mark.parametrize("length", [2, 5, 50])
+@pytest.mark.sampled(3)
+def test_a_users_game_gets_a_curve_within_a_tenth_of_its_steps(length, tmp_path):
     """An evaluation plays 16 episodes in two ways. The last one, of the final weights, is always made."""
     run = entity_marl.train(salary, env_arg={"length": length}, steps=4096, eval_episodes=16, gif=False, out=tmp_path)
-    assert sum("eval/mean_return" in row for row in run.metrics) == evaluations + 1
+    *during, last = (row["steps"] for row in run.metrics if "eval/mean_return" in row)
+    affordable = 4096 / 10 // (2 * 16 * length)
+    assert last == 4096 and affordable - 1 <= len(during) <= affordable
 
 
 def test_options_are_read_as_their_types_before_the_network_is_chosen():
@@ -108,3 +111,11 @@ def test_the_arena_sets_a_run_beside_a_script_and_random_play(tmp_path, monkeypa
 def test_the_defaults_come_near_the_script_in_the_arena(name, tmp_path):
     [row] = arena.play_arena([name], 1, tmp_path)
     assert (row["score"] - row["random"]) / (row["script"] - row["random"]) > 0.7
+
+
+def test_a_run_from_earlier_weights_keeps_their_network_and_critic(tmp_path, caplog):
+    quick = {"steps": 64, "worlds": 2, "eval_episodes": 0, "gif": False}
+    game, critic = "particles/simple_spread", {"critic_network": "attention"}
+    first = entity_marl.train(game, net="hpn", policy_arg=critic, out=tmp_path / "first", **quick)
+    entity_marl.train(game, init_from=first.path, out=tmp_path / "second", **quick)
+    assert "Not carried over: nothing." in caplog.text

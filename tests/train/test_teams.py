@@ -183,8 +183,8 @@ def test_a_mixture_is_scored_and_reported_on_each_variant_and_on_others(capsys):
         }
         four = f"particles/simple_spread (N=4){remark}"
         assert len(rows) == 4
-        assert (four, "mappo hpn") in rows
-        assert float(rows[four, "mappo hpn, mixed"]["mean_return"]) == pytest.approx(getattr(each["N=4"], figure), 1e-5)
+        assert (four, "mappo geo") in rows
+        assert float(rows[four, "mappo geo, mixed"]["mean_return"]) == pytest.approx(getattr(each["N=4"], figure), 1e-5)
 
 
 def test_python_mixes_factories_and_any_sequence_of_options():
