@@ -96,8 +96,9 @@ class Recorder(BaseCallback):
             return False
         if self.steps >= self.total_steps:  # The last evaluation waits for the last update.
             return False
-        lengths = [episode.length for episode in self._recent] or [self._latest.get("mean_length", math.inf)]
-        return self._evaluator.fits_its_share(self.model, self.steps, fmean(lengths))
+        lengths: list[float] = [episode.length for episode in self._recent]
+        length = fmean(lengths) if lengths else self._latest.get("mean_length", math.inf)
+        return self._evaluator.fits_its_share(self.model, self.steps, length)
 
     def _on_training_end(self) -> None:
         figures = {} if self._rows and self._rows[-1]["steps"] == self.steps else self._new_row()

@@ -181,7 +181,7 @@ class PPOLearner(RolloutLearner):
         if settings.batch_size:
             n_minibatches = math.ceil(alive.numel() / settings.batch_size)
         parts = [list(part.parameters()) for part in (policy.actor, policy.distribution, policy.critic)]
-        divergences = []
+        divergences: list[th.Tensor] = []
         for _ in range(settings.n_epochs):
             divergences.clear()
             for batch in chunks.shuffled(n_minibatches, self.rng):

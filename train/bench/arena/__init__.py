@@ -74,7 +74,7 @@ def _train(game: Game, seed: int, out: Path, settings: dict[str, Any]) -> entity
 
 def _figures_of(game: Game, runs: list[entity_marl.Run]) -> dict[str, Any]:
     figure = "win_rate" if game.by_wins else "return"
-    scores = [run.score for run in runs]
+    scores = [run.score or {} for run in runs]
     headlines = [score["win_rate" if game.by_wins else "mean_return"] for score in scores]
     return {
         "steps": runs[0].config.steps,
