@@ -88,7 +88,7 @@ class Normalizer(nn.Module):
 
     def statistics(self, prefix: str = "") -> Arrays:
         """Named arrays, such as "own.mean"."""
-        arrays = {KEEPS_GEOMETRY: np.array(self.keeps_geometry.item())}
+        arrays = {prefix + KEEPS_GEOMETRY: np.array(self.keeps_geometry.item())}
         for key, module in self._moments.items():
             count, mean, variance = module.moments.cpu().numpy().astype(np.float64)
             arrays[f"{prefix}{key}.count"] = np.array(count.max(initial=0))
@@ -98,7 +98,8 @@ class Normalizer(nn.Module):
 
     def set_statistics(self, arrays: Mapping[str, np.ndarray], prefix: str = "") -> None:
         """The inverse of `statistics`. Those of a state that has other features are left as they are."""
-        keeps_geometry = bool(arrays.get(KEEPS_GEOMETRY))
+        # Released files have one flag, which is the state's too.
+        keeps_geometry = bool(arrays.get(prefix + KEEPS_GEOMETRY, arrays.get(KEEPS_GEOMETRY)))
         if keeps_geometry and self.spec.geometry is None and prefix != STATE_PREFIX:
             raise EntityError("These statistics were made for a spec with a geometry, and this one has none.")
         self.keeps_geometry.fill_(keeps_geometry and self.spec.geometry is not None)

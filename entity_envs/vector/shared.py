@@ -35,14 +35,14 @@ class SharedWorlds:
         self.obs: dict[str, Arrays] = {}
         self.actions: dict[str, Any] = {}
         self.with_state: set[str] = set()
-        self._steps: dict[str, WorldsStep] = {}
+        self._untaken: dict[str, WorldsStep] = {}
 
     def step_of(self, team: str) -> WorldsStep:
-        if self.actions:
-            self._steps = self.worlds.step_teams(self.actions, self.with_state)
-            self.obs = {name: step.obs for name, step in self._steps.items()}
-            self.actions = {}
-        return self._steps[team]
+        if team not in self._untaken:
+            self._untaken = dict(self.worlds.step_teams(self.actions, self.with_state))
+            self.obs = {name: step.obs for name, step in self._untaken.items()}
+        self.actions.pop(team, None)  # A `VecEnv` wrapper's step announces them again, maybe after the move.
+        return self._untaken.pop(team)
 
 
 class TeamView(Worlds):

@@ -27,6 +27,8 @@ from tests.train.raid import SIDES
 
 FIRST = int(os.environ.get("FIRST_DRAW", 0))
 DRAWS = range(FIRST, FIRST + int(os.environ.get("DRAWS", 8)))
+HARD_DRAWS = [1003, 1051, 1142]
+"""A second team under a `VecEnv` wrapper, alone and in a mixture; and a geometry that the state lacks."""
 
 RAID = "tests.train.raid:make"
 SIZE_FREE = ["hpn", "geo", "dpn", "hpn-set", "updet"]
@@ -195,7 +197,7 @@ def final_weights(run):
     return [Checkpoints(folder).latest()["policy"] for folder in sorted(run.rglob("checkpoints"))]
 
 
-@pytest.mark.parametrize("number", DRAWS)
+@pytest.mark.parametrize("number", [*DRAWS, *(number for number in HARD_DRAWS if number not in DRAWS)])
 @pytest.mark.sampled(3)
 def test_every_way_of_playing_agrees_and_a_cut_run_resumes_exactly(number, tmp_path, monkeypatch):
     settings, exports = draw(number)
