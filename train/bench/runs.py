@@ -12,7 +12,9 @@ import policies
 
 _ON_SPREAD = {"n_steps": 25, "n_epochs": 2, "n_minibatches": 8}
 # Named, so that commits with other defaults time the same network.
-_PLAIN_HPN = {"relations": False, "squash_rows": False, "row_bias": False, "initial_gain": 0.1}
+_PLAIN = {"layer_norm": False}
+_PLAIN_MLP = _PLAIN | {"n_layers": 2}
+_PLAIN_HPN = _PLAIN | {"relations": False, "squash_rows": False, "row_bias": False, "initial_gain": 0.1}
 _ON_SMAX = {"n_steps": 30, "n_epochs": 3, "n_minibatches": 8, "learning_rate": 2e-3, "gae_lambda": 0.9}
 
 
@@ -32,15 +34,16 @@ class Setup:
     def round(self, device: Any = "cpu", wrapper: Callable[[Any], Any] = lambda worlds: worlds) -> Callable[[], Any]:
         """A function that trains a new model for one more round."""
         worlds = wrapper(entity_envs.make_vec(self.env, self.n_worlds, 0, self.env_kwargs))
-        options = {"policy_kwargs": self.policy_kwargs, "seed": 0, "device": device, **self.settings}
+        policy_kwargs = {"normalize_obs": False} | self.policy_kwargs
+        options = {"policy_kwargs": policy_kwargs, "seed": 0, "device": device, **self.settings}
         model = getattr(policies, self.learner)("EntityPolicy", worlds, **options)
         return lambda: model.learn(model.n_steps * worlds.num_envs, log_interval=None, reset_num_timesteps=False)
 
 
 SETUPS = {
-    "IPPO, mlp": Setup("IPPO", {"network": "mlp", "network_kwargs": {"n_layers": 2}}),
+    "IPPO, mlp": Setup("IPPO", {"network": "mlp", "network_kwargs": _PLAIN_MLP}),
     "MAPPO, hpn": Setup("MAPPO", {"network": "hpn", "network_kwargs": _PLAIN_HPN}),
-    "MAPPO, attention": Setup("MAPPO", {"network": "attention"}),
+    "MAPPO, attention": Setup("MAPPO", {"network": "attention", "network_kwargs": _PLAIN}),
     "MAPPO, geo": Setup("MAPPO", {"network": "geo"}),
     "MAPPO, hpn, SMAX": Setup(
         "MAPPO",
