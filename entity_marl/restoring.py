@@ -107,8 +107,8 @@ def inherit(config: TrainConfig) -> TrainConfig:
         raise EntityError(f"{config.init_from} trained the network {earlier.net!r}. Add: {flag}")
     scales = {name: earlier.policy_arg[name] is True for name in ("scale_actions", "scale_rewards")}
     # Its learner and its game play no part here, so they needn't be named.
-    unused: dict[str, Any] = {"algo": TrainConfig.algo, "algo_arg": {}, "policy_arg": _critic_of(earlier, config)}
-    earlier = admit(replace(without_game(earlier), **unused), names_in([config]))
+    used = replace(without_game(earlier), algo=TrainConfig.algo, algo_arg={}, policy_arg=_critic_of(earlier, config))
+    earlier = admit(used, names_in([config]))
     net_arg = network_arguments(earlier.net, earlier.net_arg)
     if config.net_arg.get("recurrent", net_arg["recurrent"]) != net_arg["recurrent"]:
         net_arg = shared_options(earlier.net, net_arg | config.net_arg)
