@@ -12,7 +12,7 @@ from entity_envs.geometry import Geometry
 from entity_envs.registry import env_ids, make
 from entity_envs.smac import from_smac
 from entity_envs.spaces import spec_of
-from entity_envs.spec import EntitySpec, Group, Invariant, Pooled, Targeted
+from entity_envs.spec import Category, EntitySpec, Group, Invariant, Link, Paired, Pooled, Targeted
 from entity_envs.vector import make_vec
 from entity_envs.wrappers.grid import Grid
 from entity_envs.wrappers.layout import Block, Layout, Skip, Table
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 __all__ = [
     "BatchedGame",
     "Block",
+    "Category",
     "EntityError",
     "EntityNormalize",
     "EntitySpec",
@@ -32,7 +33,9 @@ __all__ = [
     "Group",
     "Invariant",
     "Layout",
+    "Link",
     "MissingDependencyError",
+    "Paired",
     "Pooled",
     "Skip",
     "Table",

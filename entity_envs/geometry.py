@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,9 @@ class Geometry:
     :param centre: the `position` about which the world may be turned: by default the origin, or amid the walls
     :param walls: for each axis, the least and the greatest `position`
     :param fixed: directions that the rules single out, such as toward the goal. Only symmetries that keep them remain.
-    :param mirror: the game is also the same in a mirror, and no feature or action tells left from right
+    :param mirror: the game is also the same in a mirror, and only `odd` features tell left from right
+    :param angles: features that hold a direction in the plane, in radians from the first axis toward the second
+    :param odd: features that stay as the world turns and change sign in a mirror, such as a spin
     """
 
     offset: Sequence[str] = ()
@@ -40,6 +42,9 @@ class Geometry:
     walls: Sequence[tuple[float, float]] = ()
     fixed: Sequence[Point] = ()
     mirror: bool = False
+    _: KW_ONLY
+    angles: Sequence[str] = ()
+    odd: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.directions, Mapping):
@@ -53,6 +58,8 @@ class Geometry:
             raise EntityError("walls and centre are given in terms of position, so position must be named too.")
         if walls and (len(walls) != size or any(low >= high for low, high in walls)):
             raise EntityError(f"walls must be {size} pairs (least, greatest), one for each axis, not {self.walls!r}.")
+        if len(self.angles) and size != 2:
+            raise EntityError("angles are directions in a plane. In three dimensions, give a direction as a vector.")
         middle = np.mean(walls, 1) if walls else np.zeros(size if len(self.position) else 0)
         frozen = {
             **{
@@ -67,6 +74,8 @@ class Geometry:
             "centre": _points("centre", [self.centre], size)[0] if len(self.centre) else tuple(middle.tolist()),
             "walls": walls,
             "fixed": _points("fixed", self.fixed, size),
+            "angles": _listed("angles", self.angles),
+            "odd": _listed("odd", self.odd),
         }
         vars(self).update({"offset": (), "position": ()} | frozen)
         if repeated := [name for name, count in Counter(self.features).items() if count > 1]:
@@ -83,7 +92,8 @@ class Geometry:
 
     @property
     def features(self) -> list[str]:
-        return [name for vector in self.all_vectors for name in vector]
+        """All that change when the world is turned or mirrored."""
+        return [*(name for vector in self.all_vectors for name in vector), *self.angles, *self.odd]
 
     @property
     def reach(self) -> float | None:
@@ -121,7 +131,7 @@ class Geometry:
 
     def describe(self) -> Iterator[str]:
         """A line for each part."""
-        for part in ("offset", "position", "centre", "walls", "fixed"):
+        for part in ("offset", "position", "centre", "walls", "fixed", "angles", "odd"):
             if value := getattr(self, part):
                 yield f"{part}: {', '.join(map(str, value))}"
         if self.mirror:
@@ -131,6 +141,12 @@ class Geometry:
             yield f"vector: {', '.join(terms)}"
         for name, directions in self.directions.items():
             yield f"directions of {name}: {', '.join(str(tuple(round(x, 2) for x in each)) for each in directions)}"
+
+
+def _listed(what: str, names: Any) -> tuple[str, ...]:
+    if isinstance(names, str) or not all(isinstance(name, str) for name in names):
+        raise EntityError(f"{what} must be a list of features' names, not {names!r}.")
+    return tuple(names)
 
 
 def _names(what: str, names: Any, size: int) -> tuple[str, ...]:

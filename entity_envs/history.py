@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from entity_envs.spaces import Arrays, as_amounts
-from entity_envs.spec import ActionGroup, EntitySpec, Group, Targeted, checked_count, mask_key
+from entity_envs.spec import ActionGroup, Aimed, Category, EntitySpec, checked_count, mask_key
 
 MAX_FRAMES = 128
 
@@ -19,7 +19,7 @@ def earlier(name: str, lag: int) -> str:
 
 def holder_of(action: ActionGroup) -> str:
     """The key of the observation that has its features."""
-    return action.group if isinstance(action, Targeted) else "own"
+    return action.group if isinstance(action, Aimed) else "own"
 
 
 def with_action_features(spec: EntitySpec, prefix: str = "") -> EntitySpec:
@@ -38,8 +38,8 @@ def with_action_features(spec: EntitySpec, prefix: str = "") -> EntitySpec:
                 moves[uses[direction]][name] = direction
                 uses[direction] += 1
         vectors += moves.values()
-    groups = {name: replace(group, features=features[name]) for name, group in spec.groups.items()}
-    return _extended(spec, features["own"], groups, vectors)
+    geometry = spec.geometry and replace(spec.geometry, vectors=[*spec.geometry.vectors, *vectors])
+    return spec.with_features(features, geometry=geometry)
 
 
 class History:
@@ -48,6 +48,7 @@ class History:
     In own and in a stable group, an earlier frame repeats each feature as "name[-1]", and "(seen)[-1]" says whether
     the row was visible then. An earlier offset or position is given less the present one, which makes it a vector like
     any other. The rows of any other group can't be matched with earlier ones, so those make a group "group[-1]".
+    A link goes as its groups do. The past of an agent that waits is that of its own last decisions.
 
     :param frames: observations that an agent is shown, counting the present one
     :param in_rows: take every group to be stable, as a policy does that was trained so
@@ -62,6 +63,7 @@ class History:
         self._bare = spec
         self._action_space = action_space
         self._unstable = {name for name, group in spec.groups.items() if not group.stable and not in_rows}
+        self._unstable |= {name for name, link in spec.links.items() if {link.source, link.target} & self._unstable}
 
         # For each key, the action groups that it shows, and how many earlier frames.
         self._actions: dict[str, list[ActionGroup]] = {key: [] for key in spec.features}
@@ -70,7 +72,9 @@ class History:
             key = holder_of(action)
             self._actions[key].append(action)
             if key in self._unstable:  # The row that was aimed at is in the last frame.
-                self._depth[key] = max(frames - 1, 1)
+                link = spec.links.get(key)
+                for each in {key, *((link.source, link.target) if link else ())} & self._unstable:
+                    self._depth[each] = max(frames - 1, 1)
 
         places = (*spec.geometry.offset, *spec.geometry.position) if spec.geometry else ()
         self._is_place = {key: np.isin([*names, "(seen)"], places) for key, names in spec.features.items()}
@@ -96,7 +100,7 @@ class History:
 
             if key in self._unstable:
                 for lag, frame in enumerate(past, 1):
-                    was_visible = frame[..., -1:] * alive[..., None] != 0
+                    was_visible = frame[..., -1:] * _per_agent(alive, frame) != 0
                     columns = [frame[..., :-1], *actions] if lag == 1 else [frame[..., :-1]]
                     shown[earlier(key, lag)] = _rows(columns, was_visible)
                     shown[mask_key(earlier(key, lag))] = was_visible[..., 0].astype(np.int8)
@@ -107,9 +111,12 @@ class History:
 
     def remember(self, actions: np.ndarray) -> None:
         """The team has acted on what was last shown."""
-        self.kept["actions"] = as_amounts(actions, self._bare, self._action_space)
+        acted = self.kept["now/own"][..., -1:] != 0
+        amounts = as_amounts(actions, self._bare, self._action_space)
+        self.kept["actions"] = np.where(acted, amounts, self.kept["actions"])
         for key in self._bare.features:
-            self.kept[f"past/{key}"] = np.concatenate([self.kept[f"now/{key}"][None], self.kept[f"past/{key}"]])[:-1]
+            now, past = self.kept[f"now/{key}"], self.kept[f"past/{key}"]
+            self.kept[f"past/{key}"] = np.where(_per_agent(acted, now), np.concatenate([now[None], past])[:-1], past)
 
     def _last_actions(self, key: str, shape: tuple[int, ...]) -> list[np.ndarray]:
         """Columns [*shape, size] for each action group that the key shows."""
@@ -120,27 +127,40 @@ class History:
         bare = self._bare
         with_actions = with_action_features(bare, "last_") if last_action else bare
         features = {key: list(names) for key, names in with_actions.features.items()}
-        earlier_groups = {}
+        groups, links = {}, {}
         for key, names in bare.features.items():
             lags = range(1, self._depth[key] + 1)
-            if key in self._unstable:
-                for lag in lags:
-                    group = with_actions.groups[key] if lag == 1 else bare.groups[key]
-                    earlier_groups[earlier(key, lag)] = group
-                features[key] = list(names)
-            else:
-                for lag in lags:
-                    features[key] += [earlier(name, lag) for name in (*names, "(seen)")]
+            if key not in self._unstable:
+                features[key] += [earlier(name, lag) for lag in lags for name in (*names, "(seen)")]
+                continue
+            features[key] = list(names)
+            for lag in lags:
+                spec = with_actions if lag == 1 else bare
+                if link := spec.links.get(key):
+                    ends = [earlier(end, lag) if end in self._unstable else end for end in (link.source, link.target)]
+                    links[earlier(key, lag)] = replace(link, source=ends[0], target=ends[1])
+                else:
+                    groups[earlier(key, lag)] = spec.groups[key]
 
-        vectors = []
-        if geometry := bare.geometry:
-            repeated = [name for key, names in bare.features.items() if key not in self._unstable for name in names]
-            for lag in range(1, frames):
-                for vector in geometry.among(repeated):
+        # An earlier feature is of the same sort as the present one.
+        repeated = [name for key, names in bare.features.items() if key not in self._unstable for name in names]
+        lags = range(1, frames)
+        categories = [Category(earlier(name, lag), size) for name, size in bare.kinds.items() for lag in lags]
+        geometry = with_actions.geometry
+        if geometry and bare.geometry:
+            vectors = list(geometry.vectors)
+            for lag in lags:
+                for vector in bare.geometry.among(repeated):
                     vectors.append({earlier(name, lag): along for name, along in geometry.components(vector).items()})
-        groups = {name: replace(group, features=features[name]) for name, group in bare.groups.items()}
-        spec = _extended(with_actions, features["own"], groups | earlier_groups, vectors)
-        return replace(spec, history=(frames, last_action))
+            angles, odd = (
+                [*names, *(earlier(name, lag) for lag in lags for name in names if name in repeated)]
+                for names in (geometry.angles, geometry.odd)
+            )
+            geometry = replace(geometry, vectors=vectors, angles=angles, odd=odd)
+        shown = replace(with_actions, groups={**bare.groups, **groups}, links={**bare.links, **links}, geometry=None)
+        return shown.with_features(
+            features, categories=[*bare.categories, *categories], geometry=geometry, history=(frames, last_action)
+        )
 
 
 def followed_groups(spec: EntitySpec, frames: int, last_action: bool) -> list[str]:
@@ -158,6 +178,6 @@ def _rows(columns: list[np.ndarray], visible: np.ndarray) -> np.ndarray:
     return np.where(visible, np.concatenate(columns, -1, dtype=np.float32), 0)
 
 
-def _extended(spec: EntitySpec, own: list[str], groups: dict[str, Group], vectors: list[Any]) -> EntitySpec:
-    geometry = spec.geometry and replace(spec.geometry, vectors=[*spec.geometry.vectors, *vectors])
-    return replace(spec, own=own, groups=groups, geometry=geometry)
+def _per_agent(flags: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """[worlds, agents, 1], with as many axes as `like` has."""
+    return flags.reshape(*flags.shape[:2], *[1] * (like.ndim - 2))

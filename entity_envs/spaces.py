@@ -1,20 +1,22 @@
 """Gymnasium spaces that carry their spec."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from entity_envs.errors import EntityError
+from entity_envs.hybrid import Hybrid
 from entity_envs.spec import ROLE_KEY, EntitySpec, mask_key
 
 Arrays = dict[str, np.ndarray]
 """An observation or a state, with any leading axes."""
 
 Choices = spaces.Discrete | spaces.MultiDiscrete
+"""The action spaces that hold no numbers."""
+Masked = Choices | Hybrid
 """The action spaces that have a mask."""
-
-_WIDEST_RANGE = 1e6
 
 
 class EntitySpace(spaces.Dict):
@@ -27,13 +29,13 @@ class EntitySpace(spaces.Dict):
         def features(*shape: int) -> spaces.Box:
             return spaces.Box(-np.inf, np.inf, shape, np.float32)
 
-        def flags(size: int) -> spaces.Box:
-            return spaces.Box(0, 1, (size,), np.int8)
+        def flags(*shape: int) -> spaces.Box:
+            return spaces.Box(0, 1, shape, np.int8)
 
         parts: dict[str, spaces.Space] = {"own": features(len(spec.own))}
-        for name, group in spec.groups.items():
-            parts[name] = features(group.slots, group.width)
-            parts[mask_key(name)] = flags(group.slots)
+        for name in spec.sets:
+            parts[name] = features(*spec.rows_of(name), len(spec.features[name]))
+            parts[mask_key(name)] = flags(*spec.rows_of(name))
         if discrete:
             parts["action_mask"] = flags(spec.n_actions)
         if spec.n_agents is not None:
@@ -91,39 +93,45 @@ def take(arrays: Arrays, index: Any) -> Arrays:
     return {key: array[index] for key, array in arrays.items()}
 
 
-def random_legal_actions(action_mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Draw uniformly among the legal actions: [..., actions] -> [...]."""
-    return np.where(action_mask, rng.random(action_mask.shape), -1).argmax(-1)
-
-
-def random_actions(obs: Arrays, spec: EntitySpec, space: Any, rng: np.random.Generator) -> np.ndarray:
-    """Legal ones in any action space, for observations with any leading axes."""
-    if isinstance(space, Choices):
-        chosen = [random_legal_actions(obs["action_mask"][..., part], rng) for part in spec.part_slices]
-        return np.stack(chosen, -1) if spec.parts else chosen[0]
-    # A game whose bounds are float32's largest doesn't expect such actions.
-    low, high = space.low.astype(float), space.high.astype(float)
-    wide = high / 2 - low / 2 > _WIDEST_RANGE
-    low, high = np.where(wide, np.clip(-1, low, high), low), np.where(wide, np.clip(1, low, high), high)
-    return rng.uniform(low, high, (*obs["own"].shape[:-1], *space.shape)).astype(space.dtype)
-
-
 def choices_of(spec: EntitySpec) -> Choices:
     """The space of a spec's actions, if they are discrete."""
     sizes = [part.stop - part.start for part in spec.part_slices]
     return spaces.MultiDiscrete(sizes) if spec.parts else spaces.Discrete(spec.n_actions)
 
 
+def hybrid_of(spec: EntitySpec, boxes: Iterable[spaces.Box]) -> Hybrid:
+    """The space of a spec's actions, given a Box for each part that holds numbers."""
+    boxes = iter(boxes)
+    parts = []
+    for name, span in zip(spec.actions_by_part, spec.part_slices, strict=True):
+        parts.append(next(boxes) if name in spec.continuous else spaces.Discrete(span.stop - span.start))
+    return Hybrid(parts)
+
+
+def boxes_in(space: Any) -> list[spaces.Box]:
+    return [part for part in getattr(space, "parts", [space]) if isinstance(part, spaces.Box)]
+
+
+def resized_actions(space: Any, spec: EntitySpec) -> Any:
+    """An action space, for a spec with other numbers of slots."""
+    if isinstance(space, Hybrid):
+        return hybrid_of(spec, boxes_in(space))
+    return choices_of(spec) if isinstance(space, Choices) else space
+
+
 def as_amounts(actions: np.ndarray, spec: EntitySpec, space: spaces.Space) -> np.ndarray:
-    """[..., actions]: 1 for each choice that was made, or a Box's own numbers."""
+    """[..., actions]: 1 for each choice that was made, and a Box's own numbers."""
     flat = np.reshape(actions, (*np.shape(actions)[: np.ndim(actions) - len(space.shape or ())], -1))
-    if not isinstance(space, Choices):
+    if not isinstance(space, Masked):
         return flat.astype(np.float32)
-    chosen = flat + [part.start for part in spec.part_slices]
-    return (chosen[..., None] == np.arange(spec.n_actions)).any(-2).astype(np.float32)
+    amounts = np.zeros((*flat.shape[:-1], spec.n_actions), np.float32)
+    for name, span, columns in zip(spec.actions_by_part, spec.part_slices, spec.part_columns, strict=True):
+        own = flat[..., columns]
+        amounts[..., span] = own if name in spec.continuous else own == np.arange(span.stop - span.start)
+    return amounts
 
 
 def allow_one(action_mask: np.ndarray, spec: EntitySpec) -> None:
     """In each part of masks [..., actions] that has no legal choice, make the first one legal."""
-    for part in spec.part_slices:
+    for part in spec.choice_slices:
         action_mask[..., part.start] += ~action_mask[..., part].any(-1)

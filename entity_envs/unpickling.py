@@ -34,8 +34,12 @@ _VALUES = {
     "stable_baselines3.common.utils": "ConstantSchedule FloatSchedule LinearSchedule",
     "sb3_contrib.common.recurrent.type_aliases": "RNNStates",
     "entity_envs.geometry": "Geometry",
+    "entity_envs.hybrid": "Hybrid",
     "entity_envs.spaces": "EntitySpace",
     "entity_envs.spec": "EntitySpec Group Invariant Pooled Targeted",
+    "entity_envs.spec.actions": "Invariant Paired Pooled Targeted",
+    "entity_envs.spec.entity_spec": "EntitySpec",
+    "entity_envs.spec.sets": "Category Group Link",
     "entity_envs.vector.normalize": "EntityNormalize Normalization mark_as_normalized",
     "entity_envs.vector.scaling": "Scaling",
 }

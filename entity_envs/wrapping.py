@@ -9,12 +9,12 @@ import numpy as np
 from entity_envs.errors import EntityError
 from entity_envs.foreign import standard_form
 from entity_envs.foreign.batched import BatchedGame
-from entity_envs.foreign.mask_forms import fits, part_sizes
+from entity_envs.foreign.mask_forms import fits
 from entity_envs.foreign.spaces import as_gymnasium
 from entity_envs.foreign.tuples import has_tuples
 from entity_envs.spec import EntitySpec
 from entity_envs.vector.batched import BatchedWorlds
-from entity_envs.wrappers.actions import ToAction
+from entity_envs.wrappers.actions import ToAction, sizes_of_parts
 from entity_envs.wrappers.parallel import EntityParallelEnv
 from entity_envs.wrappers.roster import possible_agents_of
 from entity_envs.wrappers.single import EntityEnv
@@ -40,15 +40,17 @@ def wrap(
 ) -> Any:
     """Put an environment in entity form: Gymnasium gives Gymnasium, PettingZoo gives a `ParallelEnv`.
 
-    So does a Gymnasium game whose Tuple spaces have an entry for each agent. A `BatchedGame`, or an environment of
-    VMAS or JaxMARL, gives a batch of worlds, and its functions take and give arrays [worlds, agents, ...].
+    In that, an agent waits while it isn't its turn in an AEC game, or while a parallel game gives it no observation.
+    A `ParallelEnv` also comes from a Gymnasium game whose Tuple spaces have an entry for each agent.
+    A `BatchedGame`, or an environment of VMAS or JaxMARL, gives a batch of worlds, and its functions take and give
+    arrays [worlds, agents, ...].
 
     With several agents, each of the specs and functions may be a dict. Its keys are agents, teams, or the starts of
     agents' names. Agents of one team whose specs have different keys are its roles.
 
     :param to_entities: a `Layout`, or a function from the game's observation to
         {"own": [features], group: [up to slots, features], ...}, which may also give "<group>_mask"
-        and "action_mask".
+        and "action_mask". A link is [source's rows, target's rows, features], or a Gymnasium graph.
     :param to_action: a function from the spec's discrete action to the game's, where they differ.
     :param state_spec: the spec of the global state, which critics and mixers read
     :param to_state: a function from the environment to the state's entities, or the `Layout` of `env.state()`
@@ -103,7 +105,7 @@ def _is_one_agent_in_parts(env: Any, spec: Any, to_action: Any) -> bool:
     whole: Any = as_gymnasium(env.action_space)
     if not callable(to_action):
         sizes = [part.stop - part.start for part in spec.part_slices]
-        return bool(spec.parts) and sizes == part_sizes(whole)
+        return bool(spec.parts) and sizes == sizes_of_parts(whole)
     first_action = np.zeros(len(spec.parts), int) if spec.parts else 0
     try:
         return not fits(whole[0], to_action(first_action))

@@ -19,7 +19,7 @@ MAX_WEIGHTS = 100_000_000
 """In one layer."""
 MAX_REPEATS = 10_000
 _REPEATS = {
-    *("n_layers", "blocks", "rounds", "max_sum_rounds"),
+    *("n_layers", "blocks", "rounds", "link_rounds", "max_sum_rounds"),
     *("n_epochs", "predictor_epochs", "gradient_steps", "permuted_copies"),
 }
 

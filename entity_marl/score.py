@@ -93,7 +93,7 @@ def _figures(score: Any, without: tuple[str, ...]) -> dict[str, Any]:
     figures = vars(score) | {"variants": {name: _figures(each, without) for name, each in score.variants.items()}}
     figures["standard_error"] = None if math.isnan(score.standard_error) else score.standard_error
     figures["env_arg"] = {key: _plain(value) for key, value in score.env_arg.items()}
-    absent = [name for name in ("variants", "team", "opponent") if not figures.get(name)]
+    absent = [name for name in ("variants", "team", "opponent", "in_turn") if not figures.get(name)]
     if score.random_return is None:
         absent += ["random_return", "random_standard_error", "random_win_rate"]
     return {name: value for name, value in figures.items() if name not in (*without, *absent)}

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from stable_baselines3.common.vec_env import VecEnv
 
 from entity_envs import EntityError, EntitySpec
-from entity_envs.spaces import EntitySpace, choices_of
+from entity_envs.spaces import EntitySpace, resized_actions
 from entity_envs.vector.additions import Additions
 from entity_envs.vector.playing import RANDOM
 from entity_envs.vector.vec_env import EntityVecEnv, entity_vec_env
@@ -131,7 +131,7 @@ class Trained:
                 info,
                 agents=list(range(self.spec.n_agents or 1)),
                 observation_space=EntitySpace(self.spec, discrete=discrete),
-                action_space=choices_of(self.spec) if discrete else info.action_space,
+                action_space=resized_actions(info.action_space, self.spec),
                 role_of={},
             )
         with own_randomness(self.config.seed):

@@ -6,25 +6,23 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.distributions import (
-    CategoricalDistribution,
-    DiagGaussianDistribution,
-    MultiCategoricalDistribution,
-)
+from stable_baselines3.common.distributions import CategoricalDistribution, DiagGaussianDistribution
 from torch import nn
-from torch.nn import functional as F
 
 from entity_envs.errors import EntityError
-from entity_envs.spaces import Choices, choices_of
-from entity_envs.spec import EntitySpec, Targeted
+from entity_envs.hybrid import Hybrid
+from entity_envs.spaces import Masked, resized_actions
+from entity_envs.spec import EntitySpec, Paired, Targeted
+from policies.layers.hearing import spans_in
 from policies.masking import mask_scores
 from policies.networks.network import Tensors
 
 _WIDEST_BOUND = 1e9
+_TINY = 1e-7
 
 
 class Actions(ABC):
-    """A learner's actions are whole numbers [...] if Discrete, [..., parts] if MultiDiscrete, and [..., n] in a Box."""
+    """A learner's actions are whole numbers [...] if Discrete, and else [..., choices and numbers]."""
 
     def __init__(self, space: Any, spec: EntitySpec) -> None:
         self.space, self.spec = space, spec
@@ -45,9 +43,17 @@ class Actions(ABC):
         """The weights that `distribution` needs besides the scores."""
         return None
 
-    def encoded(self, actions: th.Tensor) -> th.Tensor:
+    @abstractmethod
+    def encoded(self, actions: th.Tensor, obs: Tensors) -> th.Tensor:
         """As a network takes them: [..., actions]."""
-        return actions
+
+    @abstractmethod
+    def sureness(self, scores: th.Tensor, obs: Tensors) -> th.Tensor:
+        """[...]: how strongly the best action is preferred."""
+
+    @abstractmethod
+    def noise_like(self, scores: th.Tensor, obs: Tensors, log_std: Any) -> th.Tensor:
+        """With it added to the scores, the best action is a sample. It uses only what ONNX has."""
 
     def reordered(self, actions: th.Tensor, order: th.Tensor) -> th.Tensor:
         """The same choices after the actions have been put in another `order`, as `order_of` gives."""
@@ -60,6 +66,10 @@ class Actions(ABC):
             if isinstance(action, Targeted):
                 span = self.spec.action_slices[action.name]
                 order[span] = order[span].view(-1, action.size)[rows[action.group]].flatten()
+            elif isinstance(action, Paired):
+                span, link = self.spec.action_slices[action.name], self.spec.links[action.link]
+                by_pair = order[span].view(*self.spec.rows_of(action.link), action.size)
+                order[span] = by_pair[rows[link.source]][:, rows[link.target]].flatten()
         return order
 
     def for_env(self, actions: th.Tensor) -> th.Tensor:
@@ -91,46 +101,19 @@ class Discrete(Actions):
     def differentiable(self, scores: th.Tensor, obs: Tensors) -> th.Tensor:
         """A sampled one-hot, with the gradient of a Gumbel softmax."""
         soft = mask_scores(scores + _gumbel_like(scores), obs["action_mask"]).softmax(-1)
-        return self.encoded(soft.argmax(-1)) + soft - soft.detach()
+        return self.encoded(soft.argmax(-1), obs) + soft - soft.detach()
 
-    def encoded(self, actions: th.Tensor) -> th.Tensor:
-        return F.one_hot(actions.long(), self.spec.n_actions).float()
+    def encoded(self, actions: th.Tensor, obs: Tensors) -> th.Tensor:
+        return (actions.unsqueeze(-1) == th.arange(obs["action_mask"].shape[-1], device=actions.device)).float()
+
+    def sureness(self, scores: th.Tensor, obs: Tensors) -> th.Tensor:
+        return mask_scores(scores, obs["action_mask"]).log_softmax(-1).amax(-1)
+
+    def noise_like(self, scores: th.Tensor, obs: Tensors, log_std: Any) -> th.Tensor:
+        return -(-th.rand_like(scores).clamp(_TINY, 1 - _TINY).log()).log()
 
     def reordered(self, actions: th.Tensor, order: th.Tensor) -> th.Tensor:
         return order.argsort()[actions]
-
-
-class InParts(Actions):
-    """A MultiDiscrete space. Each part is chosen on its own, among its legal choices."""
-
-    def blank(self, *leading: int) -> np.ndarray:
-        return np.zeros((*leading, len(self.spec.parts)), np.int32)
-
-    def greedy(self, scores: th.Tensor, obs: Tensors) -> th.Tensor:
-        return th.stack([part.argmax(-1) for part in self._by_part(scores, obs)], -1)
-
-    def distribution(self, scores: th.Tensor, obs: Tensors, log_std: th.Tensor | None) -> Any:
-        distribution = MultiCategoricalDistribution(self.space.nvec.tolist())
-        distribution.distribution = list(map(_Categorical, self._by_part(scores, obs)))
-        return distribution
-
-    def encoded(self, actions: th.Tensor) -> th.Tensor:
-        return F.one_hot(actions.long() + self._starts(actions), self.spec.n_actions).sum(-2).float()
-
-    def reordered(self, actions: th.Tensor, order: th.Tensor) -> th.Tensor:
-        return order.argsort()[actions + self._starts(actions)] - self._starts(actions)
-
-    def _starts(self, like: th.Tensor) -> th.Tensor:
-        return like.new_tensor([part.start for part in self.spec.part_slices])
-
-    def _by_part(self, scores: th.Tensor, obs: Tensors) -> list[th.Tensor]:
-        """Their sizes come from the observation, so that an exported actor takes any number of rows."""
-        legal, parts, start = mask_scores(scores, obs["action_mask"]), [], 0
-        for actions in self.spec.actions_by_part.values():
-            size = sum(a.size * (obs[a.group].shape[-2] if isinstance(a, Targeted) else 1) for a in actions)
-            parts.append(legal[..., start : start + size])
-            start = start + size
-        return parts
 
 
 class Continuous(Actions):
@@ -147,7 +130,7 @@ class Continuous(Actions):
         self._units = [middle.tolist(), reach.tolist()] if scaled and (middle.any() or (reach != 1).any()) else None
 
     def blank(self, *leading: int) -> np.ndarray:
-        return np.zeros((*leading, self.spec.n_actions), np.float32)
+        return np.zeros((*leading, spaces.flatdim(self.space)), np.float32)
 
     def greedy(self, scores: th.Tensor, obs: Tensors) -> th.Tensor:
         if self._units is None:
@@ -158,10 +141,22 @@ class Continuous(Actions):
     def distribution(self, scores: th.Tensor, obs: Tensors, log_std: Any) -> Any:
         if self._units is not None:
             log_std = log_std + scores.new_tensor(self._units[1]).log()
-        return DiagGaussianDistribution(self.spec.n_actions).proba_distribution(self.greedy(scores, obs), log_std)
+        return DiagGaussianDistribution(scores.shape[-1]).proba_distribution(self.greedy(scores, obs), log_std)
 
     def make_log_std(self, initial: float) -> nn.Parameter:
-        return nn.Parameter(th.full((self.spec.n_actions,), float(initial)))
+        return nn.Parameter(th.full((spaces.flatdim(self.space),), float(initial)))
+
+    def encoded(self, actions: th.Tensor, obs: Tensors) -> th.Tensor:
+        if self._units is None:
+            return actions
+        middle, reach = actions.new_tensor(self._units)
+        return (actions - middle) / reach
+
+    def sureness(self, scores: th.Tensor, obs: Tensors) -> th.Tensor:
+        return scores.square().sum(-1)
+
+    def noise_like(self, scores: th.Tensor, obs: Tensors, log_std: Any) -> th.Tensor:
+        return th.randn_like(scores) * log_std.exp()
 
     def for_env(self, actions: th.Tensor) -> th.Tensor:
         low, high = th.tensor(self._bounds, dtype=th.float64).to(actions)
@@ -200,6 +195,110 @@ class Squashed(Continuous):
         return low + (actions + 1) / 2 * (high - low)
 
 
+class InParts(Actions):
+    """A MultiDiscrete or a Hybrid space. Each part is a choice among its legal ones, or the numbers of a Box."""
+
+    def __init__(self, space: Any, spec: EntitySpec, scaled: bool) -> None:
+        super().__init__(space, spec)
+        self._parts: list[Actions] = []
+        self._deviations = []  # Where each part's lie in `log_std`.
+        n_numbers = 0
+        for part in space.parts if isinstance(space, Hybrid) else map(spaces.Discrete, space.nvec):
+            is_box = isinstance(part, spaces.Box)
+            self._parts.append(Continuous(part, spec, scaled) if is_box else Discrete(part, spec))
+            self._deviations.append(slice(n_numbers, n_numbers + is_box * spaces.flatdim(part)))
+            n_numbers = self._deviations[-1].stop
+
+    def blank(self, *leading: int) -> np.ndarray:
+        return np.zeros((*leading, *self.space.shape), np.float32 if self.spec.continuous else np.int32)
+
+    def greedy(self, scores: th.Tensor, obs: Tensors) -> th.Tensor:
+        return self.joined([part.greedy(scores[..., span], own) for part, span, own in self._each(obs)])
+
+    def distribution(self, scores: th.Tensor, obs: Tensors, log_std: Any) -> Any:
+        parts = []
+        for (part, span, own), deviations in zip(self._each(obs), self._deviations, strict=True):
+            parts.append(part.distribution(scores[..., span], own, None if log_std is None else log_std[deviations]))
+        return _Joint(parts, self)
+
+    def make_log_std(self, initial: float) -> nn.Parameter | None:
+        return nn.Parameter(th.full((self._deviations[-1].stop,), float(initial))) if self.spec.continuous else None
+
+    def encoded(self, actions: th.Tensor, obs: Tensors) -> th.Tensor:
+        by_part = zip(self._each(obs), self.split(actions), strict=True)
+        return th.cat([part.encoded(chosen, own) for (part, _, own), chosen in by_part], -1)
+
+    def sureness(self, scores: th.Tensor, obs: Tensors) -> th.Tensor:
+        part, span, own = self._each(obs)[0]
+        return part.sureness(scores[..., span], own)
+
+    def noise_like(self, scores: th.Tensor, obs: Tensors, log_std: Any) -> th.Tensor:
+        noises = []
+        for (part, span, own), deviations in zip(self._each(obs), self._deviations, strict=True):
+            noises.append(part.noise_like(scores[..., span], own, None if log_std is None else log_std[deviations]))
+        return th.cat(noises, -1)
+
+    def reordered(self, actions: th.Tensor, order: th.Tensor) -> th.Tensor:
+        moved = []
+        for part, span, chosen in zip(self._parts, self.spec.part_slices, self.split(actions), strict=True):
+            moved.append(part.reordered(chosen, order[span] - span.start))
+        return self.joined(moved)
+
+    def for_env(self, actions: th.Tensor) -> th.Tensor:
+        if not self.spec.continuous:
+            return actions
+        by_part = [part.for_env(chosen) for part, chosen in zip(self._parts, self.split(actions), strict=True)]
+        return th.cat([each.reshape(*actions.shape[:-1], -1).to(actions.dtype) for each in by_part], -1)
+
+    def split(self, actions: th.Tensor) -> list[th.Tensor]:
+        """Each part's own actions."""
+        by_part = zip(self._parts, self.spec.part_columns, strict=True)
+        return [
+            actions[..., at.start].long() if isinstance(part, Discrete) else actions[..., at] for part, at in by_part
+        ]
+
+    def joined(self, by_part: list[th.Tensor]) -> th.Tensor:
+        """The inverse of `split`."""
+        columns = []
+        for part, actions in zip(self._parts, by_part, strict=True):
+            columns.append(actions.unsqueeze(-1) if isinstance(part, Discrete) else actions)
+        return th.cat([column.float() for column in columns] if self.spec.continuous else columns, -1)
+
+    def _each(self, obs: Tensors) -> list[tuple[Actions, slice, Tensors]]:
+        """Each part, where its scores lie, and what it needs of the observation."""
+        spans = spans_in(self.spec, obs)
+        each: list[tuple[Actions, slice, Tensors]] = []
+        for part, groups in zip(self._parts, self.spec.actions_by_part.values(), strict=True):
+            span = slice(spans[groups[0].name].start, spans[groups[-1].name].stop)
+            each.append((part, span, {"action_mask": obs["action_mask"][..., span]}))
+        return each
+
+
+class _Joint:
+    """SB3's interface to a distribution for each part."""
+
+    def __init__(self, parts: list[Any], actions: InParts) -> None:
+        self._parts = parts
+        self._actions = actions
+        self.distribution = [part.distribution for part in parts]
+
+    def log_prob(self, actions: th.Tensor) -> th.Tensor:
+        by_part = zip(self._parts, self._actions.split(actions), strict=True)
+        return th.stack([part.log_prob(chosen) for part, chosen in by_part]).sum(0)
+
+    def entropy(self) -> th.Tensor:
+        return th.stack([part.entropy() for part in self._parts]).sum(0)
+
+    def get_actions(self, deterministic: bool = False) -> th.Tensor:
+        return self._actions.joined([part.get_actions(deterministic) for part in self._parts])
+
+    def sample(self) -> th.Tensor:
+        return self.get_actions(deterministic=False)
+
+    def mode(self) -> th.Tensor:
+        return self.get_actions(deterministic=True)
+
+
 def _middle_and_reach(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
     """For each number of a Box, where exploration starts and how far it goes. Without a bound, it goes 1."""
     low, high = (
@@ -211,12 +310,14 @@ def _middle_and_reach(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
 
 
 def actions_of(space: spaces.Space, spec: EntitySpec, *, squashed: bool = False, scaled: bool = True) -> Actions:
-    fits = isinstance(space, spaces.Box) or (isinstance(space, Choices) and space.shape == choices_of(spec).shape)
+    fits = isinstance(space, spaces.Box) or (
+        isinstance(space, Masked) and space.shape == resized_actions(space, spec).shape
+    )
     if not fits or spaces.flatdim(space) != spec.n_actions:
         raise EntityError(f"The spec has {spec.n_actions} actions, but the space is {space}.")
     if isinstance(space, spaces.Box):
         return Squashed(space, spec) if squashed else Continuous(space, spec, scaled)
-    return (InParts if spec.parts else Discrete)(space, spec)
+    return InParts(space, spec, scaled) if spec.parts else Discrete(space, spec)
 
 
 class ActionDistribution(nn.Module):

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from entity_envs.errors import EntityError
 from entity_envs.spec import EntitySpec
-from policies.migrations import FORMAT, earlier_network_defaults, earlier_policy_defaults
+from policies.migrations import FORMAT, earlier_learners_options, earlier_network_defaults, earlier_policy_defaults
 from policies.networks.auto import first_with_options, networks_for
 from policies.networks.registry import AUTO, network_name, network_options, options_by_spec
 
@@ -44,6 +44,10 @@ class Defaults:
         """One of `POLICY_DEFAULTS`, unless it was given."""
         recorded = self._record.setdefault("policy", POLICY_DEFAULTS | earlier_policy_defaults(self._record["format"]))
         return recorded[name] if given is None else given
+
+    def of_learner(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """The options that a learner gives its network."""
+        return dict(options) | earlier_learners_options(self._record["format"])
 
     def network(self, name: str, spec: EntitySpec, options: Mapping[str, Any] | None) -> str:
         """The name itself, or the network that "auto" stands for."""

@@ -11,6 +11,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from entity_envs.errors import EntityError, endless_episode
 from entity_envs.spec import checked_count
 from entity_envs.vector.vec_env import Episode, called_from_sb3, entity_vec_env
+from policies.choosing import IN_TURN, hears_teammates
 from policies.player.loop import play
 from policies.team.common.algorithm import TeamAlgorithm
 
@@ -25,6 +26,7 @@ class Evaluation:
     :param win_rate: None in a game that has no winner
     :param sum_return: the mean return with the agents' own rewards added up, as papers on foraging give it
     :param variants: on a mixture, the score on each
+    :param in_turn: the teammates heard each other's choices, so the score is not one of independent agents
     """
 
     episodes: int
@@ -35,6 +37,7 @@ class Evaluation:
     _: KW_ONLY
     sum_return: float | None = None
     variants: dict[str, "Evaluation"] = field(default_factory=dict)
+    in_turn: bool = False
 
     @classmethod
     def of(cls, played: list[Episode]) -> "Evaluation":
@@ -51,7 +54,8 @@ class Evaluation:
 
     def __str__(self) -> str:
         each = "".join(f"  {name}: {score._figures()}\n" for name, score in self.variants.items())
-        return f"Mean return {self._figures()}\n{each}(a return is {RETURN_CONVENTION})"
+        text = f"Mean return {self._figures()}\n{each}(a return is {RETURN_CONVENTION})"
+        return f"{text}\n{IN_TURN}" if self.in_turn else text
 
     def _figures(self) -> str:
         wins = "" if self.win_rate is None else f", win rate {self.win_rate:.1%}"
@@ -82,13 +86,19 @@ def evaluate(
     if deterministic is None:
         deterministic = getattr(model, "play", "greedy") == "greedy"
     played = _episodes(model, env, episodes, deterministic, max_episode_steps)
+    network = getattr(getattr(model, "policy", model), "acting_network", None)
+    in_turn = network is not None and hears_teammates(network)
+    whole = replace(Evaluation.of(played), in_turn=in_turn)
     names = getattr(batch, "names", ())
     if not names:
-        return Evaluation.of(played)
-    scores = [Evaluation.of([each for each in played if each.world % len(names) == i]) for i in range(len(names))]
+        return whole
+    scores = []
+    for index in range(len(names)):
+        own = [episode for episode in played if episode.world % len(names) == index]
+        scores.append(replace(Evaluation.of(own), in_turn=in_turn))
     # Each variant's share is fixed, so the gaps between them are no noise.
     error = math.hypot(*(score.standard_error * score.episodes / episodes for score in scores))
-    return replace(Evaluation.of(played), standard_error=error, variants=dict(zip(names, scores, strict=True)))
+    return replace(whole, standard_error=error, variants=dict(zip(names, scores, strict=True)))
 
 
 def _forget_episodes(model: Any, env: VecEnv) -> None:

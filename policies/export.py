@@ -3,6 +3,7 @@
 import logging
 import warnings
 from copy import deepcopy
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,21 +13,23 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
+from torch.utils._pytree import tree_map_only
 
 from entity_envs import EntityError, EntityNormalize
 from entity_envs.errors import require
-from entity_envs.spec import EntitySpec, Targeted, mask_key
+from entity_envs.spec import Aimed, EntitySpec, mask_key
 from entity_envs.vector.normalizer import Normalizer
+from policies.choosing import after_teammates, choose_parts, hears_teammates, with_choice
+from policies.layers.hearing import spans_in
 from policies.networks.network import EntityNetwork, Tensors
 from policies.sb3.base import BaseEntityPolicy
 from policies.transfer import policy_of
 
-HIDDEN = "hidden_state"
+HIDDEN, TAKEN, NEXT_TAKEN = "hidden_state", "taken", "next_taken"
 BEST, SCORES, NEXT_HIDDEN, SAMPLED = "best_action", "action_scores", "next_hidden_state", "sampled_action"
 
 _EXAMPLE_BATCH = 2
 _OPSET = 18
-_TINY = 1e-7
 
 
 class Actor(nn.Module):
@@ -44,25 +47,29 @@ class Actor(nn.Module):
             if isinstance(module, EntityNetwork):
                 module.in_bfloat16 = False  # onnxruntime lacks most operators in it.
 
-    def forward(self, obs: Tensors, hidden: th.Tensor | None = None) -> tuple[th.Tensor, ...]:
-        normalized = self.normalizer(obs) if self.normalizer else obs
-        scores, hidden = self.network({key: value[None] for key, value in normalized.items()}, hidden)
-        results = [self._best(scores[0], obs), scores[0]]
+    def forward(
+        self, obs: Tensors, hidden: th.Tensor | None = None, taken: th.Tensor | None = None
+    ) -> tuple[th.Tensor, ...]:
+        if self.normalizer:
+            obs = self.normalizer(obs)
+        encoded, hidden = self.network.encode({key: value[None] for key, value in obs.items()}, hidden)
+        encoding = tree_map_only(th.Tensor, lambda tensor: tensor[0], encoded)
+        if taken is not None:
+            obs = after_teammates(obs, taken, self.actions)
+
+        played = best = choose_parts(self.network, self.actions, encoding, obs, self.actions.greedy)
+        results = [self.actions.for_env(best.actions), best.scores]
         if hidden is not None:
             results.append(hidden)
         if self.distribution is not None:
-            results.append(self._best(scores[0] + self._noise_like(scores[0]), obs))
+            played = choose_parts(self.network, self.actions, encoding, obs, self._sample)
+            results.append(self.actions.for_env(played.actions))
+        if taken is not None:
+            results.append(with_choice(taken, played.actions, obs, self.actions))
         return tuple(results)
 
-    def _best(self, scores: th.Tensor, obs: Tensors) -> th.Tensor:
-        return self.actions.for_env(self.actions.greedy(scores, obs))
-
-    def _noise_like(self, scores: th.Tensor) -> th.Tensor:
-        """With it added, the best action is a sample: it is Gaussian in a Box, and Gumbel among choices."""
-        if self.distribution.log_std is not None:
-            return th.randn_like(scores) * self.distribution.log_std.exp()
-        uniform = th.rand_like(scores).clamp(_TINY, 1 - _TINY)
-        return -(-uniform.log()).log()
+    def _sample(self, scores: th.Tensor, obs: Tensors) -> th.Tensor:
+        return self.actions.greedy(scores + self.actions.noise_like(scores, obs, self.distribution.log_std), obs)
 
 
 def export_onnx(model: Any, path: str | Path, normalizer: EntityNormalize | None = None) -> None:
@@ -71,6 +78,7 @@ def export_onnx(model: Any, path: str | Path, normalizer: EntityNormalize | None
     Its inputs are the observation's keys [batch, ...] and, if it is recurrent, "hidden_state", which is zero when an
     episode starts. Its outputs are "best_action", the unmasked "action_scores", and "next_hidden_state".
     If the model's `play` is "sampled", as that of a run's may be, "sampled_action" follows, and is the one to take.
+    Teammates who choose in turn run one after another: "taken" is zero for the first, and then the last "next_taken".
     The batch is free, and so are the groups' slots if the network is size-free.
 
     :param normalizer: built into the file, which then takes raw observations. By default, the model's own.
@@ -89,7 +97,7 @@ def export_onnx(model: Any, path: str | Path, normalizer: EntityNormalize | None
         raise EntityError(f"A {type(policy).__name__}'s agents choose together, so there is no actor to export.")
     play = getattr(model, "play", "greedy")
     samples = play == "sampled"
-    if clashes := {HIDDEN, BEST, SCORES, NEXT_HIDDEN, SAMPLED} & policy.spec.groups.keys():
+    if clashes := {HIDDEN, BEST, SCORES, NEXT_HIDDEN, SAMPLED} & set(policy.spec.sets):
         raise EntityError(f"The group {clashes.pop()!r} has the name of one of the exported file's own tensors.")
     actor = Actor(policy, _normalizer_for(model, normalizer), samples).eval()
     size_free = all(getattr(module, "size_free", True) for module in actor.modules())
@@ -105,6 +113,13 @@ def export_onnx(model: Any, path: str | Path, normalizer: EntityNormalize | None
         output_names.append(NEXT_HIDDEN)
     if samples:
         output_names.append(SAMPLED)
+    if hears_teammates(actor.network):
+        if clashes := {TAKEN, NEXT_TAKEN} & set(policy.spec.sets):
+            raise EntityError(f"The group {clashes.pop()!r} has the name of one of the exported file's own tensors.")
+        inputs["taken"] = th.zeros(_EXAMPLE_BATCH, _n_actions(policy.spec, obs))
+        axes["taken"] = free_axes.get("action_mask", {0: "batch"})
+        input_names.append(TAKEN)
+        output_names.append(NEXT_TAKEN)
     exporter_log = logging.getLogger("torch.onnx")
     level = exporter_log.level
     try:
@@ -140,14 +155,20 @@ def _example(
     shapes = {key: [_EXAMPLE_BATCH, *(box.shape or ())] for key, box in space.items()}
     axes = {key: {0: "batch"} for key in shapes}
     if size_free:
-        for slots, name in enumerate(spec.groups, _EXAMPLE_BATCH + 1):
-            for key in (name, mask_key(name)):
-                shapes[key][1], axes[key][1] = slots, f"{name}_slots"
-        for action in spec.actions:
-            if isinstance(action, Targeted):
-                shapes["action_mask"][1] += action.size * (shapes[action.group][1] - spec.groups[action.group].slots)
-                axes["action_mask"][1] = "actions"
-    return {key: th.as_tensor(np.ones(shapes[key], box.dtype)) for key, box in space.items()}, axes
+        slots = {name: count for count, name in enumerate(spec.groups, _EXAMPLE_BATCH + 1)}
+        for name in spec.sets:
+            groups = (spec.links[name].source, spec.links[name].target) if name in spec.links else (name,)
+            for key, (axis, group) in product((name, mask_key(name)), enumerate(groups, 1)):
+                shapes[key][axis], axes[key][axis] = slots[group], f"{group}_slots"
+    obs = {key: th.as_tensor(np.ones(shapes[key], box.dtype)) for key, box in space.items()}
+    if size_free and any(isinstance(action, Aimed) for action in spec.actions):
+        obs["action_mask"] = obs["action_mask"].new_ones(_EXAMPLE_BATCH, _n_actions(spec, obs))
+        axes["action_mask"][1] = "actions"
+    return obs, axes
+
+
+def _n_actions(spec: EntitySpec, obs: Tensors) -> int:
+    return max(span.stop for span in spans_in(spec, obs).values())
 
 
 def _normalizer_for(model: Any, given: VecNormalize | None) -> Normalizer | None:

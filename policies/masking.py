@@ -14,13 +14,13 @@ def mask_scores(scores: th.Tensor, action_mask: th.Tensor) -> th.Tensor:
 
 def check_masks(obs: Tensors, spec: EntitySpec) -> None:
     """Refuse masks [batch, n] that aren't 0 or 1, and an agent with no legal action."""
-    for key in ("action_mask", *map(mask_key, spec.groups), "alive"):
+    for key in ("action_mask", *map(mask_key, spec.sets), "alive"):
         if key in obs and obs[key].is_floating_point() and ((obs[key] != 0) & (obs[key] != 1)).any():
             raise EntityError(
                 f"{key!r} holds values other than 0 and 1. If VecNormalize rescaled it, "
                 "use entity_envs.EntityNormalize, which leaves masks alone."
             )
-    for part in (spec.part_slices if spec.parts else [slice(None)]) if "action_mask" in obs else ():
+    for part in (spec.choice_slices if spec.parts else [slice(None)]) if "action_mask" in obs else ():
         if not (has_action := obs["action_mask"][..., part].any(-1)).all():
             raise EntityError(f"The action_mask of {_first_agent(obs, has_action == 0)} allows no action.")
 

@@ -36,6 +36,7 @@ _POLICY_DEFAULTS = {
     }
 }
 _LEARNER_DEFAULTS = {2: {"anneal": False}}
+_LEARNERS_OPTIONS = {2: {"in_order": False}}
 _NETWORK_DEFAULTS: dict[int, dict[str, dict[str, Any]]] = {
     2: {
         **{name: {"row_bias": False} for name in ("dpn", "mlp", "big", "sorted", "asn")},
@@ -48,6 +49,10 @@ _NETWORK_DEFAULTS: dict[int, dict[str, dict[str, Any]]] = {
 def earlier_policy_defaults(written_as: int) -> dict[str, Any]:
     """Those that a file of this format was written with, where today's differ."""
     return _since(written_as, _POLICY_DEFAULTS)
+
+
+def earlier_learners_options(written_as: int) -> dict[str, Any]:
+    return _since(written_as, _LEARNERS_OPTIONS)
 
 
 def earlier_network_defaults(written_as: int, network: str) -> dict[str, Any]:

@@ -13,8 +13,9 @@ import numpy as np
 import entity_envs
 import policies
 from entity_envs.grf.baselines import PassAndShoot
+from entity_envs.random_play import random_legal_actions
 from entity_envs.smax.baselines import FocusFire
-from entity_envs.spaces import Arrays, random_legal_actions
+from entity_envs.spaces import Arrays
 
 SCRIPTS = {"smax": FocusFire, "grf": PassAndShoot}
 WORLDS = {"smax": 64, "grf": 4}

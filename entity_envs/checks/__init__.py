@@ -32,7 +32,7 @@ def check(
 
     It checks keys, shapes, types, masks, finite features and rewards, actions, who is in play, resets and the state.
     What is only likely to be a mistake, such as a team whose rewards always cancel, a move that goes against
-    its declared direction or a layout with swapped or shifted blocks, gets a warning.
+    its declared direction, a layout with swapped or shifted blocks or an undeclared category, gets a warning.
 
     :param seeded: also check that a seed fixes the episode
     :param episodic: also check that episodes end, playing on for up to 10 seconds if need be
@@ -73,7 +73,7 @@ def _compare(first: list[Arrays], again: Trial) -> None:
     for step, before in enumerate(first):
         now = again.step() if step else again.outcome
         for key in now:
-            shown = now[mask_key(key)] != 0 if key in space.spec.groups else ...
+            shown = now[mask_key(key)] != 0 if key in space.spec.sets else ...
             if not np.array_equal(before[key][shown], now[key][shown]):
                 name = repr(key) if key in space.spaces else key
                 raise EntityError(

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from entity_envs.checks.categories import CategoryCheck
 from entity_envs.checks.directions import DirectionCheck
 from entity_envs.checks.layouts import LayoutCheck
 from entity_envs.errors import MAX_EPISODE_STEPS, EntityError, endless_episode
 from entity_envs.foreign.mask_forms import fits
 from entity_envs.layers import stated_limit
+from entity_envs.random_play import random_actions
 from entity_envs.results import verdicts
-from entity_envs.spaces import Arrays, EntitySpace, as_amounts, random_actions, take
+from entity_envs.spaces import Arrays, EntitySpace, as_amounts, boxes_in, take
 from entity_envs.team_env import TeamStep
 from entity_envs.vector.world import World
 from entity_envs.vector.worlds import WorldsInfo
@@ -44,8 +46,10 @@ class Trial:
         self._masked = {"reset": False, "step": False}
         self._directions = DirectionCheck(world.info.observation_space.spec)
         self._layouts = LayoutCheck(world.info.agents, self._agents)
-        if isinstance(world.info.action_space, spaces.Box):
-            self._check_box(world.info.action_space)
+        self._categories = CategoryCheck(world.info.observation_space.spec)
+        self._always_waiting = set(world.info.agents)
+        for box in boxes_in(world.info.action_space):
+            self._check_box(box)
         self._look(world.reset(seed), "reset", "after reset")
         self.outcome = self._obs
 
@@ -68,6 +72,7 @@ class Trial:
         if thorough:
             amounts = as_amounts(actions, self.world.info.observation_space.spec, self.world.info.action_space)
             self._directions.record(before, amounts, step.obs, first=self._lengths[-1] == 1)
+            self._categories.record(before, step.obs)
             self._layouts.record(amounts, before.get("action_mask", np.ones_like(amounts)) != 0)
         if ended:
             self._check_verdicts(step)
@@ -127,10 +132,18 @@ class Trial:
             self.doubts["directions"] = doubt
         if doubt := next(self._layouts.doubts(), None):
             self.doubts["layout"] = doubt
+        for doubt in self._categories.doubts():
+            self.doubts[doubt] = doubt
+        if self._always_waiting and len(self._lengths) > 1:
+            self.doubts["waiting"] = (
+                f"{sorted(self._always_waiting, key=str)} never got an observation, so they only ever wait."
+            )
 
     def _look(self, obs: Arrays, call: str, when: str) -> None:
         self._obs = obs
         _check_world(self.world, obs, when)
+        if getattr(self.world.wrapped, "agents", True):  # At the end of an episode nobody waits.
+            self._always_waiting &= getattr(self.world.wrapped, "waiting", set())
         if call == "reset":
             self._layouts.start()
         self._masked[call] |= any(agent.masks.found for agent in self._agents.values())
@@ -152,7 +165,7 @@ class Trial:
         spec = self.world.info.observation_space.spec
         masks = self._obs["action_mask"] * self._obs.get("alive", 1)
         for name, mask in zip(self.world.info.agents, masks, strict=True):
-            if name not in self._agents or spec.roles:
+            if name not in self._agents or spec.roles or spec.continuous:
                 continue
             first = [int(mask[part].argmax()) for part in spec.part_slices]
             for index, part in enumerate(spec.part_slices):
@@ -226,7 +239,7 @@ def _problems(space: EntitySpace, arrays: Arrays, agent_index: int) -> Iterator[
     if "agent_id" in arrays and arrays["agent_id"][0] != agent_index:
         yield f"'agent_id' is {arrays['agent_id'][0]}, not {agent_index}"
     if "action_mask" in arrays:
-        n_legal = math.prod(np.count_nonzero(arrays["action_mask"][part]) for part in space.spec.part_slices)
+        n_legal = math.prod(np.count_nonzero(arrays["action_mask"][part]) for part in space.spec.choice_slices)
         if n_legal == 0:
             yield "'action_mask' allows no action"
         if "alive" in arrays and not arrays["alive"][0] and n_legal != 1:

@@ -10,13 +10,14 @@ import numpy as np
 from entity_envs.arrays import like, native, on_host
 from entity_envs.errors import EntityError
 from entity_envs.foreign.batched import BatchedGame
-from entity_envs.foreign.mask_forms import from_choices
-from entity_envs.spaces import Choices, as_amounts, random_actions
+from entity_envs.random_play import random_actions
+from entity_envs.spaces import Choices, as_amounts
 from entity_envs.spec import EntitySpec
-from entity_envs.wrappers.actions import resolve_actions
+from entity_envs.wrappers.actions import ActionMap
 from entity_envs.wrappers.masks import MASK_NAMES, GameMasks
 from entity_envs.wrappers.roster import possible_agents_of
 from entity_envs.wrappers.teams import members
+from entity_envs.wrappers.translator import who
 
 _LEAST_EPISODES = 20
 """Longer ones are cut short, since much of what a game leaves to chance is drawn once in an episode."""
@@ -63,7 +64,8 @@ def numbers_in(raw: Any) -> np.ndarray:
 def play(game: Any, n_steps: int, seed: int, team: str | Sequence[Any] | None = None) -> list[Role]:
     """Take `n_steps` in all, but at least 10 in each world of a game in standard form. Keep those of the `team`."""
     worlds = _ManyWorlds(game) if isinstance(game, BatchedGame) else _OneWorld(game)
-    forms = {a: resolve_actions(f"agent {a!r}", EntitySpec(), s, translated=False) for a, s in worlds.spaces.items()}
+    maps = {agent: ActionMap(who(agent), EntitySpec(), space, None) for agent, space in worlds.spaces.items()}
+    forms = {agent: (actions.spec, actions.space) for agent, actions in maps.items()}
     watched = {agent: forms[agent] for agent in members(team or "", list(forms))}
     rng, seen, tracks = np.random.default_rng(seed), worlds.reset(seed), defaultdict(list)
     started = np.zeros(worlds.n_worlds, int)
@@ -71,11 +73,10 @@ def play(game: Any, n_steps: int, seed: int, team: str | Sequence[Any] | None = 
         sent, taken = {}, {}
         for (world, agent), (_, flags) in seen.items():
             spec, space = forms[agent]
-            legal = np.ones(spec.n_actions, bool) if flags is None else flags
+            legal = np.ones(spec.n_actions, bool) if flags is None else maps[agent].all_legal(flags)
             action = random_actions({"own": np.zeros(0), "action_mask": legal}, spec, space, rng)
             taken[world, agent] = as_amounts(action, spec, space), legal
-            is_choice = isinstance(space, Choices)
-            sent[world, agent] = from_choices(np.ravel(action), worlds.spaces[agent]) if is_choice else action
+            sent[world, agent] = maps[agent].to_game(action)
         after, ended = worlds.step(sent)
         for key in seen:
             world, agent = key

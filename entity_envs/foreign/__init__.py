@@ -9,6 +9,7 @@ from pettingzoo.utils.conversions import aec_to_parallel
 from entity_envs.errors import EntityError
 from entity_envs.foreign.batched import BatchedGame
 from entity_envs.foreign.tuples import TupleGame, has_tuples
+from entity_envs.foreign.turns import TurnGame
 from entity_envs.spec import MAX_WORLDS, checked_count
 
 
@@ -38,12 +39,8 @@ def standard_form(
     if isinstance(env, gym.Env | ParallelEnv | BatchedGame):
         return env
     if isinstance(env, AECEnv):
-        if not getattr(env, "metadata", {}).get("is_parallelizable"):
-            raise EntityError(
-                f"{env} is turn-based: only AEC games marked is_parallelizable can be wrapped. "
-                "The manual's gallery shows how to play one side of such a game as a Gymnasium environment."
-            )
-        return aec_to_parallel(env)
+        is_simultaneous = getattr(env, "metadata", {}).get("is_parallelizable")
+        return aec_to_parallel(env) if is_simultaneous else TurnGame(env)
     if "vmas" in libraries and hasattr(env, "reset_at"):
         from entity_envs.foreign.vmas import VMASGame
 

@@ -1,6 +1,6 @@
 """A game's mask in any usual form, as one row of flags: a flag for each choice of each part of the action."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,9 @@ def flags_of(mask: Any, space: spaces.Space) -> np.ndarray | None:
     except (TypeError, ValueError, KeyError) as error:
         raise EntityError(f"is not made of 0s and 1s for {space}: {mask!r}") from error
     values, sizes = np.concatenate([[], *pieces]), part_sizes(space)
-    if 0 in sizes:
-        if (values > 0).all():
-            return None
+    if 0 in sizes and (values > 0).all():
+        return None
+    if not any(sizes):
         raise EntityError(f"forbids actions, but no mask can be applied to {space}")
     if isinstance(space, spaces.MultiBinary) and len(values) == len(sizes) and 2 in values:
         return np.stack([values != 1, values != 0], 1).ravel()  # Gymnasium's form: a bit's value, or 2 for either.
@@ -40,7 +40,8 @@ def allows(flags: np.ndarray, space: spaces.Space, action: Any) -> bool:
         return True
     if isinstance(space, spaces.Discrete):
         return bool(flags[int(action) - int(space.start)])
-    return bool(flags[np.asarray(spaces.flatten(_in_choices(space), action), bool)].all())
+    is_flag = np.repeat(np.array(part_sizes(space)) > 0, list(map(spaces.flatdim, parts_of(space))))
+    return bool(flags[spaces.flatten(_in_choices(space), action)[is_flag] != 0].all())
 
 
 def sample_legal(flags: np.ndarray | None, space: spaces.Space) -> Any:
@@ -49,24 +50,34 @@ def sample_legal(flags: np.ndarray | None, space: spaces.Space) -> Any:
         return space.sample()
     if isinstance(space, spaces.Discrete):
         return space.sample(flags.astype(np.int8))
-    parts = np.split(flags * (1 + space.np_random.random(len(flags))), np.cumsum(part_sizes(space))[:-1])
-    return from_choices([int(part.argmax()) for part in parts], space)
+    return _best_of(flags * (1 + space.np_random.random(len(flags))), space, lambda box: box.sample())
 
 
 def first_legal(flags: np.ndarray | None, space: spaces.Space) -> Any:
-    """The first legal choice of each part, or the numbers nearest to 0 in a Box."""
-    if isinstance(space, spaces.Box):
-        return np.zeros(space.shape, space.dtype).clip(space.low, space.high)
+    """The first legal choice of each part, and the numbers nearest to 0 in a Box."""
     if flags is None:
-        return spaces.unflatten(space, np.ones(spaces.flatdim(space)) * (not isinstance(space, spaces.MultiBinary)))
-    parts = np.split(flags, np.cumsum(part_sizes(space))[:-1])
-    return from_choices([int(part.argmax()) for part in parts], space)
+        flags = np.ones(sum(part_sizes(space)))
+    return _best_of(flags, space, nearest_to_zero)
 
 
-def from_choices(choices: Iterable[int], space: spaces.Space) -> Any:
-    """The action of `space` that takes these choices, one for each part and counted from 0."""
-    flags = [np.arange(size) == choice for size, choice in zip(part_sizes(space), choices, strict=True)]
-    return spaces.unflatten(_in_choices(space), np.concatenate(flags))
+def nearest_to_zero(box: Any) -> np.ndarray:
+    return np.zeros(box.shape, box.dtype).clip(box.low, box.high)
+
+
+def _best_of(preferences: np.ndarray, space: spaces.Space, numbers_for: Callable[[Any], np.ndarray]) -> Any:
+    by_part = np.split(preferences, np.cumsum(part_sizes(space))[:-1])
+    values = []
+    for part, own in zip(parts_of(space), by_part, strict=True):
+        values.append(own.argmax() if isinstance(part, spaces.Discrete) else numbers_for(part))
+    return from_choices(values, space)
+
+
+def from_choices(choices: Iterable[Any], space: spaces.Space) -> Any:
+    """The action of `space` with these parts: a choice that is counted from 0, or a Box's numbers."""
+    flat = []
+    for part, choice in zip(parts_of(space), choices, strict=True):
+        flat.append(np.arange(part.n) == choice if isinstance(part, spaces.Discrete) else np.ravel(choice))
+    return spaces.unflatten(_in_choices(space), np.concatenate(flat))
 
 
 def fits(space: spaces.Space, action: Any) -> bool:
@@ -90,26 +101,34 @@ def _pieces(mask: Any, space: spaces.Space | None) -> Iterator[np.ndarray]:
     """The innermost rows of numbers. Where a part's mask is None, all of its choices are legal."""
     if isinstance(space, spaces.Dict) and isinstance(mask, Mapping):
         for key, part in space.spaces.items():
-            yield from _pieces(mask.get(key), part)
+            if any(part_sizes(part)):
+                yield from _pieces(mask.get(key), part)
     elif mask is None and space is not None:
         yield np.ones(sum(part_sizes(space)))
     elif len(mask) and (isinstance(mask[0], list | tuple | Mapping | None) or np.ndim(mask[0])):
         parts = space.spaces if isinstance(space, spaces.Tuple) else [None] * len(mask)
         for entry, entry_space in zip(mask, parts, strict=True):
-            yield from _pieces(entry, entry_space)
+            if entry_space is None or any(part_sizes(entry_space)):
+                yield from _pieces(entry, entry_space)
     else:
         yield np.asarray(mask, float)
 
 
+def parts_of(space: spaces.Space) -> list[Any]:
+    """A `Discrete` for each choice that an action makes, and any other innermost space as it is."""
+    if isinstance(space, spaces.Tuple | spaces.Dict):
+        inner = space.spaces.values() if isinstance(space, spaces.Dict) else space.spaces
+        return [part for each in inner for part in parts_of(each)]
+    if isinstance(space, spaces.MultiDiscrete):
+        return [spaces.Discrete(size) for size in space.nvec.ravel()]
+    if isinstance(space, spaces.MultiBinary):
+        return [spaces.Discrete(2)] * spaces.flatdim(space)
+    return [space]
+
+
 def part_sizes(space: spaces.Space) -> list[int]:
     """How many choices each part has; 0 for a part that isn't discrete."""
-    space = _in_choices(space)
-    if isinstance(space, spaces.Tuple | spaces.Dict):
-        parts = space.spaces.values() if isinstance(space, spaces.Dict) else space.spaces
-        return [size for part in parts for size in part_sizes(part)]
-    if isinstance(space, spaces.MultiDiscrete):
-        return space.nvec.ravel().tolist()
-    return [int(space.n) if isinstance(space, spaces.Discrete) else 0]
+    return [int(part.n) if isinstance(part, spaces.Discrete) else 0 for part in parts_of(space)]
 
 
 def _in_choices(space: spaces.Space) -> spaces.Space:

@@ -9,6 +9,7 @@ from entity_envs.arrays import like, module_of, native, on_host
 from entity_envs.errors import EntityError, keywords_of
 from entity_envs.foreign.batched import BatchedGame
 from entity_envs.foreign.mask_forms import MASK_NAMES
+from entity_envs.hybrid import Hybrid
 from entity_envs.layers import owner_of
 from entity_envs.lineup import Lineup
 from entity_envs.spaces import Arrays, EntitySpace
@@ -36,6 +37,8 @@ class BatchedWorlds(GameWorlds):
                 raise EntityError(
                     "In a batched game, an action in parts takes no to_action: give it the game's own order."
                 )
+            if each.spec.continuous and not each.actions.is_flat:
+                raise EntityError("In a batched game, each entry of a hybrid action must be a Discrete or a Box.")
             role = self.role_of.get(each.agents[0], "")
             self._kinds.append(Kind(each.ids.tolist(), role, each.space, each.actions.space))
         self.take_side(())
@@ -78,7 +81,7 @@ class BatchedWorlds(GameWorlds):
         for index, kind in enumerate(self._kinds):
             sent = self._game_actions(index, actions[index])
             for place, member in enumerate(kind.members):
-                by_agent[member] = sent[:, place]
+                by_agent[member] = self._translators[index].actions.of_one_agent(sent[:, place])
         raw, *results = self.game.step(by_agent)
         rewards, terminated, truncated = self._results_on_host(*map(native, results))
         self._ended = terminated | truncated
@@ -87,7 +90,7 @@ class BatchedWorlds(GameWorlds):
         cut_short = ~terminated
         if self._alive is not None:  # A time limit doesn't stop those who are gone, unless it is what removed all.
             cut_short = cut_short[:, None] & (self._alive | ~self._alive.any(1, keepdims=True))
-        return Outcome(rewards, self._ended, cut_short, paid=None)
+        return Outcome(rewards, self._ended, cut_short)
 
     def _observe(self) -> list[Arrays]:
         return self._obs
@@ -196,7 +199,10 @@ def _refuse_outside(translator: Translator, actions: np.ndarray) -> None:
     """An array library may take an index that is out of range, and say nothing."""
     space: Any = translator.actions.space
     if translator.actions.discrete:
-        outside = (actions < 0) | (actions >= (space.nvec if translator.spec.parts else space.n))
+        if isinstance(space, Hybrid):
+            outside = space.outside(actions)
+        else:
+            outside = (actions < 0) | (actions >= (space.nvec if translator.spec.parts else space.n))
         if outside.any():
             world, place = np.argwhere(outside)[0, :2]
             raise EntityError(f"Action {actions[world, place]} of {who(translator.agents[place])} is outside {space}.")

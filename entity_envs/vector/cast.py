@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from entity_envs.spaces import Choices, choices_of
+from entity_envs.hybrid import Hybrid
+from entity_envs.spaces import Choices, boxes_in, choices_of, hybrid_of
 from entity_envs.spec import EntitySpec
 from entity_envs.vector.worlds import WorldsInfo
 
@@ -54,9 +55,11 @@ def _cast_of(infos: list[WorldsInfo]) -> Cast:
 
 
 def describe_actions(space: Any) -> dict[str, Any] | None:
-    """A Box as plain values. None for choices, which follow from the spec."""
+    """A Box, or those of a hybrid, as plain values. None for choices, which follow from the spec."""
     if isinstance(space, Choices):
         return None
+    if isinstance(space, Hybrid):
+        return {"boxes": list(map(describe_actions, boxes_in(space)))}
     # As text, because JSON has no infinity.
     return {"low": space.low.astype(str).tolist(), "high": space.high.astype(str).tolist(), "dtype": space.dtype.name}
 
@@ -64,5 +67,7 @@ def describe_actions(space: Any) -> dict[str, Any] | None:
 def action_space_from(described: Mapping[str, Any] | None, spec: EntitySpec) -> Any:
     if described is None:
         return choices_of(spec)
+    if "boxes" in described:
+        return hybrid_of(spec, [action_space_from(box, spec) for box in described["boxes"]])
     low, high = (np.array(described[bound]).astype(described["dtype"]) for bound in ("low", "high"))
     return spaces.Box(low, high, dtype=described["dtype"])

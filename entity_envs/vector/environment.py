@@ -12,7 +12,7 @@ from entity_envs.foreign.mask_forms import MASK_NAMES
 from entity_envs.layers import layer_with, layers
 from entity_envs.lineup import Lineup
 from entity_envs.results import checked_reward, copied_info
-from entity_envs.spaces import Arrays, Choices, EntitySpace, choices_of, spec_of, take
+from entity_envs.spaces import Arrays, EntitySpace, Masked, resized_actions, spec_of, take
 from entity_envs.wrappers.masks import GameMasks
 from entity_envs.wrappers.parallel import EntityParallelEnv
 from entity_envs.wrappers.single import EntityEnv
@@ -30,7 +30,7 @@ class Environment:
     :ivar is_bare: whether that is the outermost layer, so that what it gives is checked and copied already
     :ivar spaces: each agent's observation and action spaces
     :ivar obs: the present observations. The masks of the wrappers above `wrapped` have joined theirs.
-    :ivar rewards: of the last step, as are `paid`, `cut_short`, `ended` and `infos`
+    :ivar rewards: of the last step, as are `paid`, `waiting`, `cut_short`, `ended` and `infos`
     """
 
     spaces: list[tuple[Any, Any]]
@@ -88,6 +88,7 @@ class Environment:
         rewards = self._listed(rewards, "reward")
         self.rewards = [checked_reward(rewards[index], agent, self._steps) for index, agent in enumerate(self.agents)]
         self.paid = [not self._has_teams or agent in self.wrapped.paid for agent in self.agents]
+        self.waiting = [self._has_teams and agent in self.wrapped.waiting for agent in self.agents]
         terminations = self._listed(terminations, "termination")
         truncations = self._listed(truncations, "truncation")
         done = [bool(each or truncations[index]) for index, each in enumerate(terminations)]
@@ -148,9 +149,9 @@ def _check_actions(space: Any, actions: gym.Space) -> None:
     masked = "action_mask" in space.spaces
     spec = space.spec
     if (
-        masked != isinstance(actions, Choices)
+        masked != isinstance(actions, Masked)
         or gym.spaces.flatdim(actions) != spec.n_actions
-        or (masked and actions.shape != choices_of(spec).shape)
+        or (masked and actions.shape != resized_actions(actions, spec).shape)
     ):
         raise EntityError(
             f"The action space {actions} doesn't fit the spec's {spec.n_actions} "

@@ -22,19 +22,21 @@ class Outcome(NamedTuple):
     :param rewards: [worlds, agents]
     :param ended: [worlds]
     :param cut_short: where a world has ended, whether it was truncated: [worlds], or for each agent [worlds, agents]
-    :param paid: as in a `WorldsStep`
+    :param paid: as in a `WorldsStep`, as is `waiting`
     """
 
     rewards: np.ndarray
     ended: np.ndarray
     cut_short: np.ndarray
-    paid: np.ndarray | None
+    paid: np.ndarray | None = None
+    waiting: np.ndarray | None = None
 
     def of(self, members: list[int]) -> "Outcome":
         """Of only these agents."""
         cut_short = self.cut_short.take(members, 1) if self.cut_short.ndim == 2 else self.cut_short
         paid = None if self.paid is None else self.paid.take(members, 1)
-        return Outcome(self.rewards.take(members, 1), self.ended, cut_short, paid)
+        waiting = None if self.waiting is None else self.waiting.take(members, 1)
+        return Outcome(self.rewards.take(members, 1), self.ended, cut_short, paid, waiting)
 
     def truncated(self) -> np.ndarray:
         """[worlds]. A time limit cuts the episode short if it stops any of the agents."""
@@ -150,6 +152,7 @@ class GameWorlds(TeamWorlds):
                 final_state=state,
                 infos=self._infos(members),
                 paid=outcome.paid,
+                waiting=outcome.waiting,
             )
         return steps
 

@@ -8,7 +8,7 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
 from entity_envs.errors import EntityError, no_state
-from entity_envs.spaces import Arrays, Choices, EntitySpace, choices_of, take
+from entity_envs.spaces import Arrays, EntitySpace, boxes_in, resized_actions, take
 from entity_envs.vector.cast import with_cast
 from entity_envs.vector.embedding import Embedding, union
 from entity_envs.vector.vec_env import EntityVecEnv, Episode, called_from_sb3
@@ -36,7 +36,7 @@ class MixedVecEnv(EntityVecEnv):
         self.state_space, self._state_embeddings = None, list[Embedding]()
         if first.state_space:
             self.state_space, self._state_embeddings = _holding({name: p.state_space for name, p in parts.items()})
-        actions = choices_of(seen.spec) if isinstance(first.action_space, Choices) else first.action_space
+        actions = resized_actions(first.action_space, seen.spec)
         largest = max(self._parts, key=lambda part: part.n_agents)
         self.info = replace(largest.info, observation_space=seen, action_space=actions, state_space=self.state_space)
         self.n_worlds, self.n_agents = sum(part.n_worlds for part in self._parts), largest.n_agents
@@ -136,7 +136,7 @@ def _differences(first: Any, other: Any) -> list[str]:
     found = first.observation_space.spec.differences(other.observation_space.spec)
     if not found and first.observation_space.keys() != other.observation_space.keys():
         found.append("kind of game or of actions differs")
-    if not isinstance(first.action_space, Choices) and first.action_space != other.action_space:
+    if not found and boxes_in(first.action_space) != boxes_in(other.action_space):
         found.append(f"action space is {other.action_space}, not {first.action_space}")
     if first.state_space and other.state_space:
         found += [f"state's {each}" for each in first.state_space.spec.differences(other.state_space.spec)]

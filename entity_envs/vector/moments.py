@@ -10,11 +10,14 @@ from entity_envs.spec import mask_key
 
 
 def visible_rows(entities: Mapping[str, Any], key: str) -> Any:
-    """Which rows of "own" or a group count, for arrays or tensors: those that an agent in play sees."""
+    """Which rows of "own", a group or a link count, for arrays or tensors: those that an agent in play sees."""
     if key == "own":
         return entities["alive"][..., 0] != 0 if "alive" in entities else entities["own"][..., :0].sum(-1) == 0
     shown = entities[mask_key(key)] != 0
-    return shown & (entities["alive"] != 0) if "alive" in entities else shown
+    if "alive" not in entities:
+        return shown
+    alive = entities["alive"] != 0
+    return shown & (alive if shown.ndim == alive.ndim else alive[..., None])  # A link has two axes of rows.
 
 
 def as_rows(array: np.ndarray, visible: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:

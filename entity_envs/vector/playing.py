@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from entity_envs.errors import EntityError
-from entity_envs.spaces import Arrays, random_actions
+from entity_envs.random_play import random_actions
+from entity_envs.spaces import Arrays
 from entity_envs.spec import EntitySpec
 from entity_envs.vector.additions import Additions
 from entity_envs.vector.embedding import Embedding

@@ -10,7 +10,8 @@ from entity_envs.spec import EntitySpec
 
 class Scaling(NamedTuple):
     """An ordinary feature gets its own mean and deviation. A vector isn't centred, and its components share one scale
-    in own and in all groups, so that turning the world and normalising commute.
+    in own and in all groups, so that turning the world and normalising commute. An odd feature counts as a vector
+    with one component. Categories and angles stay as they are.
 
     Its arrays, or tensors, cover the features of own and of all groups, end to end.
     """
@@ -19,13 +20,16 @@ class Scaling(NamedTuple):
     members: Any  # [1 + vectors, features]: 1 for the components of each vector. The first row has all other features.
     origin: Any  # the centre, for a position
     square: Any  # where walls give the scale, its square; else 0
+    kept: Any = 0  # 1 for a feature that stays as it is
 
     @classmethod
     def of(cls, spec: EntitySpec) -> "Scaling":
         names = [name for features in spec.features.values() for name in features]
         vectors, centre, reach = [], {}, 0.0
+        kept = set(spec.kinds)
         if geometry := spec.geometry:
-            vectors = geometry.all_vectors
+            vectors = [*geometry.all_vectors, *([name] for name in geometry.odd)]
+            kept.update(geometry.angles)
             centre = dict(zip(geometry.position, geometry.centre, strict=True))
             reach = geometry.reach or 0.0
         number_of = {name: number for number, vector in enumerate(vectors, 1) for name in vector}
@@ -35,6 +39,7 @@ class Scaling(NamedTuple):
             members=np.array(numbers == np.arange(1 + len(vectors))[:, None], np.float32),
             origin=np.array([centre.get(name, 0) for name in names], np.float32),
             square=np.array([reach**2 if name in centre else 0 for name in names], np.float32),
+            kept=np.array([name in kept for name in names], np.float32),
         )
 
     def __call__(self, moments: Any, clip: Any, epsilon: Any, keeps_geometry: Any) -> tuple[Any, Any, Any]:
@@ -48,7 +53,8 @@ class Scaling(NamedTuple):
         shift = turns * self.origin + (1 - turns) * mean
         scale = (turns * square + (1 - turns) * (variance + epsilon)) ** -0.5
         # Clipping a component would turn its vector, so it has no real limit.
-        return shift, scale, clip + turns * 1e30
+        limit = clip + (turns + self.kept) * 1e30
+        return shift * (1 - self.kept), scale * (1 - self.kept) + self.kept, limit
 
 
 def spans_of(spec: EntitySpec) -> dict[str, slice]:

@@ -9,7 +9,8 @@ from gymnasium import spaces
 
 from entity_envs.arrays import on_host
 from entity_envs.errors import EntityError
-from entity_envs.spaces import Arrays, random_actions, take
+from entity_envs.random_play import random_actions
+from entity_envs.spaces import Arrays, take
 from entity_envs.team_env import TeamEnv, TeamStep
 from entity_envs.vector.worlds import Worlds
 

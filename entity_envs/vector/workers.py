@@ -144,6 +144,7 @@ class WorkerWorlds(TeamWorlds):
             final_state=concatenate([step.final_state or {} for step in steps]) or None,
             infos=JoinedInfos([step.infos for step in steps], self._shares),
             paid=None if steps[0].paid is None else np.concatenate([step.paid for step in steps]),
+            waiting=None if steps[0].waiting is None else np.concatenate([step.waiting for step in steps]),
         )
 
     def _ask_all(self, method: str, arguments: Sequence[tuple[Any, ...]] | None = None) -> list[Any]:

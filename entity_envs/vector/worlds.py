@@ -103,6 +103,7 @@ class WorldsStep:
     :param final_state: likewise, beside `final_obs`
     :param infos: an info per agent, for the worlds that have something to say
     :param paid: [worlds, agents], false where a reward only stands in for one that the game didn't pay
+    :param waiting: [worlds, agents], true for those that are in play, but have no decision to make in `final_obs`
     """
 
     obs: Arrays
@@ -114,6 +115,7 @@ class WorldsStep:
     final_state: Arrays | None = None
     infos: Mapping[int, list[dict[str, Any]]] = field(default_factory=dict)
     paid: np.ndarray | None = None
+    waiting: np.ndarray | None = None
 
     @property
     def own_rewards(self) -> np.ndarray:

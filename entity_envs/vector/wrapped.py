@@ -20,7 +20,7 @@ from entity_envs.vector.games import GameWorlds, Outcome
 from entity_envs.vector.infos import Infos
 from entity_envs.vector.teams import Kind
 from entity_envs.vector.worlds import WorldsInfo, common_info
-from entity_envs.wrappers.translator import refuse_not_finite
+from entity_envs.wrappers.translator import refuse_wrong_features
 
 
 class WrappedWorlds(GameWorlds):
@@ -107,6 +107,7 @@ class WrappedWorlds(GameWorlds):
             ended=np.array([env.ended for env in self.envs]),
             cut_short=np.array([env.cut_short for env in self.envs]),
             paid=np.array([env.paid for env in self.envs]),
+            waiting=np.array([env.waiting for env in self.envs]),
         )
 
     def _by_world(self, actions: Mapping[int, Any]) -> list[tuple[Any, ...]]:
@@ -125,7 +126,9 @@ class WrappedWorlds(GameWorlds):
             leading = self.n_worlds, len(kind.members)
             obs = {key: array.reshape(leading + array.shape[1:]) for key, array in per_seat.items()}
             if not self._are_bare and obs.keys() == kind.observation_space.keys():  # `check` names a missing key.
-                refuse_not_finite(kind.observation_space.spec, obs, [self._agents[member] for member in kind.members])
+                refuse_wrong_features(
+                    kind.observation_space.spec, obs, [self._agents[member] for member in kind.members]
+                )
             by_kind.append(obs)
         return by_kind
 
@@ -146,5 +149,5 @@ class WrappedWorlds(GameWorlds):
         state = stack(self._states[team])
         space = self.info.teams[team].state_space
         if not self._are_bare and isinstance(space, EntitySpace) and state.keys() == space.keys():
-            refuse_not_finite(space.spec, state)
+            refuse_wrong_features(space.spec, state)
         return state

@@ -12,8 +12,9 @@ from gymnasium import spaces
 
 from entity_envs.arrays import like, module_of
 from entity_envs.errors import EntityError
-from entity_envs.foreign.mask_forms import allows, from_choices, part_sizes
-from entity_envs.spaces import Choices, choices_of
+from entity_envs.foreign.mask_forms import allows, from_choices, nearest_to_zero, part_sizes, parts_of
+from entity_envs.hybrid import Hybrid
+from entity_envs.spaces import Masked, choices_of, hybrid_of
 from entity_envs.spec import EntitySpec, Invariant
 
 ToAction = Callable[[Any], Any]
@@ -28,13 +29,15 @@ class ActionMap:
     :param game_space: its action space in the game
     :ivar spec: with the game's actions, if it named none
     :ivar space: of the spec's actions
+    :ivar discrete: whether they hold choices, and so have a mask
     """
 
     def __init__(self, who: str, spec: EntitySpec, game_space: Any, to_action: ToAction | None) -> None:
         self.game_space = game_space
         self.to_action = to_action
         self.spec, self.space = resolve_actions(who, spec, game_space, translated=to_action is not None)
-        self.discrete = isinstance(self.space, Choices)
+        self.discrete = isinstance(self.space, Masked)
+        self._in_our_order = game_space if to_action else _in_order_of(self.spec, game_space)
         self._rounds = not self.discrete and np.issubdtype(game_space.dtype, np.integer)
 
     def to_game(self, action: Any) -> Any:
@@ -42,12 +45,15 @@ class ActionMap:
         if not self.discrete:
             # A copy, since a game may write into it.
             return np.array(np.round(action) if self._rounds else action, self.game_space.dtype)
+        if isinstance(self.space, Hybrid):
+            values = self._by_part(np.asarray(action))
+            return self._joined(values, ()) if self.is_flat else from_choices(values, self._in_our_order)
         return self._translated(action if self.spec.parts else [action])
 
     def narrow(self, mask: np.ndarray, flags: np.ndarray) -> None:
         """Take out of one agent's `mask` what the game's `flags` forbid."""
         if self.to_action is None:
-            mask *= flags
+            mask *= self._in_our_places(flags)
             return
 
         def allowed(choices: Any) -> bool:
@@ -68,6 +74,10 @@ class ActionMap:
         """Actions [worlds, agents, ...] in the game's own form."""
         if self.to_action is not None:
             return like(self._table, actions)[actions]
+        if isinstance(self.space, Hybrid):
+            return actions
+        if self._in_our_order is not self.game_space:
+            return actions[..., [list(self._in_our_order).index(key) for key in self.game_space]]
         if self._rounds:
             arrays = module_of(actions)
             return arrays.asarray(arrays.round(actions), dtype=getattr(arrays, self.game_space.dtype.name))
@@ -75,22 +85,38 @@ class ActionMap:
             return actions + like(self._start, actions)
         return actions
 
+    def of_one_agent(self, sent: Any) -> Any:
+        """From its share [worlds, ...] of `all_to_game`, what a batched game takes: a hybrid's dict or tuple."""
+        return self._joined(self._by_part(sent), (len(sent),)) if isinstance(self.space, Hybrid) else sent
+
+    @cached_property
+    def is_flat(self) -> bool:
+        """Whether each entry of the game's Dict or Tuple is one part."""
+        entries = self.game_space.values() if isinstance(self.game_space, spaces.Dict) else self.game_space
+        return all(isinstance(entry, spaces.Discrete | spaces.Box) for entry in entries)
+
     def all_legal(self, flags: Any) -> Any:
         """The game's flags [..., its choices] -> which of the spec's actions they allow, [..., actions]."""
-        if 0 in part_sizes(self.game_space) or flags.shape[-1] != sum(part_sizes(self.game_space)):
+        if not any(part_sizes(self.game_space)) or flags.shape[-1] != sum(part_sizes(self.game_space)):
             raise EntityError(f"has {flags.shape[-1]} flags, but the actions are {self.game_space}")
         if self.to_action is None:
-            return flags != 0
+            return self._in_our_places(flags != 0)
         return (flags != 0)[..., like(self._flags_of_actions, flags)].all(-1)
 
     def all_idle(self, legal: np.ndarray) -> np.ndarray:
         """For agents out of play, whose `legal` actions are [..., actions]: one that is named as idle, or the first."""
         if not self.discrete:
-            space: Any = self.space
-            return np.zeros(space.shape, space.dtype).clip(space.low, space.high)
+            return nearest_to_zero(self.space)
         preference = 2 * legal + self.named_idle
-        choices = [preference[..., part].argmax(-1) for part in self.spec.part_slices]
-        return np.stack(choices, -1) if self.spec.parts else choices[0]
+        idle = np.zeros((*legal.shape[:-1], self.spec.part_columns[-1].stop), int)
+        for name, span, columns in zip(
+            self.spec.actions_by_part, self.spec.part_slices, self.spec.part_columns, strict=True
+        ):
+            if name not in self.spec.continuous:
+                idle[..., columns.start] = preference[..., span].argmax(-1)
+        if isinstance(self.space, Hybrid):
+            return self.space.clipped(idle).astype(np.float32)
+        return idle if self.spec.parts else idle[..., 0]
 
     @cached_property
     def named_idle(self) -> np.ndarray:
@@ -102,7 +128,45 @@ class ActionMap:
             return self.to_action(np.array(choices, int) if self.spec.parts else int(choices[0]))
         if isinstance(self.game_space, spaces.Discrete):
             return int(choices[0]) + int(self.game_space.start)
-        return from_choices(choices, self.game_space)
+        return from_choices(choices, self._in_our_order)
+
+    def _by_part(self, actions: Any) -> list[Any]:
+        """Of hybrid actions [..., columns]. Numbers for a Box of whole ones are rounded."""
+        values = []
+        for part, columns in zip(self._game_parts, self.spec.part_columns, strict=True):
+            value = actions[..., columns]
+            values.append(value.round() if np.issubdtype(part.dtype, np.integer) else value)
+        return values
+
+    def _joined(self, by_part: list[Any], leading: tuple[int, ...]) -> Any:
+        """As the game's dict or tuple."""
+        arrays = module_of(by_part[0])
+        values = []
+        for part, value in zip(self._game_parts, by_part, strict=True):
+            value = value.reshape(leading + part.shape) + int(getattr(part, "start", 0))
+            values.append(arrays.asarray(value, dtype=getattr(arrays, part.dtype.name))[()])
+        if isinstance(self.game_space, spaces.Dict):
+            return dict(zip(self._in_our_order, values, strict=True))
+        return tuple(values)
+
+    @cached_property
+    def _game_parts(self) -> list[Any]:
+        return parts_of(self._in_our_order)
+
+    def _in_our_places(self, flags: Any) -> Any:
+        """The game's flags [..., its choices] -> [..., actions]. Numbers are always allowed."""
+        if self._in_our_order is self.game_space and not self.spec.continuous:
+            return flags
+        arrays = module_of(flags)
+        ours = arrays.ones((*flags.shape[:-1], self.spec.n_actions), dtype=flags.dtype, device=flags.device)
+        spans = dict(zip(self.spec.actions_by_part, self.spec.part_slices, strict=True))
+        start = 0
+        for name in self.game_space if self._in_our_order is not self.game_space else spans:
+            if name not in self.spec.continuous:
+                size = spans[name].stop - spans[name].start
+                ours[..., spans[name]] = flags[..., start : start + size]
+                start += size
+        return ours
 
     @cached_property
     def _start(self) -> np.ndarray:
@@ -120,35 +184,65 @@ class ActionMap:
         return choices + np.cumsum([0, *part_sizes(self.game_space)[:-1]])
 
 
+def sizes_of_parts(game: spaces.Space) -> list[int]:
+    """The choices or the numbers of each part of an action space. 0 for a part that is neither."""
+    known = spaces.Discrete | spaces.Box
+    return [spaces.flatdim(part) if isinstance(part, known) else 0 for part in parts_of(game)]
+
+
 def resolve_actions(who: str, spec: EntitySpec, game: Any, *, translated: bool) -> tuple[EntitySpec, spaces.Space]:
     """Complete and check the spec's actions against the `game`'s space, and give the wrapped action space."""
-    continuous = isinstance(game, spaces.Box) and not translated
-    sizes = part_sizes(game)
-    if continuous:
-        sizes = [int(np.prod(game.shape))]
-        if aimed := [action.name for action in spec.actions if not isinstance(action, Invariant)]:
-            raise EntityError(f"Box actions are invariant, but {aimed[0]!r} is aimed at a group.")
-    elif translated and spec.actions:
-        sizes = [part.stop - part.start for part in spec.part_slices]
-    elif 0 in sizes:
+    if translated and spec.actions:
+        if not all(span.stop > span.start for span in spec.part_slices):
+            raise EntityError(f"A part of the actions of {who} has no choices.")
+        return replace(spec, continuous=()), choices_of(spec)
+    if 0 in (part_sizes(game) if translated else sizes_of_parts(game)):
         raise EntityError(
-            f"The action space {game} needs both the spec's discrete actions and a to_action "
-            "function that translates them. Only a Box, or a space whose parts are all discrete, works as it is."
+            f"The action space {game} needs both the spec's discrete actions and a to_action function that "
+            "translates them. Only a space that is made of choices and Boxes works as it is."
         )
+    if not spec.actions:
+        spec = replace(spec, actions=_plain_actions(game))
 
-    by_key = isinstance(game, spaces.Dict) and len(game) == len(sizes) and not translated
-    if not spec.actions and isinstance(game, spaces.Discrete | spaces.Box):
-        spec = replace(spec, actions=[Invariant("action", sizes[0])])
-    elif not spec.actions:
-        names = list(game) if by_key else [f"part_{index}" for index in range(len(sizes))]
-        spec = replace(spec, actions={name: [Invariant(name, size)] for name, size in zip(names, sizes, strict=True)})
-
-    ours = [part.stop - part.start for part in spec.part_slices]
-    if ours != sizes or 0 in sizes or (continuous and spec.parts):
+    if _has_a_key_for_each_part(game) and len(game) > 1 and set(game) != set(spec.actions_by_part):
+        raise EntityError(f"Give the spec's actions as a dict with a list for each of the game's parts: {list(game)}.")
+    parts = parts_of(_in_order_of(spec, game))
+    ours = [span.stop - span.start for span in spec.part_slices]
+    if ours != list(map(spaces.flatdim, parts)) or (isinstance(game, spaces.Box) and spec.parts):
         message = f"The spec has {' + '.join(map(str, ours))} actions, but {who} has {game}."
-        if len(sizes) > 1:
+        if len(parts) > 1:
             message += " Give the spec's actions as a dict with a list for each part, or give a to_action."
         raise EntityError(message)
-    if by_key and len(sizes) > 1 and list(game) != list(spec.actions_by_part):
-        raise EntityError(f"The spec's parts must have the names and the order of the game's: {list(game)}.")
-    return spec, game if continuous else choices_of(spec)
+
+    boxes = {name: part for name, part in zip(spec.actions_by_part, parts, strict=True) if isinstance(part, spaces.Box)}
+    for name in boxes:
+        for action in spec.actions_by_part[name]:
+            if not isinstance(action, Invariant):
+                raise EntityError(f"Box actions are invariant, but {action.name!r} is aimed at a group.")
+    if isinstance(game, spaces.Box):
+        return spec, game
+    if not boxes:
+        return spec, choices_of(spec)
+    spec = replace(spec, actions=spec.actions_by_part, continuous=list(boxes))
+    return spec, hybrid_of(spec, boxes.values())
+
+
+def _plain_actions(game: Any) -> Any:
+    """An invariant group for each part."""
+    sizes = sizes_of_parts(game)
+    if isinstance(game, spaces.Discrete | spaces.Box):
+        return [Invariant("action", sizes[0])]
+    names = list(game) if _has_a_key_for_each_part(game) else [f"part_{index}" for index in range(len(sizes))]
+    return {name: [Invariant(name, size)] for name, size in zip(names, sizes, strict=True)}
+
+
+def _has_a_key_for_each_part(game: spaces.Space) -> bool:
+    return isinstance(game, spaces.Dict) and len(game) == len(parts_of(game))
+
+
+def _in_order_of(spec: EntitySpec, game: Any) -> Any:
+    """Gymnasium sorts a Dict's keys, but it is the spec that says which part is chosen first."""
+    names = list(spec.actions_by_part)
+    if not _has_a_key_for_each_part(game) or set(game) != set(names) or list(game) == names:
+        return game
+    return spaces.Dict([(name, game[name]) for name in names])

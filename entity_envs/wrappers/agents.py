@@ -7,6 +7,7 @@ import numpy as np
 
 from entity_envs.errors import EntityError
 from entity_envs.foreign.mask_forms import allows, fits
+from entity_envs.hybrid import Hybrid
 from entity_envs.spaces import Arrays, as_amounts
 from entity_envs.spec import mask_key
 from entity_envs.wrappers.masks import GameMasks
@@ -52,7 +53,7 @@ class Agent:
         actions = self.translator.actions
         if actions.discrete and not actions.spec.parts:
             action = int(action)
-        if actions.discrete and not fits(actions.space, action):
+        if actions.discrete and not _is_in(actions.space, action):
             raise EntityError(f"Action {action} of {self.masks.who} is outside {actions.space}.")
         sent = actions.to_game(action)
         if self._last_masks:
@@ -77,6 +78,13 @@ class Agent:
                     f"{self._row_counts[name]} rows and then {count}. Declare the Group with stable=False, "
                     f"or keep each entity in its slot and hide the absent ones with {mask_key(name)!r}."
                 )
+
+
+def _is_in(space: Any, action: Any) -> bool:
+    """Numbers may lie past their bounds, as in a Box."""
+    if isinstance(space, Hybrid):
+        return np.shape(action) == space.shape and not space.outside(action).any()
+    return fits(space, action)
 
 
 def observe(agents: list[Agent], raw: Mapping[int, Any], infos: Mapping[int, Any], final: bool) -> list[Arrays]:

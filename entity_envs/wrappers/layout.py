@@ -20,7 +20,7 @@ _UNSET = -1
 class Block:
     """A stretch of a flat vector.
 
-    :param key: "own", a group, a group's mask such as "enemies_mask", or "action_mask"
+    :param key: "own", a group or a link, a mask such as "enemies_mask", or "action_mask"
     :param features: the features that it holds, in order (default: all). For a group it holds them
         for the first row, then for the second, and so on.
     """
@@ -140,9 +140,10 @@ class Gatherer:
     """
 
     def __init__(self, layout: Layout, spec: EntitySpec) -> None:
-        blank = EntitySpace(spec, discrete=True).zeros()
-        keys = [*spec.features, *map(mask_key, spec.groups), "action_mask"]
+        blank = EntitySpace(spec).zeros()
+        keys = [*spec.features, *map(mask_key, spec.sets)]
         positions: Arrays = {key: np.full(blank[key].shape, _UNSET) for key in keys}
+        positions["action_mask"] = np.full(sum(span.stop - span.start for span in spec.choice_slices), _UNSET)
         self.size = 0
         self._grids = []
         for block in layout.blocks:

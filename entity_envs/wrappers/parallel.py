@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from pettingzoo import ParallelEnv
 
-from entity_envs.errors import EntityError, no_state
+from entity_envs.errors import no_state
 from entity_envs.foreign.mask_forms import MASK_NAMES
 from entity_envs.foreign.tuples import TupleGame
 from entity_envs.lineup import Lineup
@@ -22,11 +22,12 @@ from entity_envs.wrappers.translation import Translation
 
 
 class EntityParallelEnv(TeamEnv):
-    """What `wrap` makes of a PettingZoo environment. Agents may die, or join late, in the game inside.
+    """What `wrap` makes of a PettingZoo environment. Agents may die, wait, or join late, in the game inside.
 
     :ivar teams: the agents of each team that was named
     :ivar role_of: each agent's key in the dict of specs, if there was one
     :ivar paid: the agents that the game has paid, since whoever reads this last cleared it
+    :ivar waiting: the agents that are in play, but have no decision to make. They look like those out of play.
     """
 
     def __init__(self, env: ParallelEnv, translation: Translation) -> None:
@@ -38,6 +39,7 @@ class EntityParallelEnv(TeamEnv):
         self.role_of = translation.roles(names)
         self.roster = Roster(self._game)
         self.paid: set[Any] = set()
+        self.waiting: set[Any] = set()
         self._verdicts: dict[Any, dict[str, Any]] = {}
 
         masks = {name: GameMasks(self._game, name) for name in names}
@@ -86,7 +88,8 @@ class EntityParallelEnv(TeamEnv):
     def _reset(self, seed: int | None, options: dict[str, Any] | None) -> tuple[list[Arrays], list[dict[str, Any]]]:
         raw, infos = self.env.reset(seed=seed, options=options)
         refuse_unless_by_agent(observations=raw, infos=infos)
-        self.roster.start()
+        self.roster.start(raw)
+        self.waiting = self.roster.waiting
         self._verdicts = {}
         for agent in self.entity_agents.values():
             agent.start_episode()
@@ -95,12 +98,15 @@ class EntityParallelEnv(TeamEnv):
 
     def _step(self, actions: list[Any]) -> TeamStep:
         chosen = {agent: action for agent, action in self._by_agent(actions).items() if action is not None}
-        sent = {agent: self.game_action(agent, chosen[agent]) for agent in self.env.agents if agent in chosen}
+        acting = [agent for agent in self.env.agents if agent in chosen and agent not in self.waiting]
+        sent = {agent: self.game_action(agent, chosen[agent]) for agent in acting}
         raw, rewards, terminations, truncations, infos = self.env.step(sent)
         refuse_unless_by_agent(
             observations=raw, rewards=rewards, terminations=terminations, truncations=truncations, infos=infos
         )
+        were_in_play = self.roster.playing
         self.roster.update(raw, rewards, terminations, truncations)
+        self.waiting = self.roster.waiting
         playing = set(self.roster.playing)
         ended = not playing
         self._cut_short: set[Any] = set()
@@ -111,12 +117,13 @@ class EntityParallelEnv(TeamEnv):
         for agent in self.roster.cut_short if ended else ():
             if agent in obs and agent not in raw:  # Learners estimate the rest of the episode from it.
                 obs[agent] = deepcopy(self._last_obs[agent])
-        self._last_obs = obs
+        self._last_obs |= {agent: own for agent, own in obs.items() if agent not in self.waiting}
         own_infos = self._own_infos(infos)
         self._carry_verdicts(own_infos, playing, ended=ended)
         truncated = bool(self._cut_short)
         terminated = ended and not truncated
-        return TeamStep(list(obs.values()), self._rewards(rewards), terminated, truncated, list(own_infos.values()))
+        rewards = self._rewards(rewards, were_in_play)
+        return TeamStep(list(obs.values()), rewards, terminated, truncated, list(own_infos.values()))
 
     def _endings(self, step: TeamStep) -> tuple[dict[Any, bool], dict[Any, bool]]:
         if not step.truncated:
@@ -147,8 +154,13 @@ class EntityParallelEnv(TeamEnv):
                 for agent in team:
                     infos[agent].update(self._verdicts.get(agent, {}))
 
-    def _rewards(self, rewards: Mapping[Any, Any]) -> np.ndarray:
-        """An agent that the game doesn't pay gets the mean of its teammates, which leaves that mean as is."""
+    def _rewards(self, rewards: Mapping[Any, Any], in_play: list[Any]) -> np.ndarray:
+        """An agent that the game doesn't pay gets the mean of its teammates, which leaves that mean as is.
+
+        But where agents wait, each is paid in its own time, so one that was in play gets nothing.
+        """
+        if self.roster.has_waits:
+            rewards = dict.fromkeys(in_play, 0.0) | dict(rewards)
         by_agent: dict[Any, float] = {}
         for team in self._lineup:
             paid = {
@@ -169,8 +181,6 @@ class EntityParallelEnv(TeamEnv):
                 if agent in playing and agent in raw:
                     own_raw[index] = raw[agent]
                     own_infos[index] = infos.get(agent)
-                elif agent in playing and not final:
-                    raise EntityError(f"{agent} is in the environment's agents, but it got no observation.")
             agents = [self.entity_agents[agent] for agent in translator.agents]
             obs.update(zip(translator.agents, observe(agents, own_raw, own_infos, final), strict=True))
         return obs

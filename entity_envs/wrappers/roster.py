@@ -32,6 +32,7 @@ class Roster:
 
     `breach` is the first broken rule that still leaves a likely meaning. Play goes on, and `check` reports it.
     `cut_short` holds the agents that the last step truncated, and didn't terminate.
+    `waiting` holds those in play that it gave no observation, and `has_waits` says whether any ever was.
     """
 
     def __init__(self, game: Any) -> None:
@@ -39,12 +40,15 @@ class Roster:
         self._possible = set(possible_agents_of(game))
         self.playing: list[Any] = []
         self.steps = 0
+        self.has_waits = False
         self.breach: str | None = None
         self.cut_short: set[Any] = set()
+        self.waiting: set[Any] = set()
         self._left: set[Any] = set()
 
-    def start(self) -> None:
+    def start(self, raw: Mapping) -> None:
         self.playing, self.steps, self._left = self._listed(), 0, set()
+        self._note_waiting(raw)
         if not self.playing:
             raise EntityError("The game's agents are empty after reset, which must put some in play again.")
 
@@ -53,6 +57,7 @@ class Roster:
         done = {agent for flags in (terminations, truncations) for agent, flag in flags.items() if flag}
         # Some games leave finished agents in their list.
         before, self.playing = self.playing, [agent for agent in self._listed() if agent not in done]
+        self._note_waiting(raw)
         strangers = [agent for agent in rewards if agent not in self._possible]
         if strangers and (unpaid := [agent for agent in before if agent not in rewards]):
             raise EntityError(
@@ -66,6 +71,11 @@ class Roster:
             if _ALL_AGENTS in self.cut_short:
                 self.cut_short.update(self.playing)
             self.playing = []
+            self.waiting = set()
+
+    def _note_waiting(self, raw: Mapping) -> None:
+        self.waiting = set(self.playing) - raw.keys()
+        self.has_waits = self.has_waits or bool(self.waiting)
 
     def _listed(self) -> list[Any]:
         if (agents := getattr(self._game, "agents", None)) is None:
@@ -84,13 +94,14 @@ class Roster:
         for agent in before:
             if agent not in playing and not (terminations.get(agent) or truncations.get(agent)):
                 yield f"{agent!r} left the game's agents without a termination or a truncation"
-            if not playing and truncations.get(agent) and not terminations.get(agent) and agent not in raw:
+            is_cut_short = not playing and truncations.get(agent) and not terminations.get(agent)
+            if is_cut_short and agent not in raw and not self.has_waits:
                 yield f"{agent!r} was truncated without a last observation, from which learners estimate the rest"
         for agent in playing & self._left:
             yield f"{agent!r} is in play again after its termination or truncation"
         for name, values in (("rewards", rewards), ("terminations", terminations), ("truncations", truncations)):
             for agent in before:
-                if agent not in values:
+                if agent not in values and not self.has_waits:
                     yield f"the game's {name} lack {agent!r}, which was in play"
             for key in values.keys() - self._possible - {_ALL_AGENTS}:
                 yield f"the game's {name} hold {key!r}, which is not in possible_agents"

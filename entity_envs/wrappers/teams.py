@@ -69,18 +69,17 @@ class OneTeam(ParallelEnv):
         return self._raw, self._infos
 
     def step(self, actions: dict[Any, Any]) -> tuple[Any, Any, Any, Any, Any]:
-        rest = {agent: self._act(agent) for agent in self._rest if agent in self.env.agents}
+        acting = self._raw.keys() | self._done  # Any other is waiting.
+        rest = {agent: self._act(agent) for agent in self._rest if agent in self.env.agents and agent in acting}
         self._raw, rewards, terminations, truncations, self._infos = self.env.step({**actions, **rest})
-        self._done = {agent for agent in rest if terminations.get(agent) or truncations.get(agent)}
+        self._done |= {agent for agent in self._rest if terminations.get(agent) or truncations.get(agent)}
         return self._raw, rewards, terminations, truncations, self._infos
 
     def _act(self, agent: Any) -> Any:
         # Some games leave finished agents in their list, and still expect an action from them.
         done, space = agent in self._done, self._samplers[agent]
         if agent not in self._raw:
-            if done:
-                return space.sample()
-            raise EntityError(f"{agent} is in the environment's agents, but it got no observation.")
+            return space.sample()
         raw = self._raw[agent]
         flags = self._masks[agent].read(raw, self._infos.get(agent), optional=done or callable(self._others))
         if not callable(self._others):

@@ -13,7 +13,7 @@ from entity_envs.spaces import Arrays, EntitySpace, take
 from entity_envs.spec import EntitySpec, Targeted
 from entity_envs.wrappers.actions import ActionMap, ToAction
 from entity_envs.wrappers.layout import Gatherer, Layout, vector_in
-from entity_envs.wrappers.packing import Packer, are_finite, clear_hidden_rows, first_not_finite
+from entity_envs.wrappers.packing import Packer, are_finite, clear_hidden_rows, first_not_finite, first_of_no_kind
 
 ToEntities = Callable[[Any], Mapping[str, Any]] | Layout
 
@@ -104,7 +104,7 @@ class Translator:
         if "alive" in obs:
             obs["alive"][..., 0] = 1 if alive is None else ~gone
             obs["agent_id"][..., 0] = like(self.ids, obs["own"])
-        refuse_not_finite(self.spec, obs, self.agents)
+        refuse_wrong_features(self.spec, obs, self.agents)
         if "action_mask" in obs:
             keep_one_legal(self.spec, obs, self.agents, final)
 
@@ -131,27 +131,30 @@ class StateReader:
                 self._packer.fill(state, entities)
         except EntityError as error:
             raise EntityError(f"In the state: {error}") from error
-        refuse_not_finite(self.space.spec, state)
+        refuse_wrong_features(self.space.spec, state)
         return state
 
 
-def refuse_not_finite(spec: EntitySpec, arrays: Arrays, agents: Sequence[Any] | None = None) -> None:
+def refuse_wrong_features(spec: EntitySpec, arrays: Arrays, agents: Sequence[Any] | None = None) -> None:
     """Of a state, or of the observations [worlds, agents, ...] of these `agents`.
 
     A hidden row may hold anything, but not everything that reads the arrays knows of masks, so NaN there is cleared.
     """
-    if are_finite(spec, arrays):
-        return
-    if found := first_not_finite(spec, arrays):
+    found = None
+    if not are_finite(spec, arrays):
+        found = first_not_finite(spec, arrays)
+        clear_hidden_rows(spec, arrays)
+    if spec.categories and not found:
+        found = first_of_no_kind(spec, arrays)
+    if found:
         index, problem = found
         where = "state" if agents is None else f"observation of {who(agents[index[1]])}"
         raise EntityError(f"In the {where}: {problem}.")
-    clear_hidden_rows(spec, arrays)
 
 
 def keep_one_legal(spec: EntitySpec, obs: Arrays, agents: Sequence[Any], final: Any) -> None:
     """Where a part of an action has no legal choice, allow its first. Refuse that if the agent has to act."""
-    for index, part in enumerate(spec.part_slices):
+    for part in spec.choice_slices:
         first = obs["action_mask"][..., part.start]
         if module_of(first).count_nonzero(first) == math.prod(first.shape):  # The usual case, and quick to tell.
             continue
@@ -163,7 +166,7 @@ def keep_one_legal(spec: EntitySpec, obs: Arrays, agents: Sequence[Any], final: 
             stuck &= on_host(obs["alive"])[..., 0] != 0
         if stuck.any():
             agent = agents[np.argwhere(stuck)[0, 1]]
-            where = f" in the part {spec.parts[index][0]!r}" if spec.parts else ""
+            where = f" in the part {spec.parts[spec.part_slices.index(part)][0]!r}" if spec.parts else ""
             raise EntityError(f"The action_mask of {who(agent)} is all zeros{where}: no action is legal.")
         obs["action_mask"][..., part.start] |= ~has_choice
 

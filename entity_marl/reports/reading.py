@@ -91,6 +91,8 @@ def name_of(config: TrainConfig) -> str:
     if config.label:
         return config.label
     name = f"{config.algo} {config.net}"
+    if config.net_arg.get("in_turn"):
+        name += ", in turn"
     if config.self_play:
         name += ", self-play"
     if "env" in config.mix:
@@ -123,6 +125,8 @@ def _read(folder: RunFolder, summed: bool, notes: list[str]) -> list[Result]:
         rivals=rivals,
         remarks=tuple(remarks),
     )
+    if evaluation.get("in_turn"):
+        notes.append(f"In {folder.path} the teammates chose in turn, so they must hear each other as they play.")
     if whole.finished and not whole.rows_reach_the_end:
         notes.append(f"{folder.metrics_file} stops short of the run's end, and so does its curve.")
     results = [whole]

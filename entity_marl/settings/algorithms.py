@@ -19,6 +19,7 @@ from entity_marl.settings.code import load
 from entity_marl.settings.toml import is_plain
 from entity_marl.settings.values import Count, members_of, parameters_of
 from policies.defaults import POLICY_DEFAULTS
+from policies.forms import USUAL_FORMS
 from policies.networks.registry import options_of
 from policies.sb3.dqn import EntityDQNPolicy
 from policies.team.common.settings import Fraction
@@ -74,6 +75,10 @@ class Algorithm:
     @property
     def action_spaces(self) -> tuple[type[spaces.Space], ...]:
         return getattr(self.learner, "action_spaces", self.stock_actions)
+
+    @property
+    def forms(self) -> frozenset[str]:
+        return getattr(self.learner, "forms", USUAL_FORMS)
 
     def settings(self) -> dict[str, inspect.Parameter]:
         """What `--algo-arg` may set: the learner's own arguments, with their types and defaults."""

@@ -24,6 +24,7 @@ from entity_marl.trained import OpponentOf
 from entity_marl.training.attendant import Attendant
 from entity_marl.training.evaluator import Evaluator
 from policies.evaluation import Evaluation
+from policies.forms import refuse_waiting
 
 ROWS_PER_RUN = 100
 
@@ -84,6 +85,8 @@ class Recorder(BaseCallback):
     def _on_step(self) -> bool:
         before, self.steps = self.steps, self.steps + self._batch.worlds_stepped
         self._recent += self._batch.finished
+        for part in self._batch.parts:  # SB3's own learners have no other place in which to notice.
+            refuse_waiting(self.model, part.last_step.waiting if hasattr(part, "last_step") else None)
         self._attendant.show_steps(self.steps)
         evaluating = self._evaluation_is_due(before)
         if evaluating or self.steps * ROWS_PER_RUN // self.total_steps > before * ROWS_PER_RUN // self.total_steps:

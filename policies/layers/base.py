@@ -1,7 +1,7 @@
 """What all layers share. Axes are named [..., slots, features]; any leading axes are allowed."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -22,7 +22,10 @@ MAX_PAIRED_ROWS = 4096
 
 
 class Rows(NamedTuple):
-    """One group: `x` [..., slots, width], zero in hidden rows, and the boolean `mask` [..., slots]."""
+    """One group: `x` [..., slots, width], zero in hidden rows, and the boolean `mask` [..., slots].
+
+    A link's has two axes of slots, except in an `Encoding`, where its pairs lie end to end.
+    """
 
     x: th.Tensor
     mask: th.Tensor
@@ -65,6 +68,35 @@ class InputLayer(nn.Module):
     def attention(self, own: th.Tensor, groups: Mapping[str, Rows]) -> dict[str, th.Tensor]:
         """By group, the weight [..., slots] that each row has in the pooling."""
         raise EntityError(f"{type(self).__name__} has no attention weights. The networks geo and attention do.")
+
+
+class Preparing(InputLayer):
+    """Another input layer, on entities that `prepare` has given more features. The first ones keep their columns.
+
+    Unless that layer encodes the rows, a head gets them as they were prepared.
+
+    :param spec: of the prepared entities
+    :param build: makes the other layer from that spec
+    """
+
+    def __init__(self, spec: EntitySpec, build: Callable[[EntitySpec], InputLayer]) -> None:
+        super().__init__()
+        self.spec = spec
+        self.layer = build(spec)
+        self.row_sizes = self.layer.row_sizes or widths_of(spec)
+
+    def prepare(self, own: th.Tensor, groups: Mapping[str, Rows]) -> tuple[th.Tensor, dict[str, Rows]]:
+        raise NotImplementedError
+
+    def forward(self, own: th.Tensor, groups: Mapping[str, Rows]) -> Encoding:
+        return self.encode(*self.prepare(own, groups))
+
+    def encode(self, own: th.Tensor, prepared: Mapping[str, Rows]) -> Encoding:
+        encoding = as_encoding(self.layer(own, prepared))
+        return Encoding(encoding.agent, encoding.rows or prepared)
+
+    def attention(self, own: th.Tensor, groups: Mapping[str, Rows]) -> dict[str, th.Tensor]:
+        return self.layer.attention(*self.prepare(own, groups))
 
 
 class Head(nn.Module):

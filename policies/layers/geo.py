@@ -11,7 +11,7 @@ import torch as th
 from torch import nn
 
 from entity_envs.geometry import Geometry
-from entity_envs.spec import EntitySpec, Invariant, Pooled, Targeted
+from entity_envs.spec import Aimed, EntitySpec, Invariant, Pooled
 from policies.kernels import linear, row_dots, row_sums
 from policies.layers.base import Affine, ByName, DirectionHead, Encoding, Head, InputLayer, Rows, masked_softmax
 from policies.layers.vectors import (
@@ -36,24 +36,24 @@ class OwnVectors(nn.Module):
     They are its own vectors, pushes away from the walls, and the fixed directions. The position is kept shorter
     than 1, since a larger world holds positions that training never met.
 
-    :param handed: add the vectors that tell left from right
+    :param mirror: only the odd features may tell left from right
     """
 
     fixed: th.Tensor
     walls: th.Tensor
     bounded: th.Tensor
 
-    def __init__(self, geometry: Geometry, features: list[str], rotation: bool, handed: bool) -> None:
+    def __init__(self, geometry: Geometry, features: list[str], rotation: bool, mirror: bool) -> None:
         super().__init__()
-        self.handed = handed
-        self.read = Vectors(geometry, features)
+        self.handed = rotation and not mirror  # Fixed axes tell left from right by themselves.
+        self.mirrored = rotation and mirror
+        self.read = Vectors(geometry, features, self.mirrored)
         fixed = np.array([*geometry.fixed, *([] if rotation else np.eye(geometry.dimensions))]).reshape(
             -1, geometry.dimensions
         )
         self.walled = bool(geometry.walls) and self.read.position is not None
         self.count = self.read.count + len(fixed) + self.walled * len(_WALL_RANGES)
-        if handed:
-            self.count = count_with_handed(self.count, geometry.dimensions)
+        self.count = count_with_handed(self.count, geometry.dimensions, self.handed + self.read.n_signs)
         unit = fixed / np.linalg.norm(fixed, axis=1, keepdims=True).clip(1e-12)
         self.register_buffer("fixed", th.tensor(unit, dtype=th.float32), persistent=False)
         bounded = th.tensor([index == self.read.position for index in range(self.read.count)]).float()
@@ -73,26 +73,38 @@ class OwnVectors(nn.Module):
             position, walls = vectors[self.read.position, None], for_all(self.walls)
             low, high = (position - walls[0]).relu(), (walls[1] - position).relu()
             parts += [(-low / reach).exp() - (-high / reach).exp() for reach in _WALL_RANGES]
-        return with_handed(th.cat(parts)) if self.handed else th.cat(parts)
+        return self.with_left_and_right(th.cat(parts), self.read.signs(own))
+
+    def with_left_and_right(self, vectors: th.Tensor, signs: th.Tensor) -> th.Tensor:
+        if self.handed:
+            return with_handed(vectors)
+        return with_handed(vectors, signs) if signs.shape[0] else vectors
 
 
 class GroupEncoder(nn.Module):
     """A vector for each row of a group, from scalars that don't turn; and their pooling."""
 
     def __init__(
-        self, geometry: Geometry, features: list[str], n_own: int, row_size: int, heads: int, size: int, handed: bool
+        self, geometry: Geometry, features: list[str], own: OwnVectors, row_size: int, heads: int, size: int
     ) -> None:
         super().__init__()
-        self.read = Vectors(geometry, features)
-        self.handed = handed
-        n = self.read.count
-        self.n_directions = count_with_handed(n, geometry.dimensions) if handed else n
+        self.read = Vectors(geometry, features, own.mirrored)
+        self._own = [own]  # In a list, so that it isn't a part of this module too.
+        n, n_signs = self.read.count, own.read.n_signs + self.read.n_signs
+        self.n_directions = count_with_handed(n, geometry.dimensions, own.handed + n_signs)
         # A row with a position has two scalars for its distance, in place of that direction's product with itself.
-        self.embed = Affine(self.read.n_others + self.n_directions * (n_own + n) + self.read.located, row_size)
+        n_scalars = self.read.n_others + self.n_directions * (own.count + n) + self.read.located
+        self.embed = Affine(n_scalars + self.read.n_signs * n_signs, row_size)
         self.logits = Affine(row_size, heads, bias=False)
         self.output = Affine(heads * row_size + 1, size, bias=False)
 
-    def directions(self, columns: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+    def signs(self, columns: th.Tensor, own_signs: th.Tensor) -> th.Tensor:
+        """The agent's odd features and each row's: [n, ..., slots]"""
+        if not own_signs.shape[0]:
+            return self.read.signs(columns)
+        return th.cat([own_signs.unsqueeze(-1).expand(-1, *columns.shape[1:]), self.read.signs(columns)])
+
+    def directions(self, columns: th.Tensor, signs: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         """[directions, dimensions, ..., slots], none longer than 1, and the first one's true length [1, ..., slots].
 
         That first one points at the row, if it has a position.
@@ -101,15 +113,19 @@ class GroupEncoder(nn.Module):
         squares, first = squares_of(vectors), int(self.read.located)
         distance = squares[:first].sqrt()
         directions = vectors * th.cat([1 / (distance + _NEAR), (1 + squares[first:]).rsqrt()])
-        return with_handed(directions) if self.handed else directions, distance.flatten(0, 1)
+        return self._own[0].with_left_and_right(directions, signs), distance.flatten(0, 1)
 
-    def forward(self, x: th.Tensor, own_vectors: th.Tensor) -> th.Tensor:
+    def forward(self, x: th.Tensor, own_vectors: th.Tensor, own_signs: th.Tensor) -> th.Tensor:
         """x [..., slots, features] -> [..., slots, row_size]"""
-        directions, distance = self.directions(columns := columns_of(x))
+        columns = columns_of(x)
+        signs = self.signs(columns, own_signs)
+        directions, distance = self.directions(columns, signs)
         with_own = products(directions, own_vectors.unsqueeze(-1).expand(*own_vectors.shape, x.shape[-2]).contiguous())
         among = products(directions[: self.read.count], directions)[int(self.read.located) :]
-        scalars = th.cat([self.read.scalars(columns), with_own, among, distance, closeness(distance)])
-        return self.embed.with_relu(scalars.movedim(0, -1))
+        scalars = [self.read.scalars(columns), with_own, among, distance, closeness(distance)]
+        if self.read.n_signs:
+            scalars.append(products(self.read.signs(columns).unsqueeze(1), signs.unsqueeze(1)))
+        return self.embed.with_relu(th.cat(scalars).movedim(0, -1))
 
     def weights(self, rows: Rows) -> th.Tensor:
         """[..., heads, slots]"""
@@ -142,22 +158,25 @@ class GeoInput(InputLayer):
     ) -> None:
         super().__init__()
         geometry = geometry_for("The network geo", spec)
-        handed = rotation and not mirror  # Fixed axes tell left from right by themselves.
-        self.own_vectors = OwnVectors(geometry, list(spec.own), rotation, handed)
-        n_own = self.own_vectors.count
-        self.own = Affine(self.own_vectors.read.n_others + n_own**2, size)
+        self.own_vectors = OwnVectors(geometry, list(spec.own), rotation, mirror)
+        read = self.own_vectors.read
+        self.own = Affine(read.n_others + self.own_vectors.count**2 + read.n_signs**2, size)
         self.groups = ByName(
             {
-                name: GroupEncoder(geometry, list(group.features), n_own, row_size, pooling_heads, size, handed)
+                name: GroupEncoder(geometry, list(group.features), self.own_vectors, row_size, pooling_heads, size)
                 for name, group in sorted(spec.groups.items())
             }
         )
         self.row_sizes = dict.fromkeys(sorted(spec.groups), row_size)
 
     def forward(self, own: th.Tensor, groups: Mapping[str, Rows]) -> Encoding:
-        vectors = self.own_vectors(columns := columns_of(own))
-        z = self.own(th.cat([self.own_vectors.read.scalars(columns), products(vectors, vectors)]).movedim(0, -1))
-        encoded = {name: Rows(self.groups[name](x, vectors), mask) for name, (x, mask) in groups.items()}
+        columns = columns_of(own)
+        vectors, signs = self.own_vectors(columns), self.own_vectors.read.signs(columns)
+        scalars = [self.own_vectors.read.scalars(columns), products(vectors, vectors)]
+        if signs.shape[0]:
+            scalars.append(products(signs.unsqueeze(1), signs.unsqueeze(1)))
+        z = self.own(th.cat(scalars).movedim(0, -1))
+        encoded = {name: Rows(self.groups[name](x, vectors, signs), mask) for name, (x, mask) in groups.items()}
         for name, rows in encoded.items():
             z = z + self.groups[name].pooled(rows)
         return Encoding(z, encoded)
@@ -171,7 +190,7 @@ class QueryHead(Head):
 
     reads_encoded_rows = True
 
-    def __init__(self, spec: EntitySpec, action: Targeted | Pooled, size: int, input_layer: InputLayer) -> None:
+    def __init__(self, spec: EntitySpec, action: Aimed | Pooled, size: int, input_layer: InputLayer) -> None:
         super().__init__()
         self.shape = (action.size, input_layer.row_sizes[action.group] + 1)
         self.queries = Affine(size, self.shape[0] * self.shape[1])
@@ -227,11 +246,13 @@ class MoveHead(DirectionHead):
         )
         self.own_gains = Affine(size, self.n_channels * input_layer.own_vectors.count)
         self.levels = Affine(size, len(set(kinds))) if choices else None
+        self.n_heard = 1 + (len(set(kinds)) if choices else 0)
 
     def forward(self, encoding: Encoding, own: th.Tensor, groups: Mapping[str, Rows]) -> th.Tensor:
         [layer], agent = self._layer, encoding.agent
         own_gains = columns_of(self.own_gains(agent)).unflatten(0, (self.n_channels, layer.own_vectors.count, 1))
-        vectors = (own_gains * layer.own_vectors(columns_of(own))).sum(1)  # [channels, dimensions, ...]
+        own = columns_of(own)
+        vectors = (own_gains * layer.own_vectors(own)).sum(1)  # [channels, dimensions, ...]
         for name in self.groups:
             rows, mask = encoding.rows[name]
             encoder = layer.groups[name]
@@ -241,11 +262,23 @@ class MoveHead(DirectionHead):
             queries = linear(agent, weight, bias).unflatten(-1, (-1, rows.shape[-1]))
             answers = row_dots(queries, rows).movedim(-2, 0)  # [1 + gains, ..., slots]
             gains = answers[1:] * masked_softmax(answers[0], mask)
-            directions, _ = encoder.directions(columns_of(groups[name].x))
+            columns = columns_of(groups[name].x)
+            directions, _ = encoder.directions(columns, encoder.signs(columns, layer.own_vectors.read.signs(own)))
             pushes = gains.unflatten(0, (self.n_channels, encoder.n_directions, 1)) * directions
             vectors = vectors + pushes.sum((1, -1))
         along = vectors.flatten(0, 1).movedim(0, -1) @ self.directions
         return along if self.levels is None else along + self.levels(agent).index_select(-1, self.kinds)
+
+    def heard(self, amounts: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        """Of choices [..., action.size]: what doesn't turn with the world, [..., n_heard], and where they go in all."""
+        push = (amounts @ self.directions.T).unflatten(-1, (self.n_channels, -1)).sum(-2)
+        length = (push.square().sum(-1, keepdim=True) + 1e-12).sqrt()
+        of_a_kind = self.kinds.unsqueeze(-1) == th.arange(self.n_heard - 1, device=amounts.device)
+        return th.cat([length, amounts @ of_a_kind.to(amounts.dtype)], -1), push / length.clamp(min=1)
+
+    def along(self, push: th.Tensor) -> th.Tensor:
+        """How far each action goes along a vector: [..., dimensions] -> [..., action.size]"""
+        return push @ self.directions.unflatten(0, (self.n_channels, -1)).sum(0)
 
     def scale_output(self, gain: float) -> None:
         for part in (self.own_gains, self.levels, *(self.gains[name] for name in self.groups)):

@@ -1,13 +1,12 @@
 """Relations: what a row can't say of itself, such as whether an ally is nearer to it than the agent is."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 import torch as th
 
-from entity_envs.spec import EntitySpec, Group
+from entity_envs.spec import EntitySpec
 from policies.kernels import nearest_members
-from policies.layers.base import MAX_PAIRED_ROWS, ByName, Encoding, InputLayer, Rows, as_encoding, refuse_too_many_pairs
+from policies.layers.base import MAX_PAIRED_ROWS, ByName, InputLayer, Preparing, Rows, refuse_too_many_pairs
 from policies.layers.vectors import Vectors, closeness, columns_of, geometry_for, squares_of
 
 _SHARPNESS = 4.0
@@ -27,7 +26,7 @@ def located_groups(spec: EntitySpec) -> list[str]:
     return [name for name in sorted(spec.groups) if locating <= set(spec.groups[name].features)]
 
 
-class WithRelations(InputLayer):
+class WithRelations(Preparing):
     """Any input layer, on rows that have three more features for each group whose rows have a position.
 
     With d the row's distance from the agent, and m that from the group's nearest visible member other than itself,
@@ -37,25 +36,16 @@ class WithRelations(InputLayer):
     """
 
     def __init__(self, spec: EntitySpec, build: Callable[[EntitySpec], InputLayer]) -> None:
-        super().__init__()
         geometry = geometry_for("relations=true", spec)
-        self.located = located_groups(spec)
-        refuse_too_many_pairs("A network with relations", sum(spec.groups[name].slots for name in self.located))
-        self.readers = ByName({name: Vectors(geometry, spec.groups[name].features) for name in self.located})
-        added = [feature.format(name) for feature in _FEATURES for name in self.located]
-        wider = {name: Group(spec.groups[name].slots, [*spec.groups[name].features, *added]) for name in self.located}
-        self.spec = replace(spec, groups={**spec.groups, **wider})
-        self.layer = build(self.spec)
-        self.row_sizes = self.layer.row_sizes or {name: group.width for name, group in self.spec.groups.items()}
+        located = located_groups(spec)
+        refuse_too_many_pairs("A network with relations", sum(spec.groups[name].slots for name in located))
+        added = [feature.format(name) for feature in _FEATURES for name in located]
+        super().__init__(spec.with_features({name: [*spec.features[name], *added] for name in located}), build)
+        self.located = located
+        self.readers = ByName({name: Vectors(geometry, spec.groups[name].features) for name in located})
 
-    def forward(self, own: th.Tensor, groups: Mapping[str, Rows]) -> Encoding:
-        """Unless the layer encodes the rows, a head gets them with their relations."""
-        related = self.related(groups)
-        encoding = as_encoding(self.layer(own, related))
-        return Encoding(encoding.agent, encoding.rows or related)
-
-    def attention(self, own: th.Tensor, groups: Mapping[str, Rows]) -> dict[str, th.Tensor]:
-        return self.layer.attention(own, self.related(groups))
+    def prepare(self, own: th.Tensor, groups: Mapping[str, Rows]) -> tuple[th.Tensor, dict[str, Rows]]:
+        return own, self.related(groups)
 
     def related(self, groups: Mapping[str, Rows]) -> dict[str, Rows]:
         if not self.located:

@@ -28,6 +28,9 @@ def geometry_for(user: str, spec: EntitySpec) -> Geometry:
 class Vectors(nn.Module):
     """Reads the vectors and the other features of own, or of a group's rows.
 
+    An angle is read as one more vector, of length 1.
+
+    :param mirrored: the odd features are no scalars, but `signs`
     :ivar located: whether the first vector says where the row is
     :ivar position: which of the vectors is the position, if any. It is measured from the centre, in units of the
         distance to the farthest wall if there are walls.
@@ -38,21 +41,25 @@ class Vectors(nn.Module):
     others: th.Tensor
     totals: th.Tensor
 
-    def __init__(self, geometry: Geometry, features: Sequence[str]) -> None:
+    def __init__(self, geometry: Geometry, features: Sequence[str], mirrored: bool = False) -> None:
         super().__init__()
         vectors = geometry.among(features)
-        self.count, self.dimensions = len(vectors), geometry.dimensions
+        self._angles = [column for column, name in enumerate(features) if name in geometry.angles]
+        self._odd = [column for column, name in enumerate(features) if name in geometry.odd and mirrored]
+        self.n_signs = len(self._odd)
+        self.count, self.dimensions = len(vectors) + len(self._angles), geometry.dimensions
         self.located = vectors[:1] == geometry.all_vectors[:1]
         self.position = vectors.index(geometry.position) if geometry.position in vectors else None
         self.width = max((features.index(name) + 1 for vector in vectors for name in vector), default=0)
-        matrix, origin = th.zeros(self.width, self.count, self.dimensions), th.zeros(self.width)
+        matrix, origin = th.zeros(self.width, len(vectors), self.dimensions), th.zeros(self.width)
         for index, vector in enumerate(vectors):
             for name, direction in geometry.components(vector).items():
                 matrix[features.index(name), index] = th.tensor(direction)
         if self.position is not None:
             origin[[features.index(name) for name in geometry.position]] = th.tensor(geometry.centre)
             matrix[:, self.position] /= geometry.reach or 1
-        others = [column for column, name in enumerate(features) if name not in geometry.features]
+        turning = set(geometry.features) - set(() if mirrored else geometry.odd)
+        others = [column for column, name in enumerate(features) if name not in turning]
         # Opposite directions cancel in a vector, so that all ways open would look like none, but for their sum.
         balanced = [v for v in vectors if np.allclose(np.sum(list(geometry.components(v).values()), 0), 0)]
         totals = th.tensor([[name in vector for vector in balanced] for name in features[: self.width]]).float()
@@ -70,7 +77,16 @@ class Vectors(nn.Module):
         """[features, ...] -> [vectors, dimensions, ...]. Features after the last vector's may be left out."""
         x = columns[: self.width].unsqueeze(-1).flatten(1)
         centred = x if self.position is None else x - self.origin
-        return (self.matrix @ centred).to(x.dtype).reshape(self.count, self.dimensions, *columns.shape[1:])
+        vectors = (self.matrix @ centred).to(x.dtype)
+        vectors = vectors.reshape(self.count - len(self._angles), self.dimensions, *columns.shape[1:])
+        if not self._angles:
+            return vectors
+        angles = columns[self._angles]
+        return th.cat([vectors, th.stack([angles.cos(), angles.sin()], 1)])
+
+    def signs(self, columns: th.Tensor) -> th.Tensor:
+        """[features, ...] -> [n_signs, ...], between -1 and 1"""
+        return columns[self._odd].tanh() if self._odd else columns[:0]
 
     def scalars(self, columns: th.Tensor) -> th.Tensor:
         """[features, ...] -> [n_others, ...]"""
@@ -97,19 +113,25 @@ def products(a: th.Tensor, b: th.Tensor) -> th.Tensor:
     return (a.unsqueeze(1) * b).sum(2).flatten(0, 1)
 
 
-def with_handed(vectors: th.Tensor) -> th.Tensor:
+def with_handed(vectors: th.Tensor, signs: th.Tensor | None = None) -> th.Tensor:
     """[vectors, dimensions, ...], followed by vectors that turn with these but point the other way in a mirror.
 
     In a plane they are each vector turned to its left, and in space the cross product of each pair.
+
+    :param signs: odd features [n, ...]. Each multiplies all of those vectors, which a mirror then treats as any other.
     """
     if vectors.shape[1] == 2:
-        return th.cat([vectors, th.stack([-vectors[:, 1], vectors[:, 0]], 1)])
-    crossed = [th.linalg.cross(a, b, dim=0).unsqueeze(0) for a, b in combinations(vectors.unbind(), 2)]
-    return th.cat([vectors, *crossed])
+        handed = th.stack([-vectors[:, 1], vectors[:, 0]], 1)
+    else:
+        crossed = [th.linalg.cross(a, b, dim=0).unsqueeze(0) for a, b in combinations(vectors.unbind(), 2)]
+        handed = th.cat([vectors[:0], *crossed])
+    if signs is not None:
+        handed = (signs[:, None, None] * handed).flatten(0, 1)
+    return th.cat([vectors, handed])
 
 
-def count_with_handed(count: int, dimensions: int) -> int:
-    return 2 * count if dimensions == 2 else count + math.comb(count, 2)
+def count_with_handed(count: int, dimensions: int, n_signs: int = 1) -> int:
+    return count + n_signs * (count if dimensions == 2 else math.comb(count, 2))
 
 
 def squares_of(vectors: th.Tensor) -> th.Tensor:

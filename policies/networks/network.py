@@ -21,6 +21,7 @@ from policies.layers.base import (
     as_encoding,
     masked_max,
 )
+from policies.layers.hearing import CHOSEN, TAKEN, Hearing
 from policies.networks.backbones import Backbone, WithHidden
 
 Tensors = Mapping[str, th.Tensor]
@@ -37,7 +38,11 @@ class EntityNetwork(nn.Module):
     :param n_agent_ids: if not 0, an embedding of `agent_id` is added to that vector before the backbone. So is
         one of `role_id`, if the spec has roles.
     :param bfloat16: the input layer and the entity heads compute in bfloat16
+    :param in_turn: scores depend on the teammates' earlier choices, which the observation has as `TAKEN`
+    :param in_order: those of a part depend on the earlier parts, which it has as `CHOSEN`
     """
+
+    in_turn = in_order = False
 
     def __init__(
         self,
@@ -48,6 +53,8 @@ class EntityNetwork(nn.Module):
         size: int,
         n_agent_ids: int,
         bfloat16: bool = False,
+        in_turn: bool = False,
+        in_order: bool = False,
     ) -> None:
         super().__init__()
         self.spec = spec
@@ -58,6 +65,19 @@ class EntityNetwork(nn.Module):
         self.role_ids = nn.Embedding(len(spec.roles), size) if spec.roles else None
         self.backbone = backbone
         self.heads = ByName({a.name: heads[a.name] if a.name in heads else Affine(size, a.size) for a in spec.actions})
+
+        self.in_turn = in_turn and spec.n_agents is not None
+        self.in_order = in_order and len(spec.parts) > 1
+        row_sizes = {key: len(names) for key, names in spec.features.items()} | dict(input_layer.row_sizes)
+        moves = {name: head for name, head in heads.items() if isinstance(head, DirectionHead)}
+        if self.in_turn:
+            self.from_teammates = Hearing(spec, spec.actions, spec.actions, size, row_sizes, moves)
+        if self.in_order:
+            self.from_earlier_parts = nn.ModuleList()
+            earlier, *later = spec.actions_by_part.values()
+            for part in later:
+                self.from_earlier_parts.append(Hearing(spec, earlier, part, size, row_sizes, moves))
+                earlier = [*earlier, *part]
 
     @property
     def state_size(self) -> int:
@@ -112,7 +132,21 @@ class EntityNetwork(nn.Module):
     def scores(self, features: Encoding | th.Tensor, obs: Tensors) -> th.Tensor:
         """The second half: [..., actions], from what `encode` or `features` gave."""
         encoding = features if isinstance(features, Encoding) else self._unflattened(features, obs)
-        return th.cat([self._scores_of(action, encoding, obs) for action in self.spec.actions], -1)
+        for_teammates: dict[str, th.Tensor] = {}
+        if self.in_turn:
+            encoding, for_teammates = _told(self.from_teammates, encoding, obs, TAKEN)
+        scores = []
+        for index, part in enumerate(self.spec.actions_by_part.values()):
+            informed, for_parts = encoding, {}
+            if self.in_order and index:
+                informed, for_parts = _told(self.from_earlier_parts[index - 1], encoding, obs, CHOSEN)
+            for action in part:
+                own = self._scores_of(action, informed, obs)
+                for corrections in (for_teammates, for_parts):
+                    if action.name in corrections:
+                        own = own + corrections[action.name]
+                scores.append(own)
+        return th.cat(scores, -1)
 
     def _scores_of(self, action: ActionGroup, encoding: Encoding, obs: Tensors) -> th.Tensor:
         head = self.heads[action.name]
@@ -134,6 +168,9 @@ class EntityNetwork(nn.Module):
         """Multiply all scores by `gain`."""
         for action in self.spec.actions:
             self.heads[action.name].scale_output(gain)
+        for module in self.modules():
+            if isinstance(module, Hearing):
+                module.scale_output(gain)
 
     def set_exploring(self, exploring: bool) -> None:
         """Turn on or off the noise of layers that have some, such as DPN's. It starts off, whatever `train` says."""
@@ -152,11 +189,16 @@ class EntityNetwork(nn.Module):
         rows = {}
         start = self.size
         for name, width in sorted(self.input_layer.row_sizes.items()):
-            mask = obs[mask_key(name)] != 0
+            mask = (obs[mask_key(name)] != 0).flatten(features.ndim - 1)
             x = features.narrow(-1, start, mask.shape[-1] * width)
             rows[name] = Rows(x.unflatten(-1, (mask.shape[-1], width)), mask)
             start += x.shape[-1]
         return Encoding(features[..., : self.size], rows)
+
+
+def _told(hearing: Any, encoding: Encoding, obs: Tensors, key: str) -> tuple[Encoding, dict[str, th.Tensor]]:
+    rows = {name: encoding.rows[name] if name in encoding.rows else rows_of(obs, name) for name in hearing.keys}
+    return hearing(encoding, rows, obs, obs.get(key))
 
 
 def _added(z: th.Tensor | Encoding, to_agent: th.Tensor) -> th.Tensor | Encoding:
@@ -165,7 +207,12 @@ def _added(z: th.Tensor | Encoding, to_agent: th.Tensor) -> th.Tensor | Encoding
 
 def read_entities(spec: EntitySpec, obs: Tensors) -> tuple[th.Tensor, dict[str, Rows]]:
     """The arguments of an input layer. Groups are sorted, because a spec's order of them means nothing."""
-    return obs["own"], {name: rows_of(obs, name) for name in sorted(spec.groups)}
+    groups = {name: rows_of(obs, name) for name in sorted(spec.groups)}
+    for name, link in sorted(spec.links.items()):
+        mask = (obs[mask_key(name)] != 0) & groups[link.source].mask.unsqueeze(-1)
+        mask = mask & groups[link.target].mask.unsqueeze(-2)
+        groups[name] = Rows(th.where(mask.unsqueeze(-1), obs[name], 0), mask)
+    return obs["own"], groups
 
 
 def rows_of(obs: Tensors, group: str) -> Rows:

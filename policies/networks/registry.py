@@ -5,15 +5,20 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, get_args, get_origin
 
 from entity_envs.errors import EntityError, match_name, refuse_unknown, unknown_name
 from entity_envs.registry import import_object
-from entity_envs.spec import EntitySpec, Invariant
-from policies.layers.base import VALUE, Head, InputLayer
+from entity_envs.spec import EntitySpec, Invariant, Paired
+from policies.layers.angles import WithAngles
+from policies.layers.base import VALUE, Head, InputLayer, Preparing
+from policies.layers.categories import WithCategories
+from policies.layers.geo import QueryHead
+from policies.layers.links import WithLinks
 from policies.layers.relations import WithRelations
 from policies.layers.vectors import geometry_for
-from policies.networks.backbones import Backbone
+from policies.networks.backbones import Backbone, FeedForward
 from policies.networks.catalogue import BUILT_IN, NetworkType
 from policies.networks.network import EntityNetwork
 from policies.networks.roles import ByRole
@@ -80,7 +85,7 @@ def network_type(name: str) -> NetworkType:
 def network_options(name: str, recurrent: bool) -> dict[str, inspect.Parameter]:
     """The options that `make_network` takes for this network, with their types and defaults."""
     kind = network_type(name)
-    parts = (make_network, _assemble, kind.input_layer, _backbone(name, recurrent), kind.head)
+    parts = (make_network, _assemble, prepared, kind.input_layer, _backbone(name, recurrent), kind.head)
     options = {key: option for part in parts for key, option in options_of(part).items()}
     for key, value in kind.defaults.items():
         options[key] = options[key].replace(default=value)
@@ -100,8 +105,9 @@ def make_network(name: str, spec: EntitySpec, recurrent: bool = False, **options
     :param recurrent: a backbone with memory, in place of a feed-forward one
     :param options: `hidden_size`, the width of the backbone; `agent_id`, which adds an embedding of the
         agent's index and so ties the network to `spec.n_agents`; `bfloat16`; `relations`, which tells each row
-        who is nearest to it; `share_roles`, for one set of weights where the spec has roles; and those of the input
-        layer, backbone and head, such as `heads` or `layer_norm`
+        who is nearest to it; `share_roles`, for one set of weights where the spec has roles; `in_turn` and
+        `in_order`, with which scores depend on teammates' choices and on an action's earlier parts; `link_size` and
+        `link_rounds`; and those of the input layer, backbone and head, such as `heads` or `layer_norm`
     """
     _check_options(name, recurrent, options)
     options = {**network_type(name).defaults, **options, **options_by_spec(name, spec, options)}
@@ -111,7 +117,9 @@ def make_network(name: str, spec: EntitySpec, recurrent: bool = False, **options
 def make_critic(name: str, spec: EntitySpec, recurrent: bool = False, **options: Any) -> EntityNetwork:
     """The same network with one invariant output in place of the spec's actions. All roles share it."""
     kind = network_type(name)
-    options = _for_critic(kind, options) | options_by_spec(name, spec, options) | {"share_roles": True}
+    options = (
+        _for_critic(kind, options) | options_by_spec(name, spec, options) | {"share_roles": True, "in_turn": False}
+    )
     return make_network(kind.critic or name, spec.with_actions([VALUE]), recurrent, **options)
 
 
@@ -149,6 +157,8 @@ def _assemble(
     bfloat16: bool = False,
     relations: bool = False,
     share_roles: bool = False,
+    in_turn: bool = False,
+    in_order: bool = False,
 ) -> EntityNetwork:
     if spec.roles and not share_roles:
         of_one = replace(spec, roles=())
@@ -159,34 +169,55 @@ def _assemble(
     input_layer = _input_layer(kind, spec, hidden_size, options)
     backbone = _build(_backbone(name, recurrent), options, hidden_size, spec=spec)
     # Heads are built for the layer that does the work, and for the rows as it sees them.
-    layer, seen = (
-        (input_layer.layer, input_layer.spec) if isinstance(input_layer, WithRelations) else (input_layer, spec)
-    )
-    heads = {}
+    layer, seen = input_layer, spec
+    while isinstance(layer, Preparing):
+        layer, seen = layer.layer, layer.spec
+    heads: dict[str, Any] = {}
     for action in spec.actions:
-        if not isinstance(action, Invariant):
+        if isinstance(action, Paired):
+            if kind.feed_forward is not FeedForward:
+                raise EntityError(f"The network {name!r} can't score pairs, as {action.name!r} needs. Use hpn.")
+            heads[action.name] = QueryHead(spec, action, hidden_size, input_layer)
+        elif not isinstance(action, Invariant):
             if kind.head.reads_encoded_rows and action.group not in layer.row_sizes:
                 raise EntityError(
                     f"The head of {name!r} needs a vector for each entity, which its input layer doesn't give."
                 )
-            with_relations = relations and not layer.row_sizes
+            reads_prepared = layer is not input_layer and not layer.row_sizes
             heads[action.name] = _build(
-                kind.head, options, seen if with_relations else spec, action, hidden_size, layer
+                kind.head, options, seen if reads_prepared else spec, action, hidden_size, layer
             )
-            heads[action.name].reads_encoded_rows |= with_relations
+            heads[action.name].reads_encoded_rows |= reads_prepared
         elif kind.direction_head and spec.geometry and action.name in spec.geometry.directions:
             heads[action.name] = kind.direction_head(spec, action, hidden_size, layer)
     n_agent_ids = (spec.n_agents or 0) if agent_id else 0
-    return EntityNetwork(spec, input_layer, backbone, heads, hidden_size, n_agent_ids, bfloat16)
+    return EntityNetwork(spec, input_layer, backbone, heads, hidden_size, n_agent_ids, bfloat16, in_turn, in_order)
 
 
 def _input_layer(kind: NetworkType, spec: EntitySpec, size: int, options: Mapping[str, Any]) -> InputLayer:
     def build(spec: EntitySpec) -> InputLayer:
         return _build(kind.input_layer, options, spec, size)
 
-    if kind.direction_head:
+    turns = kind.direction_head is not None
+    if turns:
         geometry_for("The network geo", spec)
-    return WithRelations(spec, build) if options.get("relations") else build(spec)
+    return _build(
+        prepared, options, spec, partial(WithRelations, build=build) if options.get("relations") else build, turns
+    )
+
+
+def prepared(
+    spec: EntitySpec, build: Callable[[EntitySpec], InputLayer], turns: bool, link_size: int = 32, link_rounds: int = 2
+) -> InputLayer:
+    """An input layer that knows only rows of numbers, behind what reads the spec's categories, angles and links.
+
+    :param turns: the layer turns with the world, and so reads angles itself
+    """
+    if spec.links:
+        build = partial(WithLinks, build=build, size=link_size, rounds=link_rounds, invariant=turns)
+    if spec.geometry and spec.geometry.angles and not turns:
+        build = partial(WithAngles, build=build)
+    return WithCategories(spec, build) if spec.categories else build(spec)
 
 
 def _build(part: Callable[..., Any], options: Mapping[str, Any], *arguments: Any, **if_named: Any) -> Any:

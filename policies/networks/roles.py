@@ -22,6 +22,8 @@ class ByRole(EntityNetwork):
         self._networks = list(networks.values())
         self.spec = spec
         self.size = self._networks[0].size
+        self.in_turn = self._networks[0].in_turn
+        self.in_order = self._networks[0].in_order
 
     @property
     def backbone(self) -> Backbone:  # type: ignore[override]

@@ -11,9 +11,10 @@ from safetensors import SafetensorError
 
 from entity_envs.errors import EntityError
 from entity_envs.files import write_whole
-from entity_envs.spaces import EntitySpace
+from entity_envs.spaces import EntitySpace, Masked
 from entity_envs.spec import EntitySpec
 from entity_envs.vector.cast import action_space_from, describe_actions
+from policies.choosing import IN_TURN, hears_teammates
 from policies.migrations import FORMAT
 from policies.networks.registry import is_imported, network_options
 from policies.sb3.actor_critic import EntityPolicy, MaskableEntityPolicy
@@ -119,11 +120,12 @@ def _built(settings: dict[str, Any], weights: dict[str, th.Tensor]) -> BaseEntit
     if not is_imported(settings["network"]):
         raise EntityError(f"This player's network is {settings['network']}. If you trust that module, import it first.")
     spec = EntitySpec.from_dict(settings["spec"])
-    space = EntitySpace(spec, discrete=settings["action_space"] is None)
+    action_space = action_space_from(settings["action_space"], spec)
+    space = EntitySpace(spec, discrete=isinstance(action_space, Masked))
     with th.random.fork_rng([]):
         policy = _KINDS[settings["kind"]][1](
             space,
-            action_space_from(settings["action_space"], spec),
+            action_space,
             lambda progress_remaining: 0.0,
             network=settings["network"],
             network_kwargs=settings["options"],
@@ -144,12 +146,15 @@ def _readme(policy: BaseEntityPolicy, play: str, score: str | None) -> str:
     spec = policy.raw_spec
     lines = [f"own: {', '.join(spec.own)}"]
     lines += [f"{name}, {group.slots} slots: {', '.join(group.features)}" for name, group in spec.groups.items()]
+    lines += [
+        f"{name}, {link.source} to {link.target}: {', '.join(link.features)}" for name, link in spec.links.items()
+    ]
     lines.append(f"actions: {', '.join(spec.action_names())}")
     loop = _TEAM_LOOP if spec.n_agents else _LONE_LOOP
     return _README.format(
         play=play,
         network=_as_text(policy.network),
-        score=_as_text(score or "Not measured."),
+        score=_as_text((score or "Not measured.") + (f"\n{IN_TURN}" if hears_teammates(policy.acting_network) else "")),
         spec=_as_text("\n".join(lines)),
         loop=loop,
     )

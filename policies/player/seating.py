@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from entity_envs.errors import EntityError
-from entity_envs.spaces import Arrays, Choices, EntitySpace, choices_of, stack
+from entity_envs.spaces import Arrays, EntitySpace, Masked, stack
 from entity_envs.spec import NO_HISTORY, ROLE_KEY, EntitySpec
 from entity_envs.vector.cast import action_space_from, describe_actions
 from entity_envs.vector.embedding import Embedding, joined_roles
@@ -116,8 +116,8 @@ class Seating:
         elif spec.roles or spec.history != NO_HISTORY:
             raise EntityError("This model was saved without its game's own spec. Show it the game: player.reset(env).")
         spec = _at_the_size_of(obs, spec, agent)
-        action_space = choices_of(spec) if box is None else action_space_from(box, spec)
-        return EntitySpace(spec, discrete=isinstance(action_space, Choices)), action_space
+        action_space = action_space_from(box, spec)
+        return EntitySpace(spec, discrete=isinstance(action_space, Masked)), action_space
 
     def _refuse_if_past_the_walls(self, obs: Arrays, spec: EntitySpec) -> None:
         """The one sign of a larger world that an observation gives."""
@@ -156,7 +156,7 @@ def _like(agent: str, known: Mapping[str, str]) -> str | None:
 def _at_the_size_of(obs: Arrays, spec: EntitySpec, agent: Any) -> EntitySpec:
     for key, names in spec.features.items():
         shape = np.shape(obs.get(key, ()))
-        if len(shape) != (1 if key == "own" else 2) or shape[-1] != len(names):
+        if len(shape) != len(spec.rows_of(key)) + 1 or shape[-1] != len(names):
             raise EntityError(
                 f"{agent}'s {key!r} should have the features {list(names)}, but has shape {shape}. "
                 "A player takes one game's own observations, and adds any history by itself."

@@ -14,6 +14,7 @@ from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays
 from entity_envs.spec import EntitySpec
 from policies.actions import ActionDistribution
+from policies.forms import USUAL_FORMS, refuse_forms
 from policies.masking import check_masks, check_scores
 from policies.networks.network import Tensors
 from policies.networks.registry import make_critic, make_network, shared_options
@@ -66,6 +67,7 @@ class EntityPolicy(BaseEntityPolicy, ActorCriticPolicy):
             normalize_obs,
             scale_actions,
         )
+        refuse_forms("SB3's own PPO or A2C", USUAL_FORMS, self.spec, self.network_kwargs)
         if use_sde:
             raise EntityError("EntityPolicy has no state-dependent exploration: leave use_sde off.")
         if self.defaults.of_policy("layer_norm", None):

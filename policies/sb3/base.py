@@ -96,7 +96,9 @@ class BaseEntityPolicy(BasePolicy):
         if not self.spec.actions:
             flat = [Invariant("action", spaces.flatdim(action_space))]
             carried = getattr(observation_space, "spec", self.spec)
-            self.spec = replace(self.spec, actions=carried.actions or flat, parts=carried.parts)
+            self.spec = replace(
+                self.spec, actions=carried.actions or flat, parts=carried.parts, continuous=carried.continuous
+            )
         self.network = self.defaults.network(network, self.spec, network_kwargs)
         self.network_kwargs = self.defaults.of_network(self.network, self.spec, network_kwargs)
         scale_actions = self.defaults.of_policy("scale_actions", scale_actions)

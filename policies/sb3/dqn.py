@@ -14,8 +14,10 @@ from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
 
 from entity_envs.errors import EntityError
-from entity_envs.spaces import Arrays, random_legal_actions
+from entity_envs.random_play import random_legal_actions
+from entity_envs.spaces import Arrays
 from entity_envs.spec import EntitySpec
+from policies.forms import USUAL_FORMS, refuse_forms
 from policies.loading import SavedSafely
 from policies.masking import check_masks, check_scores, mask_scores
 from policies.networks.network import EntityNetwork, Tensors
@@ -84,6 +86,7 @@ class EntityDQNPolicy(BaseEntityPolicy):
             normalize_obs,
             scale_actions,
         )
+        refuse_forms("DQN", USUAL_FORMS, self.spec, self.network_kwargs)
         self._given["scale_rewards"] = self.defaults.of_policy("scale_rewards", scale_rewards)
         self.reward_scale = RewardScale() if self._given["scale_rewards"] else None
         self.q_net = MaskedQNetwork(make_network(self.network, self.spec, **self.network_kwargs), self).eval()

@@ -9,6 +9,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from entity_envs.errors import EntityError
 from entity_envs.spec import EntitySpec
 from policies.defaults import Defaults
+from policies.forms import USUAL_FORMS, refuse_forms
 from policies.masking import check_masks
 from policies.networks.network import Tensors
 from policies.networks.registry import make_network, shared_options
@@ -34,7 +35,9 @@ class EntityExtractor(BaseFeaturesExtractor):
         **network_kwargs: Any,
     ) -> None:
         defaults = Defaults(observation_space, spec)
-        spec = resolve_spec(observation_space, spec).with_actions(())
+        spec = resolve_spec(observation_space, spec)
+        refuse_forms("A policy of SB3's own", USUAL_FORMS, spec, network_kwargs)
+        spec = spec.with_actions(())
         if network_kwargs.pop("recurrent", False):
             raise EntityError("A features extractor has no memory. RecurrentPPO adds its own after it.")
         network = defaults.network(network, spec, network_kwargs)

@@ -15,8 +15,8 @@ from entity_envs import EntitySpec, Geometry, Group, Invariant, check, exchangea
 from entity_envs.exchangeable.plane import to_points
 from entity_envs.layers import layer_with
 from entity_envs.mpe.scenarios import SCENARIOS
+from entity_envs.random_play import random_legal_actions
 from entity_envs.smac import from_smac
-from entity_envs.spaces import random_legal_actions
 from entity_envs.vector.world import World
 from entity_envs.vector.wrapped import WrappedWorlds
 from tests.envs.smac.stand_in import V1, Wrapper

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from entity_envs import EntityError, make_vec
-from entity_envs.spaces import random_actions, take
+from entity_envs.random_play import random_actions
+from entity_envs.spaces import take
 from tests.envs.contests import shooting_range
 from tests.envs.toys import squad
 

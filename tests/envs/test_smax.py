@@ -15,9 +15,10 @@ from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 import entity_envs
 from entity_envs import EntityError, MissingDependencyError, smax, spec_of
+from entity_envs.random_play import random_legal_actions
 from entity_envs.smax.baselines import FocusFire
 from entity_envs.smax.specs import observation_spec
-from entity_envs.spaces import EntitySpace, random_legal_actions, take
+from entity_envs.spaces import EntitySpace, take
 from entity_envs.vector.vec_env import EntityVecEnv
 
 ONE_WORLD = "3s_vs_5z"

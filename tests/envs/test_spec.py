@@ -10,7 +10,8 @@ import pytest
 from gymnasium import spaces
 
 from entity_envs import EntityError, EntitySpec, Group, Invariant, Pooled, Targeted, make_vec, spec_of
-from entity_envs.spaces import EntitySpace, random_legal_actions
+from entity_envs.random_play import random_legal_actions
+from entity_envs.spaces import EntitySpace
 from tests.envs.toys import Solo, solo, squad, toy_spec
 
 ONE = Group(1, ["x"])

@@ -10,8 +10,9 @@ from tyro.conf import Positional
 
 import entity_envs
 from entity_envs.layers import layer_with
+from entity_envs.random_play import random_actions
 from entity_envs.registry import make_game
-from entity_envs.spaces import Arrays, EntitySpace, concatenate, random_actions
+from entity_envs.spaces import Arrays, EntitySpace, concatenate
 from entity_envs.spec import mask_key
 from entity_envs.vector.world import World, each_side
 from entity_envs.vector.worlds import WorldsInfo
@@ -84,7 +85,9 @@ def _print_team(env: Any, info: WorldsInfo) -> None:
 def _print_layout(title: str, space: EntitySpace) -> None:
     print(f"\n{title}")
     for key, box in space.spaces.items():
-        shape, names = str(list(box.shape or ())), ", ".join(space.spec.features.get(key, ()))
+        shape, kinds = str(list(box.shape or ())), space.spec.kinds
+        features = space.spec.features.get(key, ())
+        names = ", ".join(f"{name} ({kinds[name]} kinds)" if name in kinds else name for name in features)
         print(f"  {key:<{max(map(len, space))}}  {shape:<9} {box.dtype!s:<8} {names}".rstrip())
     if space.spec.geometry:
         print("  Geometry", *space.spec.geometry.describe(), sep="\n    ")

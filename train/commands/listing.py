@@ -7,6 +7,7 @@ from typing import Any
 from gymnasium import spaces
 
 from entity_envs import env_ids
+from entity_envs.hybrid import Hybrid
 from train.tables import markdown_table
 
 
@@ -36,6 +37,10 @@ class List:
         print("\nWhat goes together (F: feed-forward, R: recurrent, with --net-arg recurrent=true or false)\n")
         print(markdown_table([_pairs_of(name, algorithm, NETWORKS) for name, algorithm in ALGORITHMS.items()]))
         print("\nINPUT+HEAD, such as attention+hpn, goes with the learners of its INPUT.")
+        print(
+            "\nWhat each learner can train with. Every network reads all of these, but updet and asn score no pairs.\n"
+        )
+        print(markdown_table([_forms_of(name, algorithm) for name, algorithm in ALGORITHMS.items()]))
 
 
 def _pairs_of(name: str, algorithm: Any, networks: Mapping[str, Any]) -> dict[str, str]:
@@ -44,6 +49,13 @@ def _pairs_of(name: str, algorithm: Any, networks: Mapping[str, Any]) -> dict[st
         net: "".join(letter for letter, recurrent in forms.items() if network.supports(recurrent)) or "-"
         for net, network in networks.items()
     }
-    kinds = {"Box actions": spaces.Box, "In parts": spaces.MultiDiscrete}
-    actions = {title: "yes" if kind in algorithm.action_spaces else "no" for title, kind in kinds.items()}
-    return {"--algo": name, **actions, **cells}
+    return {"--algo": name, **cells}
+
+
+def _forms_of(name: str, algorithm: Any) -> dict[str, str]:
+    from policies.forms import FORMS
+
+    kinds = {"Box": spaces.Box, "parts": spaces.MultiDiscrete, "hybrid": Hybrid}
+    takes = {title: kind in algorithm.action_spaces for title, kind in kinds.items()}
+    takes |= {form: form in algorithm.forms for form in FORMS}
+    return {"--algo": name} | {title: "yes" if taken else "no" for title, taken in takes.items()}

@@ -67,6 +67,7 @@ class CDSLearner(QLearner):
     policy: CDSPolicy
     settings_class = CDSSettings
     policy_class = CDSPolicy
+    forms = frozenset()
     episodes_since_predictors = 0.0
 
     def update(self) -> list[Figures]:

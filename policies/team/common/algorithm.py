@@ -17,11 +17,13 @@ from stable_baselines3.common.utils import FloatSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
 from entity_envs.errors import EntityError, refuse_unknown
+from entity_envs.spaces import boxes_in
 from entity_envs.spec import EntitySpec
 from entity_envs.vector import as_vec_env
 from entity_envs.vector.mixture import MixedVecEnv
 from entity_envs.vector.vec_env import entity_vec_env
 from policies.defaults import Defaults
+from policies.forms import refuse_forms
 from policies.loading import SavedSafely
 from policies.migrations import saved_learner_state
 from policies.networks.registry import AUTO, shared_options
@@ -43,6 +45,7 @@ _OF_THE_LEARNER = {
     "settings_class": "settings_class",
     "reads_state": "reads_state",
     "action_spaces": "action_spaces",
+    "forms": "forms",
     "network_defaults": "network_defaults",
     "team_policy": "policy_class",
 }
@@ -66,6 +69,7 @@ class TeamAlgorithm(SavedSafely):
     settings_class: ClassVar[type[Settings]]
     reads_state: ClassVar[bool]
     action_spaces: ClassVar[tuple[type[spaces.Space], ...]]
+    forms: ClassVar[frozenset[str]]
     network_defaults: ClassVar[dict[str, Any]]
 
     policy: TeamPolicy
@@ -229,8 +233,9 @@ class TeamAlgorithm(SavedSafely):
         given = dict(arguments.get("network_kwargs") or {})
         defaults = Defaults(self.observation_space, arguments.get("spec"))
         arguments["network"] = defaults.network(arguments.get("network", AUTO), spec, given)
-        suitable = shared_options(arguments["network"], self.network_defaults | given)
+        suitable = shared_options(arguments["network"], defaults.of_learner(self.network_defaults) | given)
         arguments["network_kwargs"] = suitable | given
+        refuse_forms(type(self).__name__, self.forms, spec, given)
         policy_class: Any = self.policy_class
         self.policy = policy_class(
             self.observation_space, self.action_space, self.lr_schedule, self.state_spec, **arguments
@@ -300,7 +305,7 @@ class TeamAlgorithm(SavedSafely):
         if not isinstance(space, self.action_spaces):
             kinds = " or ".join(kind.__name__ for kind in self.action_spaces)
             raise EntityError(f"{type(self).__name__} needs {kinds} actions, not {space}.")
-        if isinstance(space, spaces.Box) and not space.is_bounded():
+        if not all(box.is_bounded() for box in boxes_in(space)):
             raise EntityError(f"The actions {space} need finite bounds.")
 
     def _excluded_save_params(self) -> list[str]:

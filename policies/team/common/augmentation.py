@@ -26,6 +26,7 @@ class Permutation:
             return to_device(rng.permutation(count), device)
 
         spec, state_spec = actions.spec, state_spec or EntitySpec()
+        self._spec, self._state_spec = spec, state_spec
         self.agents = draw(spec.n_agents or 1)
         rows = {name: th.as_tensor(rng.permutation(group.slots)) for name, group in sorted(spec.groups.items())}
         self.rows = {name: to_device(order, device) for name, order in rows.items()}
@@ -45,7 +46,7 @@ class Permutation:
         return batch._replace(
             obs=self._of_obs(batch.obs),
             positions=batch.positions - agent + self.agents.argsort()[agent],
-            state=_reordered(batch.state, self.state_rows),
+            state=_reordered(self._state_spec, batch.state, self.state_rows),
             actions=self._of_actions(batch.actions),
             reward=batch.reward[:, self.agents] if batch.reward.ndim > 1 else batch.reward,
         )
@@ -58,7 +59,7 @@ class Permutation:
         return StepBatch(obs, batch.outcome | {"actions": self._of_actions(batch.outcome["actions"])}, next_obs)
 
     def _of_obs(self, obs: Tensors) -> dict[str, th.Tensor]:
-        moved = _reordered(obs, self.rows)
+        moved = _reordered(self._spec, obs, self.rows)
         if "action_mask" in obs:
             moved["action_mask"] = obs["action_mask"][..., self.actions]
         return moved
@@ -68,9 +69,13 @@ class Permutation:
         return self._space.reordered(actions[:, self.agents], self.actions)
 
 
-def _reordered(entities: Tensors, orders: Mapping[str, th.Tensor]) -> dict[str, th.Tensor]:
+def _reordered(spec: EntitySpec, entities: Tensors, orders: Mapping[str, th.Tensor]) -> dict[str, th.Tensor]:
     moved = dict(entities)
     for name, order in orders.items():
         moved[name] = entities[name].index_select(-2, order)
         moved[mask_key(name)] = entities[mask_key(name)].index_select(-1, order)
+    for name, link in spec.links.items():
+        sources, targets = orders[link.source], orders[link.target]
+        moved[name] = entities[name].index_select(-3, sources).index_select(-2, targets)
+        moved[mask_key(name)] = entities[mask_key(name)].index_select(-2, sources).index_select(-1, targets)
     return moved

@@ -15,6 +15,7 @@ from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays, stack
 from entity_envs.vector.mixture import MixedVecEnv
 from entity_envs.vector.vec_env import EntityVecEnv, entity_vec_env
+from policies.forms import refuse_waiting
 from policies.team.common.experience import Step, View, as_tensor, as_tensors
 from policies.team.common.learner import Learner
 from policies.team.common.rivals import CancellingRewards
@@ -139,7 +140,11 @@ class Collector:
             self._reader.count_rewards(rewards.mean(1))
             self._cancelling.watch(step.rewards, len(batch.finished))
         terminated = on_host(step.terminated)
-        learner.observe(Step(acted_on, self._chosen, rewards, final, self.view, terminated, step.ended, own_rewards))
+        waiting = step.waiting if step.waiting is not None and step.waiting.any() else None
+        refuse_waiting(learner, waiting)
+        learner.observe(
+            Step(acted_on, self._chosen, rewards, final, self.view, terminated, step.ended, own_rewards, waiting)
+        )
 
     def _by_world(self, obs: Any) -> Arrays:
         """What came out of the wrappers, as [worlds, agents, ...]."""

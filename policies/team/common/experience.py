@@ -27,6 +27,7 @@ class Step(NamedTuple):
     terminated: np.ndarray  # [worlds]: nothing more can be earned
     ended: np.ndarray  # [worlds]: terminated, or cut off by a time limit
     own_rewards: th.Tensor  # as `rewards`, but 0 where those only stand in for one that the game didn't pay
+    waiting: np.ndarray | None = None  # [worlds, agents]: in play, but with no decision to make next. None if none is
 
     @property
     def team_reward(self) -> th.Tensor:

@@ -12,6 +12,7 @@ from stable_baselines3.common.utils import update_learning_rate
 from torch import nn
 
 from policies.devices import to_device
+from policies.forms import USUAL_FORMS
 from policies.team.common.experience import Step, View, merge_axes
 from policies.team.common.policy import StochasticPolicy, TeamPolicy
 from policies.team.common.reader import Reader
@@ -42,6 +43,8 @@ class Learner(ABC):
     reads_state: ClassVar[bool] = False
     """Whether its views hold the global state."""
     action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = (spaces.Discrete, spaces.Box)
+    forms: ClassVar[frozenset[str]] = USUAL_FORMS
+    """Those of `policies.forms.FORMS` that it can train with."""
     network_defaults: ClassVar[dict[str, Any]] = {}
     can_pause: ClassVar[bool] = False
     """Whether `state_dict` is complete after any step, and not only after an update."""

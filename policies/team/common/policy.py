@@ -8,12 +8,15 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.type_aliases import Schedule
+from torch.utils._pytree import tree_map_only
 
+from entity_envs.errors import EntityError
 from entity_envs.spaces import Arrays
 from entity_envs.spec import EntitySpec
 from entity_envs.vector.normalize import EntityNormalize, normalization_in
 from entity_envs.vector.normalizer import STATE_PREFIX, Normalizer
 from policies.actions import ActionDistribution
+from policies.choosing import Choice, choose_in_turn, choose_parts, hears_teammates, of_those_in_play
 from policies.masking import check_masks, check_scores
 from policies.networks.catalogue import PAPERS_FORM
 from policies.networks.network import Tensors
@@ -120,17 +123,52 @@ class TeamPolicy(BaseEntityPolicy):
         """The actor's scores [slots, actions] for one time step, and its next hidden state."""
         if checked:
             check_masks(obs, self.spec)
-        scores, hidden = self.actor({key: value[None] for key, value in obs.items()}, hidden, episode_start[None])
+        scores, hidden = self._one_step(self.actor, obs, hidden, episode_start)
         if checked:
-            check_scores(scores[0], obs)
-        return scores[0], hidden
+            check_scores(scores, obs)
+        return scores, hidden
+
+    def decide(
+        self,
+        obs: Tensors,
+        hidden: th.Tensor | None,
+        episode_start: th.Tensor,
+        deterministic: bool,
+        checked: bool = True,
+    ) -> tuple[Choice, th.Tensor | None]:
+        """For one time step of normalised observations [slots, ...]. It also gives the next hidden state."""
+        actor = self.actor
+        if not (actor.in_order or hears_teammates(actor)):
+            scores, hidden = self.score_step(obs, hidden, episode_start, checked)
+            return Choice(self.choose(scores, obs, deterministic), scores, obs), hidden
+
+        def pick(scores: th.Tensor, obs: Tensors) -> th.Tensor:
+            if checked:
+                check_scores(scores, obs)
+            return self.choose(scores, obs, deterministic)
+
+        if checked:
+            check_masks(obs, self.spec)
+        encoding, hidden = self._one_step(actor.encode, obs, hidden, episode_start)
+        if hears_teammates(actor):
+            return choose_in_turn(actor, self.actions, encoding, obs, pick, deterministic), hidden
+        return choose_parts(actor, self.actions, encoding, obs, pick), hidden
 
     def act(
         self, obs: Tensors, hidden: th.Tensor | None, episode_start: th.Tensor, deterministic: bool
     ) -> tuple[th.Tensor, th.Tensor | None]:
         """Actions [slots, ...] for one time step of raw observations, and the next hidden state."""
-        scores, hidden = self.score_step(self.normalized(obs), hidden, episode_start)
-        return self.choose(scores, obs, deterministic), hidden
+        if hears_teammates(self.actor) and not self.holds_whole_teams(obs):
+            raise EntityError("These teammates choose in turn, so they act together: give whole teams, each in order.")
+        choice, hidden = self.decide(self.normalized(obs), hidden, episode_start, deterministic)
+        return choice.actions, hidden
+
+    def _one_step(self, run: Any, obs: Tensors, hidden: th.Tensor | None, episode_start: th.Tensor) -> tuple[Any, Any]:
+        """The actor or its `encode`, without an axis of time. A memory moves on at every step, even while it waits."""
+        if not self.actor.recurrent and self.actor._compiled_call_impl is None:
+            return of_those_in_play(lambda obs: run(obs)[0], obs), None
+        output, hidden = run({key: value[None] for key, value in obs.items()}, hidden, episode_start[None])
+        return tree_map_only(th.Tensor, lambda tensor: tensor[0], output), hidden
 
     @th.no_grad()
     def predict(

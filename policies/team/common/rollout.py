@@ -24,6 +24,10 @@ class RolloutStep(NamedTuple):
     reward: th.Tensor  # [worlds, 1], or [worlds, agents] if they are the agents' own
     terminated: th.Tensor  # [worlds]
     ended: th.Tensor  # [worlds]
+    waiting: th.Tensor | None = None  # [worlds, agents], after the step. None if nobody is
+    pending: th.Tensor | None = (
+        None  # [worlds, agents]: in a step kept from the last rollout, what is yet to be learned
+    )
 
     @property
     def alive(self) -> th.Tensor:
@@ -48,7 +52,7 @@ class RolloutLearner(Learner):
         self.restored_rollout = []
 
     def update_due(self) -> bool:
-        return len(self.rollout) >= self.settings.n_steps
+        return sum(step.pending is None for step in self.rollout) >= self.settings.n_steps
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()

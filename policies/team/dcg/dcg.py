@@ -90,6 +90,7 @@ class DCGLearner(QLearner):
     policy: DCGPolicy
     settings_class: ClassVar[type[DCGSettings]] = DCGSettings
     policy_class: ClassVar[type[DCGPolicy]] = DCGPolicy
+    forms = frozenset()
 
 
 class DCG(TeamQLearning):

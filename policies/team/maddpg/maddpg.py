@@ -43,6 +43,7 @@ class MADDPGLearner(OffPolicyLearner):
     settings: MADDPGSettings
     settings_class = MADDPGSettings
     policy_class = MADDPGPolicy
+    forms = frozenset()
     network_defaults: ClassVar[dict[str, Any]] = {"layer_norm": True}
 
     def act(self, view: View, starts: th.Tensor) -> th.Tensor:
@@ -70,7 +71,7 @@ class MADDPGLearner(OffPolicyLearner):
             target = step["reward"] + settings.gamma * ~step["terminated"] * policy.critic_target(
                 next_obs, next_actions
             )
-        critic_loss = F.mse_loss(policy.critic(obs, actions.encoded(step["actions"])), target)
+        critic_loss = F.mse_loss(policy.critic(obs, actions.encoded(step["actions"], obs)), target)
         self.descend(critic_loss, [policy.critic], settings.max_grad_norm)
 
         scores, _ = policy.actor(obs)

@@ -88,6 +88,8 @@ class ValueNormalizer(nn.Module):
         self.register_buffer("statistics", th.tensor([0.0, 0.0, 1.0]))
 
     def update(self, returns: th.Tensor) -> None:
+        if not returns.numel():
+            return
         weight, mean, variance = self.statistics
         weight = self.decay * weight + (1 - self.decay)
         share, shift = th.full_like(weight, 1 - self.decay) / weight, returns.mean() - mean

@@ -11,8 +11,10 @@ from gymnasium import spaces
 from pydantic import FiniteFloat
 from torch.nn import functional as F
 
+from entity_envs.hybrid import Hybrid
 from entity_envs.spec import EntitySpec
 from policies.defaults import Defaults
+from policies.forms import FORMS
 from policies.team.common.algorithm import TeamAlgorithm
 from policies.team.common.experience import Step, View, concatenate_views, merge_axes, take
 from policies.team.common.learner import Figures
@@ -21,6 +23,7 @@ from policies.team.common.rollout import Chunks, Minibatch, RolloutLearner, Roll
 from policies.team.common.settings import Count, Fraction, Positive, Scheduled, Settings, Weight
 from policies.team.ppo.policy import TeamPPOPolicy
 from policies.team.ppo.steering import steered
+from policies.team.ppo.waiting import Waits
 
 _FIRST_RATE = 3e-3
 _HUBER_DELTA = 10.0
@@ -86,8 +89,9 @@ class PPOLearner(RolloutLearner):
     settings: Any
     settings_class = PPOSettings
     policy_class = TeamPPOPolicy
-    action_spaces = (spaces.Discrete, spaces.MultiDiscrete, spaces.Box)
-    network_defaults: ClassVar[dict[str, Any]] = {"layer_norm": True}
+    action_spaces = (spaces.Discrete, spaces.MultiDiscrete, spaces.Box, Hybrid)
+    forms = frozenset(FORMS)
+    network_defaults: ClassVar[dict[str, Any]] = {"layer_norm": True, "in_order": True}
 
     def __init__(self, policy: TeamPPOPolicy, settings: PPOSettings, rng: np.random.Generator) -> None:
         super().__init__(policy, settings, rng)
@@ -96,6 +100,7 @@ class PPOLearner(RolloutLearner):
         self._chunk_length()
         self.steering: th.Tensor | float = 1.0  # The factor on the actor's rate.
         self._wanted_kl = 0.0
+        self._waiting: th.Tensor | None = None  # [worlds, agents], wherever the worlds keep their arrays
 
     def set_learning_rate(self, rate: float, share: float) -> None:
         super().set_learning_rate(rate, share)
@@ -108,21 +113,29 @@ class PPOLearner(RolloutLearner):
             last = self.rollout[-1]
             final_values = th.where(last.ended.unsqueeze(-1), last.final_values, self._following_values())
             self.rollout[-1] = last._replace(final_values=final_values, ended=th.ones_like(last.ended))
-        self.memory = self.critic_memory = None
+        self.memory = self.critic_memory = self._waiting = None
 
     def act(self, view: View, starts: th.Tensor) -> th.Tensor:
+        self._in_play = _valued(view.obs["alive"], self._waiting)
         view = self.read(view)
         actor_memory, critic_memory = self.memory, self.critic_memory
-        distribution = self.policy.distribution(self.scores(view.obs, starts), merge_axes(view.obs, 0))
-        actions = distribution.sample()
-        record = {"actions": actions, "log_probs": distribution.log_prob(actions), "starts": self.by_slot(starts)}
+        seat_starts = self.by_slot(starts)
+        # A check would wait for a GPU. What it finds also makes the next loss NaN, which stops training.
+        checked = seat_starts.is_cpu
+        (actions, scores, obs), self.memory = self.policy.decide(
+            merge_axes(view.obs, 0), self.memory, seat_starts, False, checked
+        )
+        log_probs = self.policy.distribution(scores, obs).log_prob(actions)
+        record = {"actions": actions, "log_probs": log_probs, "starts": seat_starts}
+        # With what each agent had heard, an update gets the same scores in one pass.
+        view = View({key: self.by_world(tensor) for key, tensor in obs.items()}, view.state)
 
         # An update unrolls a recurrent network from the memory that it had before this step.
         if self.memory is not None:
             record["actor_memory"] = _or_zeros(actor_memory, like=self.memory)
         values = None
         if self.policy.critic.network.recurrent:  # Any other waits for the whole rollout, which takes far fewer calls.
-            values, self.critic_memory = self._values(view, starts)
+            values, self.critic_memory = self._values(view, starts, self._in_play)
             record["critic_memory"] = _or_zeros(critic_memory, like=self.critic_memory)
 
         self._acted = view, {name: self.by_world(tensor) for name, tensor in record.items()}, values
@@ -134,17 +147,19 @@ class PPOLearner(RolloutLearner):
             reward = self.read.rewards(step.own_rewards)
         else:
             reward = self.read.rewards(step.rewards).mean(1, keepdim=True)
+        self._waiting = None if step.waiting is None else th.as_tensor(step.waiting, device=self._in_play.device)
         self.rollout.append(
             RolloutStep(
                 obs=view.obs,
                 state=view.state,
                 per_agent=record,
-                in_play=_valued(step.view.obs["alive"].squeeze(-1) != 0),
+                in_play=self._in_play,
                 values=values,
                 final_values=self._values_at_time_limits(step, like=record["log_probs"]),
                 reward=reward,
                 terminated=self.on_device(step.terminated),
                 ended=self.on_device(step.ended),
+                waiting=self.on_device(self._waiting),
             )
         )
         self._following = step.following
@@ -153,33 +168,38 @@ class PPOLearner(RolloutLearner):
         settings, policy = self.settings, self.policy
 
         # Returns and advantages, by GAE.
+        waits = Waits.of(self.rollout)
         returns, values = self.estimate_returns()
         advantages = returns - values
-        alive = self._over_time("alive")
-        explained = 1 - _variance_over(alive, advantages) / _variance_over(alive, returns).clamp(min=1e-12)
+        alive = counted = self._over_time("alive")
+        valued = self.on_device(self._over_time("in_play"))
+        if waits:
+            counted, valued = alive & waits.due(), valued & waits.due()
+        explained = 1 - _variance_over(counted, advantages) / _variance_over(counted, returns).clamp(min=1e-12)
         # Here the other variants of a mixture estimate their returns too, before any weight has moved.
         yield {"explained_variance": explained.clamp(min=-1)}
 
         # Both are brought to unit scale, so that no setting depends on the rewards' units.
         if settings.normalize_values:
-            policy.value_normalizer.update(returns)
+            policy.value_normalizer.update(returns[valued] if waits else returns)
         if settings.normalize_advantage:
-            deviation = _variance_over(alive, advantages).sqrt()
-            advantages = (advantages - _mean_over(alive, advantages)) / (deviation + 1e-8)
+            deviation = _variance_over(counted, advantages).sqrt()
+            advantages = (advantages - _mean_over(counted, advantages)) / (deviation + 1e-8)
         chunks = Chunks(
             self.rollout,
             self._chunk_length(),
             advantages=advantages,
             targets=policy.value_normalizer.normalize(returns),
             values=policy.value_normalizer.normalize(values),
-            valued=_valued(alive),
+            counted=counted,
+            valued=valued,
         )
-        self.rollout = []
+        self.rollout = waits.kept(self.rollout, alive, self._chunk_length()) if waits else []
 
         # Several passes of gradient steps.
         n_minibatches = max(round(settings.n_minibatches * self.share), 1)
         if settings.batch_size:
-            n_minibatches = math.ceil(alive.numel() / settings.batch_size)
+            n_minibatches = math.ceil(settings.n_steps * alive[0].numel() / settings.batch_size)
         parts = [list(part.parameters()) for part in (policy.actor, policy.distribution, policy.critic)]
         divergences: list[th.Tensor] = []
         for _ in range(settings.n_epochs):
@@ -208,11 +228,14 @@ class PPOLearner(RolloutLearner):
         # While nobody is in play no action adds noise, so what the team gets later is passed back whole.
         alive = self._over_time("alive")
         nobody_next = ~(alive if self.own_rewards else alive.any(-1, keepdim=True)).roll(-1, 0)
+        traces = th.where(nobody_next, 1, self.settings.gae_lambda)
+        if waits := Waits.of(self.rollout):
+            traces = waits.traces(traces, alive)
         returns = lambda_returns(
             self._over_time("reward"),
             next_values=th.where(ended, self._over_time("final_values"), following),
             discounts=self.settings.gamma * ~self._over_time("terminated").unsqueeze(-1),
-            traces=th.where(nobody_next, 1, self.settings.gae_lambda) * ~ended,
+            traces=traces * ~ended,
         )
         return returns, values
 
@@ -225,11 +248,11 @@ class PPOLearner(RolloutLearner):
         # From here on, [time, seats, ...] is one axis of samples.
         obs = merge_axes(obs, 0)
         record = merge_axes(record, 0)
-        alive = obs["alive"].squeeze(-1) != 0
+        counted = record["counted"]
 
         # The clipped objective.
         distribution = self.policy.distribution(scores.flatten(0, 1), obs)
-        log_ratio = th.where(alive, distribution.log_prob(record["actions"]) - record["log_probs"], 0)
+        log_ratio = th.where(counted, distribution.log_prob(record["actions"]) - record["log_probs"], 0)
         ratio = log_ratio.exp()
         clip = self.now(self.settings.clip_range)
         clipped = ratio.clamp(1 - clip, 1 + clip)
@@ -239,8 +262,8 @@ class PPOLearner(RolloutLearner):
             "approx_kl": ratio.detach() - 1 - log_ratio.detach(),
             "clip_fraction": (ratio != clipped).to(ratio.dtype),
         }
-        # Stacked, the four means over the living take one pass.
-        means = th.where(alive, th.stack(list(per_sample.values())), 0).sum(1) / alive.sum().clamp(min=1)
+        # Stacked, the four means take one pass.
+        means = th.where(counted, th.stack(list(per_sample.values())), 0).sum(1) / counted.sum().clamp(min=1)
         losses = dict(zip(per_sample, means.unbind(), strict=True))
 
         # The critic's.
@@ -255,29 +278,44 @@ class PPOLearner(RolloutLearner):
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()
         state["episodes"]["critic_memory"] = self.critic_memory
+        state["episodes"]["waiting"] = self._waiting
         return state | {"steering": float(self.steering)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
         self.critic_memory = self.on_device(state["episodes"]["critic_memory"])
+        self._waiting = state["episodes"].get("waiting")
         self.steering = state.get("steering", 1.0)
 
     def _chunk_length(self) -> int:
         return chunk_length_for(self.settings.n_steps, self.settings.chunk_length) if self._recurrent else 1
 
-    def _values(self, view: View, starts: th.Tensor | None) -> tuple[th.Tensor, Any]:
-        """Values [worlds, agents] in the rewards' own scale, and the critic's next memory."""
-        obs = {key: tensor.flatten(0, 1)[None] for key, tensor in view.obs.items()}  # [1, seats, ...]
-        state = {key: tensor[None] for key, tensor in view.state.items()}
-        valued = _valued(view.obs["alive"].squeeze(-1) != 0)
+    def _values(self, view: View, starts: th.Tensor | None, valued: th.Tensor) -> tuple[th.Tensor, Any]:
+        """Values [worlds, agents] in the rewards' own scale, and the critic's next memory.
+
+        :param valued: [worlds, agents], those that the critic is asked about
+        """
+        valued = self.on_device(valued)
+        obs, state = merge_axes(view.obs, 0), view.state
         world_of_seat = self.by_slot(th.arange(len(valued)))
+        skips = valued.is_cpu and not self.policy.critic.network.recurrent and not valued.all()
+        if skips:
+            seats = valued.flatten().nonzero().squeeze(1)
+            if not len(seats):
+                return th.zeros(valued.shape), None
+            worlds, world_of_seat = world_of_seat[seats].unique(return_inverse=True)
+            obs, state = take(obs, seats), take(state, worlds)
         if starts is not None:
             starts = self.by_slot(starts)[None]
+        obs, state = ({key: tensor[None] for key, tensor in part.items()} for part in (obs, state))
         values, memory = self.policy.critic(obs, state, world_of_seat, self.critic_memory, starts)
+        if skips:
+            values = values.new_zeros(valued.numel()).index_copy_(0, seats, values[0])
+
         values = th.where(valued, self.policy.value_normalizer.denormalize(values.view_as(valued)), 0)
         if self.own_rewards:
             return values, memory
-        mean_of_the_living = values.sum(1, keepdim=True) / valued.sum(1, keepdim=True)
+        mean_of_the_living = values.sum(1, keepdim=True) / valued.sum(1, keepdim=True).clamp(min=1)
         return th.where(valued, values, mean_of_the_living), memory
 
     def _values_at_time_limits(self, step: Step, like: th.Tensor) -> th.Tensor:
@@ -288,9 +326,10 @@ class PPOLearner(RolloutLearner):
             return values
         final = self.read(step.final)
         if self.policy.critic.network.recurrent or len(cut_off) == len(values):  # Its memory covers all worlds.
-            return self._values(final, None)[0]
+            return self._values(final, None, _valued(final.obs["alive"]))[0]
         worlds = self.on_device(cut_off)
-        values[worlds] = self._values(View(take(final.obs, worlds), take(final.state, worlds)), None)[0]
+        final = View(take(final.obs, worlds), take(final.state, worlds))
+        values[worlds] = self._values(final, None, _valued(final.obs["alive"]))[0]
         return values
 
     def _rollout_values(self) -> th.Tensor:
@@ -301,13 +340,14 @@ class PPOLearner(RolloutLearner):
         at_once = math.ceil(_SEATS_AT_ONCE / self.rollout[0].alive.numel())
         values = []
         for start in range(0, len(views), at_once):
-            values.append(self._values(concatenate_views(views[start : start + at_once]), None)[0])
+            valued = th.cat([step.in_play for step in self.rollout[start : start + at_once]])
+            values.append(self._values(concatenate_views(views[start : start + at_once]), None, valued)[0])
         return th.cat(values).unflatten(0, (len(views), -1))
 
     @th.no_grad()
     def _following_values(self) -> th.Tensor:
         """Of the view after the rollout's last step. Where an episode ended there, they aren't used."""
-        return self._values(self.read(self._following), None)[0]
+        return self._values(self.read(self._following), None, _valued(self._following.obs["alive"], self._waiting))[0]
 
     def _over_time(self, name: str) -> th.Tensor:
         return th.stack([getattr(step, name) for step in self.rollout])
@@ -337,9 +377,14 @@ def _or_zeros(memory: th.Tensor | None, like: Any) -> th.Tensor:
     return th.zeros_like(like) if memory is None else memory
 
 
-def _valued(alive: th.Tensor) -> th.Tensor:
-    """The agents [..., agents] whose values the critic learns: the living, or all while nobody is in play."""
-    return alive | ~alive.any(-1, keepdim=True)
+def _valued(alive: th.Tensor, waiting: th.Tensor | None = None) -> th.Tensor:
+    """The agents whose values the critic learns: [worlds, agents, 1] -> [worlds, agents]
+
+    They are those that act or, while none does, those that aren't waiting.
+    """
+    acts = alive.squeeze(-1) != 0
+    valued = acts | ~acts.any(-1, keepdim=True)
+    return valued if waiting is None else valued & ~waiting.to(valued.device)
 
 
 def _mean_over(included: th.Tensor, values: th.Tensor) -> th.Tensor:

@@ -8,9 +8,10 @@ from torch.nn import functional as F
 
 from entity_envs.errors import EntityError
 from entity_envs.spec import EntitySpec
-from policies.layers.base import Affine, mlp
+from policies.layers.base import Affine, as_encoding, mlp
 from policies.layers.hyper import HyperInput
-from policies.networks.network import Tensors, read_entities, rows_of
+from policies.networks.network import Tensors, read_entities
+from policies.networks.registry import prepared
 from policies.team.common.settings import Count
 from policies.team.common.state import flat_names, flatten
 
@@ -78,16 +79,18 @@ class SetMixer(Mixer):
         if state_spec.team is None:
             raise EntityError("This mixer needs the state's spec to name its team group: EntitySpec(team=...).")
         self.state_spec, self.team = state_spec, state_spec.team
-        self.pool = HyperInput(state_spec, hyper_size)
+        self.pool = prepared(state_spec, lambda spec: HyperInput(spec, hyper_size), turns=False)
         self.norm = nn.LayerNorm(hyper_size)
-        self.from_row = Affine(state_spec.groups[self.team].width, hyper_size)
+        self.from_row = Affine(self.pool.row_sizes.get(self.team, state_spec.groups[self.team].width), hyper_size)
         self.from_pooled = Affine(hyper_size, hyper_size, bias=False)
         self.agent_weights = Affine(hyper_size, mixing_size)
         self.output = _MonotonicOutput(hyper_size, mixing_size, hyper_size)
 
     def forward(self, choices: Choices, state: Tensors) -> th.Tensor:
-        pooled = self.norm(self.pool(*read_entities(self.state_spec, state))).relu()
-        per_agent = self.from_row(rows_of(state, self.team).x) + self.from_pooled(pooled).unsqueeze(-2)
+        own, groups = read_entities(self.state_spec, state)
+        encoding = as_encoding(self.pool(own, groups))
+        pooled = self.norm(encoding.agent).relu()
+        per_agent = self.from_row((encoding.rows or groups)[self.team].x) + self.from_pooled(pooled).unsqueeze(-2)
         return self.output(choices.values, self.agent_weights(per_agent.relu()), pooled)
 
 

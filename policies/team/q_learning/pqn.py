@@ -8,7 +8,7 @@ import torch as th
 from gymnasium import spaces
 
 from entity_envs.errors import EntityError
-from entity_envs.spaces import random_legal_actions
+from entity_envs.random_play import random_legal_actions
 from policies.masking import mask_scores
 from policies.team.common.algorithm import TeamAlgorithm
 from policies.team.common.experience import Step, TensorDict, View, merge_axes

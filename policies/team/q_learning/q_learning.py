@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import torch as th
 from gymnasium import spaces
 
-from entity_envs.spaces import random_legal_actions
+from entity_envs.random_play import random_legal_actions
 from policies.team.common.experience import View, merge_axes
 from policies.team.common.off_policy import OffPolicyAlgorithm, OffPolicyLearner, ReplaySettings
 from policies.team.common.replay import EpisodeBatch, EpisodeReplay

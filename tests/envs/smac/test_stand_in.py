@@ -12,8 +12,8 @@ from pettingzoo.test import parallel_api_test
 
 import entity_envs
 from entity_envs import EntityError, MissingDependencyError, smac, smacv2, spec_of
+from entity_envs.random_play import random_legal_actions
 from entity_envs.smac import from_smac
-from entity_envs.spaces import random_legal_actions
 from tests.envs.smac.oracle import check_observations, check_state
 from tests.envs.smac.stand_in import MAPS, V1, V2, Wrapper
 from tests.envs.smac.test_recordings import load

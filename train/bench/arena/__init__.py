@@ -14,13 +14,15 @@ from entity_envs.errors import match_name
 from entity_envs.exchangeable.baselines import Interceptor
 from entity_envs.particles.baselines import Assignment
 from entity_envs.smax.baselines import FocusFire
+from entity_envs.vector.playing import RANDOM
 from entity_marl.isolation import own_randomness
 from entity_marl.trained import EVALUATION_SEED
 from policies import evaluate
-from train.bench.arena import games, scripts
+from train.bench.arena import forms, games, scripts
 from train.bench.arena.scripts import RemembersSpeeds, Rules
 
 EPISODES = 256
+_MORE_CLAIMS = {"agents": 10, "targets": 16}
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Game:
     """
     :param needs: a package that it can't be played without
     :param by_wins: its score is the share of episodes won, in place of the mean return
+    :param larger: options under which the trained team is scored too
+    :param flags: those that it is about
     """
 
     env: str | Callable[..., Any]
@@ -36,6 +40,8 @@ class Game:
     options: dict[str, Any] = field(default_factory=dict)
     needs: str = "gymnasium"
     by_wins: bool = False
+    larger: dict[str, Any] = field(default_factory=dict)
+    flags: dict[str, Any] = field(default_factory=dict)
 
 
 GAMES = {
@@ -49,10 +55,24 @@ GAMES = {
     "pendulum": Game(games.pendulum, 64_000, Rules(scripts.pendulum)),
     "cartpole": Game(games.cartpole, 32_000, Rules(scripts.cartpole)),
     "cartpole-without-speeds": Game(games.cartpole_without_speeds, 64_000, RemembersSpeeds()),
-    "noughts": Game(games.noughts, 32_000, Rules(scripts.noughts), needs="pygame", by_wins=True),
+    "noughts": Game(games.noughts, 64_000, Rules(scripts.noughts), needs="pygame", by_wins=True),
     # These two played no part in choosing the defaults.
     "dispersion": Game(games.dispersion, 64_000, Rules(scripts.dispersion), needs="vmas"),
     "acrobot": Game(games.acrobot, 64_000, Rules(scripts.acrobot)),
+    "orders": Game(forms.orders, 8_000, Rules(forms.fill_orders), larger={"items": 24}),
+    "lookout": Game(forms.lookout, 16_000, Rules(forms.keep_lookout), larger={"ships": 12}),
+    "workshop": Game(forms.workshop, 16_000, Rules(forms.schedule), larger={"jobs": 12, "machines": 8}),
+    "throws": Game(forms.throws, 32_000, Rules(forms.throw), larger={"targets": 12}),
+    "claims": Game(forms.claims, 8_000, Rules(forms.claim_by_rank), larger=_MORE_CLAIMS),
+    "claims-in-turn": Game(
+        forms.claims,
+        8_000,
+        Rules(forms.claim_by_rank),
+        {"exclusive": False},
+        larger=_MORE_CLAIMS,
+        flags={"net_arg": {"in_turn": True}},
+    ),
+    "couriers": Game(forms.couriers, 64_000, Rules(forms.deliver), larger={"couriers": 6, "parcels": 10}),
 }
 
 
@@ -69,29 +89,35 @@ def play_arena(names: Sequence[str], seeds: int, out: Path, **settings: Any) -> 
 
 def _train(game: Game, seed: int, out: Path, settings: dict[str, Any]) -> entity_marl.Run:
     budget = {"steps": game.steps, "eval_episodes": EPISODES, "gif": False}
-    return entity_marl.train(game.env, env_arg=game.options, seed=seed, out=out, **budget | settings)
+    return entity_marl.train(game.env, env_arg=game.options, seed=seed, out=out, **budget | game.flags | settings)
 
 
 def _figures_of(game: Game, runs: list[entity_marl.Run]) -> dict[str, Any]:
     figure = "win_rate" if game.by_wins else "return"
     scores = [run.score or {} for run in runs]
     headlines = [score["win_rate" if game.by_wins else "mean_return"] for score in scores]
-    return {
+    figures = {
         "steps": runs[0].config.steps,
         "network": runs[0].config.net,
         "score": mean(headlines),
         "worst seed": min(headlines),
         "best seed": max(headlines),
         "greedy": mean(score[f"greedy_{figure}"] for score in scores),
-        "script": mean(_score_of_script(game, run.config) for run in runs),
+        "script": mean(_score_of(game.script, game, run.config, game.options) for run in runs),
         "random": mean(score[f"random_{figure}"] for score in scores),
         "seconds": median(run.metrics[-1]["seconds"] for run in runs),
     }
+    if game.larger:
+        options = game.options | game.larger
+        figures["larger"] = mean(run.evaluate(EPISODES, env_arg=options).mean_return for run in runs)
+        for name, player in (("script", game.script), ("random", RANDOM)):
+            figures[f"larger {name}"] = mean(_score_of(player, game, run.config, options) for run in runs)
+    return figures
 
 
-def _score_of_script(game: Game, config: Any) -> float:
+def _score_of(player: Any, game: Game, config: Any, options: dict[str, Any]) -> float:
     """On the episodes that the run was scored on."""
     seed = EVALUATION_SEED + config.seed
-    with own_randomness(seed), closing(make_vec(game.env, config.worlds, seed, game.options)) as worlds:
-        score = evaluate(game.script, worlds, config.eval_episodes)
+    with own_randomness(seed), closing(make_vec(game.env, config.worlds, seed, options)) as worlds:
+        score = evaluate(player, worlds, config.eval_episodes)
     return (score.win_rate or 0) if game.by_wins else score.mean_return

@@ -45,7 +45,15 @@ def balance(n_worlds: int) -> Any:
     names = ("at", "speed", "package", "line", "goal", "package_speed", "line_speed")
     pairs = [(f"{name}_x", f"{name}_y") for name in names]
     own = [name for pair in pairs for name in pair] + ["spin", "angle"]
-    geometry = Geometry(position=pairs[0], vectors=pairs[1:], fixed=[(0, -1)], directions=_PUSH)
+    geometry = Geometry(
+        position=pairs[0],
+        vectors=pairs[1:],
+        fixed=[(0, -1)],
+        directions=_PUSH,
+        mirror=True,
+        angles=["angle"],
+        odd=["spin"],
+    )
     return wrap(_vmas("balance", n_worlds), EntitySpec(own, {}, [Invariant("push", 2)], geometry=geometry), _as_own)
 
 
@@ -86,31 +94,19 @@ def acrobot() -> Any:
 
 def noughts() -> Any:
     """Tic-tac-toe against a random player. It has a set, and actions that aim at it, but no geometry."""
+    return noughts_for_two(team="player_1", others="random")
+
+
+def noughts_for_two(team: str | None = None, others: str | None = None) -> Any:
+    from pettingzoo.classic.tictactoe import tictactoe
+
     spec = EntitySpec([], {"cells": Group(9, ["row", "column", "mine", "theirs"])}, [Targeted("mark", "cells")])
     places = np.indices((3, 3)).reshape(2, 9).T
-    return wrap(_FirstPlayer(), spec, lambda raw: {"cells": np.c_[places, raw["observation"].reshape(9, 2)]})
 
+    def to_entities(raw: Any) -> dict[str, np.ndarray]:
+        return {"cells": np.c_[places, raw["observation"].reshape(9, 2)]}
 
-class _FirstPlayer(gym.Env):
-    def __init__(self) -> None:
-        from pettingzoo.classic.tictactoe import tictactoe
-
-        self.game = tictactoe.raw_env()
-        self.observation_space = self.game.observation_space("player_1")
-        self.action_space = gym.spaces.Discrete(9)
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        super().reset(seed=seed)
-        self.game.reset(seed=seed)
-        return self.game.observe("player_1"), {}
-
-    def step(self, action: Any) -> Any:
-        game = self.game
-        game.step(action)
-        if not game.terminations["player_1"]:
-            game.step(self.np_random.choice(np.flatnonzero(game.observe("player_2")["action_mask"])))
-        reward = game.rewards["player_1"]
-        return game.observe("player_1"), reward, game.terminations["player_1"], False, {"won": reward > 0}
+    return wrap(tictactoe.raw_env(), spec, to_entities, team=team, others=others)
 
 
 def _vmas(scenario: str, n_worlds: int, **options: Any) -> Any:
