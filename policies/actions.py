@@ -1,5 +1,6 @@
 """What learners do with an action space, in one object. Scores are [..., actions], with any leading axes."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -19,6 +20,8 @@ from policies.networks.network import Tensors
 
 _WIDEST_BOUND = 1e9
 _TINY = 1e-7
+_FIRST_DEVIATION = 0.5
+_PACE_OF_DEVIATION = 4
 
 
 class Actions(ABC):
@@ -196,7 +199,11 @@ class Squashed(Continuous):
 
 
 class InParts(Actions):
-    """A MultiDiscrete or a Hybrid space. Each part is a choice among its legal ones, or the numbers of a Box."""
+    """A MultiDiscrete or a Hybrid space. Each part is a choice among its legal ones, or the numbers of a Box.
+
+    While numbers are very noisy, the choices are learned that suit noise. So their deviation starts lower than that
+    of a Box alone, and moves faster.
+    """
 
     def __init__(self, space: Any, spec: EntitySpec, scaled: bool) -> None:
         super().__init__(space, spec)
@@ -218,11 +225,13 @@ class InParts(Actions):
     def distribution(self, scores: th.Tensor, obs: Tensors, log_std: Any) -> Any:
         parts = []
         for (part, span, own), deviations in zip(self._each(obs), self._deviations, strict=True):
-            parts.append(part.distribution(scores[..., span], own, None if log_std is None else log_std[deviations]))
+            parts.append(part.distribution(scores[..., span], own, _log_deviation(log_std, deviations)))
         return _Joint(parts, self)
 
     def make_log_std(self, initial: float) -> nn.Parameter | None:
-        return nn.Parameter(th.full((self._deviations[-1].stop,), float(initial))) if self.spec.continuous else None
+        if not self.spec.continuous:
+            return None
+        return nn.Parameter(th.full((self._deviations[-1].stop,), initial / _PACE_OF_DEVIATION))
 
     def encoded(self, actions: th.Tensor, obs: Tensors) -> th.Tensor:
         by_part = zip(self._each(obs), self.split(actions), strict=True)
@@ -235,7 +244,7 @@ class InParts(Actions):
     def noise_like(self, scores: th.Tensor, obs: Tensors, log_std: Any) -> th.Tensor:
         noises = []
         for (part, span, own), deviations in zip(self._each(obs), self._deviations, strict=True):
-            noises.append(part.noise_like(scores[..., span], own, None if log_std is None else log_std[deviations]))
+            noises.append(part.noise_like(scores[..., span], own, _log_deviation(log_std, deviations)))
         return th.cat(noises, -1)
 
     def reordered(self, actions: th.Tensor, order: th.Tensor) -> th.Tensor:
@@ -272,6 +281,10 @@ class InParts(Actions):
             span = slice(spans[groups[0].name].start, spans[groups[-1].name].stop)
             each.append((part, span, {"action_mask": obs["action_mask"][..., span]}))
         return each
+
+
+def _log_deviation(log_std: th.Tensor | None, of_a_part: slice) -> th.Tensor | None:
+    return None if log_std is None else _PACE_OF_DEVIATION * log_std[of_a_part] + math.log(_FIRST_DEVIATION)
 
 
 class _Joint:

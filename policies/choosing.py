@@ -4,9 +4,11 @@ The entities are encoded once. Only the heads run again for each choice. Tensors
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch as th
+from torch.nn import functional as F
 from torch.utils._pytree import tree_map_only
 
 from entity_envs.exclusive import refuse_if_nothing_is_left, without_taken_rows
@@ -36,14 +38,24 @@ def hears_teammates(network: EntityNetwork) -> bool:
 
 def choose_parts(network: EntityNetwork, space: Actions, encoding: Any, obs: Tensors, pick: Pick) -> Choice:
     """Each agent's action. A part is picked from scores that know the parts before it."""
-    scores = of_those_in_play(network.scores, encoding, obs)
-    actions = pick(scores, obs)
     if not network.in_order:
-        return Choice(actions, scores, obs)
-    for columns in space.spec.part_columns[1:]:
-        obs = {**obs, CHOSEN: space.encoded(actions, obs)}
         scores = of_those_in_play(network.scores, encoding, obs)
-        actions = th.cat([actions[..., : columns.start], pick(scores, obs)[..., columns.start :]], -1)
+        return Choice(pick(scores, obs), scores, obs)
+
+    by_part: list[th.Tensor] = []
+    actions = None
+    for index, columns in enumerate(space.spec.part_columns):
+        if actions is not None:
+            obs = {**obs, CHOSEN: space.encoded(actions, obs)}
+        by_part.append(of_those_in_play(partial(network.scores_of_parts, indices=[index]), encoding, obs))
+        scores = th.cat(by_part, -1)
+        # The later parts have no scores yet, so what is picked for them is dropped.
+        scores = F.pad(scores, (0, obs["action_mask"].shape[-1] - scores.shape[-1]))
+        picked = pick(scores, obs)
+        actions = (
+            picked if actions is None else th.cat([actions[..., : columns.start], picked[..., columns.start :]], -1)
+        )
+    assert actions is not None
     return Choice(actions, scores, obs)
 
 

@@ -207,6 +207,10 @@ def resolve_actions(who: str, spec: EntitySpec, game: Any, *, translated: bool) 
     if _has_a_key_for_each_part(game) and len(game) > 1 and set(game) != set(spec.actions_by_part):
         raise EntityError(f"Give the spec's actions as a dict with a list for each of the game's parts: {list(game)}.")
     parts = parts_of(_in_order_of(spec, game))
+    for part, actions in zip(parts, spec.actions_by_part.values(), strict=False):
+        aimed = [action.name for action in actions if not isinstance(action, Invariant)]
+        if aimed and isinstance(part, spaces.Box):
+            raise EntityError(f"Box actions are invariant, but {aimed[0]!r} is aimed at a group.")
     ours = [span.stop - span.start for span in spec.part_slices]
     if ours != list(map(spaces.flatdim, parts)) or (isinstance(game, spaces.Box) and spec.parts):
         message = f"The spec has {' + '.join(map(str, ours))} actions, but {who} has {game}."
@@ -215,10 +219,6 @@ def resolve_actions(who: str, spec: EntitySpec, game: Any, *, translated: bool) 
         raise EntityError(message)
 
     boxes = {name: part for name, part in zip(spec.actions_by_part, parts, strict=True) if isinstance(part, spaces.Box)}
-    for name in boxes:
-        for action in spec.actions_by_part[name]:
-            if not isinstance(action, Invariant):
-                raise EntityError(f"Box actions are invariant, but {action.name!r} is aimed at a group.")
     if isinstance(game, spaces.Box):
         return spec, game
     if not boxes:

@@ -1,6 +1,6 @@
 """The paper's four modules, put together."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch as th
@@ -131,22 +131,28 @@ class EntityNetwork(nn.Module):
 
     def scores(self, features: Encoding | th.Tensor, obs: Tensors) -> th.Tensor:
         """The second half: [..., actions], from what `encode` or `features` gave."""
+        return self.scores_of_parts(features, obs, range(len(self.spec.actions_by_part)))
+
+    def scores_of_parts(self, features: Encoding | th.Tensor, obs: Tensors, indices: Sequence[int]) -> th.Tensor:
+        """Those of only these parts of the action."""
         encoding = features if isinstance(features, Encoding) else self._unflattened(features, obs)
+        parts = list(self.spec.actions_by_part.values())
         for_teammates: dict[str, th.Tensor] = {}
         if self.in_turn:
             encoding, for_teammates = _told(self.from_teammates, encoding, obs, TAKEN)
         scores = []
-        for index, part in enumerate(self.spec.actions_by_part.values()):
-            informed, for_parts = encoding, {}
+        for index in indices:
+            informed = encoding
+            for_parts: dict[str, th.Tensor] = {}
             if self.in_order and index:
                 informed, for_parts = _told(self.from_earlier_parts[index - 1], encoding, obs, CHOSEN)
-            for action in part:
+            for action in parts[index]:
                 own = self._scores_of(action, informed, obs)
                 for corrections in (for_teammates, for_parts):
                     if action.name in corrections:
                         own = own + corrections[action.name]
                 scores.append(own)
-        return th.cat(scores, -1)
+        return scores[0] if len(scores) == 1 else th.cat(scores, -1)
 
     def _scores_of(self, action: ActionGroup, encoding: Encoding, obs: Tensors) -> th.Tensor:
         head = self.heads[action.name]

@@ -1,6 +1,6 @@
 """A network with weights of its own for each role of a team."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch as th
@@ -50,8 +50,8 @@ class ByRole(EntityNetwork):
         time = th.repeat_interleave(th.tensor(batch_sizes, device=obs["own"].device))
         return self._flat(obs, lambda network, obs, time: network.encode_packed(obs, time.bincount().tolist()), time)
 
-    def scores(self, features: Encoding | th.Tensor, obs: Tensors) -> th.Tensor:
-        return self._flat(obs, lambda network, obs, features: network.scores(features, obs), features)
+    def scores_of_parts(self, features: Encoding | th.Tensor, obs: Tensors, indices: Sequence[int]) -> th.Tensor:
+        return self._flat(obs, lambda network, obs, features: network.scores_of_parts(features, obs, indices), features)
 
     def attention(self, obs: Tensors) -> dict[str, th.Tensor]:
         return self._flat(obs, EntityNetwork.attention)

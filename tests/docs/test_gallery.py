@@ -10,5 +10,4 @@ from tests.docs.programs import PROGRAMS, names_of, run
 def test_a_game_of_the_gallery_ends_with_a_scored_run(name, tmp_path):
     run(name, PROGRAMS[name], tmp_path)
     assert list(tmp_path.glob("runs/**/evaluation.json"))
-    if name != "gallery/turn-based-games":
-        assert max(len(path.read_text().splitlines()) for path in tmp_path.glob("*.py")) <= 15
+    assert max(len(path.read_text().splitlines()) for path in tmp_path.glob("*.py")) <= 15

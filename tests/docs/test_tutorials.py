@@ -14,6 +14,7 @@ LESSONS = {
     "tutorials/mixtures": ("runs/four", 6_000, -24),
     "tutorials/own-learner": ("runs/mine", 30_000, -24.8),
     "tutorials/own-network": ("runs/max", 30_000, -23),
+    "tutorials/scheduling": ("runs/shop", 3_000, -1.2),
     "tutorials/small-to-large": ("runs/three", 6_000, -20),
     "tutorials/targeted-actions": ("runs/3m", 20_000, 0.7),
 }

@@ -146,7 +146,6 @@ def test_wrap_needs_each_possible_agent_once(agents, message, options):
     [
         (lambda game, _: game.agents.append("green"), "'green' is in the game's agents, but not in its possible"),
         (lambda _, r: r.rewards.update(red1=r.rewards.pop("red_1")), "pays 'red1'.*and not 'red_1'"),
-        (lambda _, r: r.obs.pop("red_1"), "red_1 .* got no observation"),
         (lambda _, r: r.infos.update(red_1=3), "info of red_1 is a int"),
     ],
 )

@@ -45,7 +45,7 @@ SPEC = EntitySpec(
         (lambda: EntitySpec(groups={"action": ONE}), "'action' clashes"),
         (lambda: EntitySpec(groups={"a": ONE, "a_mask": ONE}), "'a_mask' clashes"),
         (lambda: EntitySpec(actions=Invariant("move")), "must be a list"),
-        (lambda: EntitySpec(actions=["move"]), "Invariant, Targeted or Pooled"),
+        (lambda: EntitySpec(actions=["move"]), "Invariant, Targeted, Paired or Pooled"),
         (lambda: EntitySpec(actions=[Invariant("a"), Invariant("a")]), "repeat 'a'"),
         (lambda: EntitySpec([], {"foes": ONE}, [Targeted("hit", "foe")]), "Did you mean 'foes'"),
         (lambda: EntitySpec([], {"foes": ONE}, team="us"), "Choose from: foes"),

@@ -136,10 +136,6 @@ def test_a_teams_spec_serves_a_single_agent():
     assert "alive" not in wrap(Solo(), replace(SPEC, n_agents=3), LAYOUT).reset()[0]
 
 
-class Chess(Turns):
-    metadata = {}  # noqa: RUF012
-
-
 class Mixed(Squad):
     def action_space(self, agent):
         return spaces.Discrete(7 if agent == "red_2" else 5)
@@ -149,7 +145,6 @@ class Mixed(Squad):
     ("build", "message"),
     [
         (lambda: wrap("game", SPEC, LAYOUT), "not str"),
-        (lambda: wrap(Chess(), SPEC, LAYOUT), "turn-based"),
         (lambda: wrap(Solo(), replace(SPEC, actions=[Invariant("a", 4)]), LAYOUT), "has 4 actions"),
         (lambda: wrap(Solo(action_space=BOX), SPEC, LAYOUT), "'attack' is aimed"),
         (lambda: wrap(Solo(action_space=spaces.MultiBinary(2)), SPEC, LAYOUT), "to_action"),

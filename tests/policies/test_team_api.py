@@ -102,6 +102,7 @@ def test_what_the_dead_did_has_no_part_in_the_loss(continuous, length):
         length,
         advantages=th.randn(10, 2, 2),
         targets=th.zeros(10, 2, 2),
+        counted=th.stack([step.alive for step in rollout]),
         valued=th.stack([step.alive for step in rollout]),
     )
     [batch] = chunks.shuffled(1, np.random.default_rng(0))

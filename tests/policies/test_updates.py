@@ -64,7 +64,9 @@ def test_that_reward_is_learned_even_if_a_rollout_ends_before_it_comes():
 def test_ppo_clips_a_ratio_only_where_it_has_moved_with_its_advantage(ratio, advantage, loss, learns):
     model = quick_model(IPPO, spread())
     ones = th.ones(10, 4, 3)
-    chunks = Chunks(first_rollout(model), 1, advantages=advantage * ones, targets=ones, valued=ones.bool())
+    chunks = Chunks(
+        first_rollout(model), 1, advantages=advantage * ones, targets=ones, counted=ones.bool(), valued=ones.bool()
+    )
     [batch] = chunks.shuffled(1, np.random.default_rng(0))
     batch.per_agent["log_probs"] -= np.log(ratio)
     losses = model.learner.losses(batch)

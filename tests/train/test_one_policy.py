@@ -18,6 +18,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 import entity_envs
 import entity_marl
 import policies
+from entity_envs.spaces import concatenate, take
 from entity_envs.vector.replayed import ReplayedWorlds
 from entity_marl.settings.algorithms import ALGORITHMS
 from entity_marl.store.checkpoints import Checkpoints
@@ -31,10 +32,12 @@ HARD_DRAWS = [1003, 1051, 1142]
 """A second team under a `VecEnv` wrapper, alone and in a mixture; and a geometry that the state lacks."""
 
 RAID = "tests.train.raid:make"
+BAZAAR = "tests.train.bazaar:make"
 SIZE_FREE = ["hpn", "geo", "dpn", "hpn-set", "updet"]
 OTHER_NETWORKS = ["mlp", "attention", "gnn", "asn", "sorted", "self-attention"]
 TIED_TO_A_SIZE = ["qmix", "qplex", "cds", "maddpg"]
 _ROLLOUT = {"n_steps": 9, "n_epochs": 1, "chunk_length": 3, "n_minibatches": 2}
+_SHORT_RUN = {"steps": 200, "eval_every": 120, "eval_episodes": 1, "gif": False, "checkpoint_seconds": 0}
 _REPLAY = {"buffer_size": 12, "steps_per_episode": 7, "batch_size": 2, "train_freq": 3, "learning_starts": 2}
 BRIEF = {
     "ppo": {"n_steps": 6, "n_epochs": 1, "batch_size": 24},
@@ -110,8 +113,28 @@ def draw(number):
     if "teams" in game and not (game.get("self_play") or game.get("opponent")):
         settings["team_arg"] = {game["teams"][1]: draw_learner(rng, game, kind, mixed)}
     settings["workers"] = 2 if game["env"] != RAID and not mixed and rng.random() < 0.1 else 0
-    settings |= {"steps": 200, "eval_every": 120, "eval_episodes": 1, "gif": False, "checkpoint_seconds": 0}
+    settings |= _SHORT_RUN
     return settings, rng.random() < 0.15 and settings["algo"] not in ("dcg", "casec")
+
+
+def draw_forms(number):
+    """The same for a game with any of categories, angles, links, and hybrid, exclusive or lasting actions."""
+    rng = random.Random(number)
+    forms = ["categories", "angles", "links", "exclusive", "stable", "hybrid", "waits"]
+    mix = {"stalls": [2, 3]} if rng.random() < 0.35 else {}
+    settings = {
+        "env": BAZAAR,
+        "env_arg": {form: rng.random() < 0.6 for form in forms},
+        "algo": rng.choice(["mappo", "ippo"]),
+        "algo_arg": _ROLLOUT | {"learning_rate": 0.02, "own_rewards": rng.random() < 0.3},
+        "net": rng.choice(["auto", "hpn", "dpn" if mix else "mlp"]),
+        "net_arg": {"hidden_size": 8, "recurrent": rng.random() < 0.4, "in_turn": rng.random() < 0.5},
+        "normalize_obs": rng.random() < 0.8,
+        "frames": rng.choice([1, 1, 2]),
+        "last_action": rng.random() < 0.3,
+        "roles": rng.choice([[], [], ["buyer", "seller"]]),
+    }
+    return settings | {"mix": mix, "worlds": 4, "seed": number} | _SHORT_RUN, rng.random() < 0.3
 
 
 class Witness(BaseCallback):
@@ -176,16 +199,35 @@ def in_ones_own_loop(env, seed, player, show_env):
             return actions
 
 
+def in_turn(run, obs, policy):
+    """One agent after another, in the order of greedy play."""
+    taken = np.zeros((len(obs["own"]), policy.spec.n_actions), np.float32)
+    scores = th.as_tensor(run(obs | {"taken": taken})["action_scores"])
+    sureness = policy.actions.sureness(scores, {key: th.as_tensor(array) for key, array in obs.items()})
+    taken, by_seat = taken[:1], {}
+    for seat in sureness.argsort(descending=True, stable=True).tolist():
+        by_seat[seat] = run(take(obs, [seat]) | {"taken": taken})
+        taken = by_seat[seat]["next_taken"]
+    return concatenate([by_seat[seat] for seat in sorted(by_seat)])
+
+
 def assert_onnx_agrees(path, policy, shown):
     session = onnxruntime.InferenceSession(path)
     inputs = {each.name for each in session.get_inputs()}
     hidden = np.zeros((len(shown[0]["own"]), policy.acting_network.state_size), np.float32)
     memory = None
+
+    def run(given):
+        results = session.run(None, {name: given[name] for name in inputs})
+        return dict(zip([each.name for each in session.get_outputs()], results, strict=True))
+
     for obs in shown:
-        given = {name: array for name, array in (obs | {"hidden_state": hidden}).items() if name in inputs}
-        outputs = dict(zip([each.name for each in session.get_outputs()], session.run(None, given), strict=True))
+        obs = obs | {"hidden_state": hidden}
+        outputs = in_turn(run, obs, policy) if "taken" in inputs else run(obs)
         hidden = outputs.get("next_hidden_state", hidden)
         expected, memory = policy.predict(obs, memory, deterministic=True)
+        acting = np.flatnonzero(obs.get("alive", np.ones(len(expected))))
+        expected, outputs = expected[acting], take(outputs, acting)
         if np.issubdtype(expected.dtype, np.floating) or expected.ndim > 1:
             np.testing.assert_allclose(outputs["best_action"], expected, atol=1e-3)
         else:  # Two scores may tie but for rounding.
@@ -197,12 +239,15 @@ def final_weights(run):
     return [Checkpoints(folder).latest()["policy"] for folder in sorted(run.rglob("checkpoints"))]
 
 
-@pytest.mark.parametrize("number", [*DRAWS, *(number for number in HARD_DRAWS if number not in DRAWS)])
-@pytest.mark.sampled(3)
-def test_every_way_of_playing_agrees_and_a_cut_run_resumes_exactly(number, tmp_path, monkeypatch):
-    settings, exports = draw(number)
+CASES = [(draw, number) for number in dict.fromkeys([*DRAWS, *HARD_DRAWS])] + [(draw_forms, number) for number in DRAWS]
+
+
+@pytest.mark.parametrize(("drawing", "number"), CASES)
+@pytest.mark.sampled(4)
+def test_every_way_of_playing_agrees_and_a_cut_run_resumes_exactly(drawing, number, tmp_path, monkeypatch):
+    settings, exports = drawing(number)
     print(settings)
-    if settings["env"] == RAID:  # Its episodes depend on one generator alone, so they can be put back.
+    if settings["env"] in (RAID, BAZAAR):  # Their episodes depend on one generator alone, so they can be put back.
         monkeypatch.setattr("entity_envs.vector.WrappedWorlds", lambda envs, teams, _: ReplayedWorlds(envs, teams))
     run = entity_marl.train(**settings, out=tmp_path / "run", callback=Witness(tmp_path))
 

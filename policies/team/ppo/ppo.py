@@ -290,12 +290,12 @@ class PPOLearner(RolloutLearner):
     def _chunk_length(self) -> int:
         return chunk_length_for(self.settings.n_steps, self.settings.chunk_length) if self._recurrent else 1
 
-    def _values(self, view: View, starts: th.Tensor | None, valued: th.Tensor) -> tuple[th.Tensor, Any]:
+    def _values(self, view: View, starts: th.Tensor | None, valued: th.Tensor | None = None) -> tuple[th.Tensor, Any]:
         """Values [worlds, agents] in the rewards' own scale, and the critic's next memory.
 
-        :param valued: [worlds, agents], those that the critic is asked about
+        :param valued: [worlds, agents], those that the critic is asked about, if some agents wait
         """
-        valued = self.on_device(valued)
+        valued = _valued(view.obs["alive"]) if valued is None else self.on_device(valued)
         obs, state = merge_axes(view.obs, 0), view.state
         world_of_seat = self.by_slot(th.arange(len(valued)))
         skips = valued.is_cpu and not self.policy.critic.network.recurrent and not valued.all()
@@ -326,10 +326,10 @@ class PPOLearner(RolloutLearner):
             return values
         final = self.read(step.final)
         if self.policy.critic.network.recurrent or len(cut_off) == len(values):  # Its memory covers all worlds.
-            return self._values(final, None, _valued(final.obs["alive"]))[0]
+            return self._values(final, None)[0]
         worlds = self.on_device(cut_off)
         final = View(take(final.obs, worlds), take(final.state, worlds))
-        values[worlds] = self._values(final, None, _valued(final.obs["alive"]))[0]
+        values[worlds] = self._values(final, None)[0]
         return values
 
     def _rollout_values(self) -> th.Tensor:

@@ -28,14 +28,16 @@ class _Rounds(gym.Env):
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         super().reset(seed=seed)
         self._left = _ROUNDS
-        self._dealt = self._deal(self.np_random)
-        return self._dealt, {}
+        return self._next(), {}
 
     def step(self, action: Any) -> Any:
         reward = float(self._pay(self._dealt, action))
         self._left -= 1
+        return self._next(), reward, not self._left, False, {}
+
+    def _next(self) -> Arrays:
         self._dealt = self._deal(self.np_random)
-        return self._dealt, reward, not self._left, False, {}
+        return self._dealt | {"own": np.r_[self._dealt.get("own", []), self._left]}
 
 
 def orders(items: int = 8) -> Any:
@@ -46,13 +48,13 @@ def orders(items: int = 8) -> Any:
         return {"own": rng.choice(kinds, 1), "items": np.c_[rng.random(items), kinds]}
 
     kind = Category("kind", _KINDS)
-    spec = EntitySpec([kind], {"items": Group(items, ["x", kind])}, [Targeted("pick", "items")])
+    spec = EntitySpec([kind, "rounds left"], {"items": Group(items, ["x", kind])}, [Targeted("pick", "items")])
     game = _Rounds(spaces.Discrete(items), deal, lambda seen, item: seen["items"][item, 1] == seen["own"][0])
     return wrap(game, spec, dict)
 
 
 def fill_orders(obs: Arrays) -> np.ndarray:
-    return (obs["items"][..., 1] == obs["own"]).argmax(1)
+    return (obs["items"][..., 1] == obs["own"][:, :1]).argmax(1)
 
 
 def lookout(ships: int = 4) -> Any:
@@ -63,7 +65,7 @@ def lookout(ships: int = 4) -> Any:
 
     geometry = Geometry(offset=("dx", "dy"), angles=["heading"], odd=["spin"], mirror=True)
     group = Group(ships, ["dx", "dy", "heading", "spin"])
-    spec = EntitySpec([], {"ships": group}, [Targeted("name", "ships")], geometry=geometry)
+    spec = EntitySpec(["rounds left"], {"ships": group}, [Targeted("name", "ships")], geometry=geometry)
     return wrap(_Rounds(spaces.Discrete(ships), deal, lambda seen, ship: _approach(seen["ships"][ship])), spec, dict)
 
 
@@ -86,7 +88,7 @@ def throws(targets: int = 4) -> Any:
         return worth * np.exp(-(((action["force"][0] - distance) / 0.2) ** 2))
 
     actions = {"target": [Targeted("aim", "targets")], "force": [Invariant("force")]}
-    spec = EntitySpec([], {"targets": Group(targets, ["worth", "distance"])}, actions)
+    spec = EntitySpec(["rounds left"], {"targets": Group(targets, ["worth", "distance"])}, actions)
     return wrap(_Rounds(spaces.Dict(target=spaces.Discrete(targets), force=spaces.Box(0, 1)), deal, pay), spec, dict)
 
 
@@ -216,7 +218,8 @@ class _Couriers(_Team):
 
     def _offers(self) -> dict[str, Arrays]:
         self._parcels = self._rng.uniform([0, 0.5], [2, 3], (self._n_parcels, 2))
-        return {agent: {"parcels": self._parcels} for agent in self.agents if agent not in self._trips}
+        seen = {"own": np.array([self._time]), "parcels": self._parcels}
+        return {agent: seen for agent in self.agents if agent not in self._trips}
 
 
 def _trip(fee: Any, distance: Any, throttle: Any) -> tuple[Any, Any]:
@@ -227,7 +230,7 @@ def _trip(fee: Any, distance: Any, throttle: Any) -> tuple[Any, Any]:
 def couriers(couriers: int = 3, parcels: int = 5) -> Any:
     """A courier picks a parcel and a throttle. It is then busy, sees nothing, and is paid when it arrives."""
     actions = {"target": [Targeted("fetch", "parcels")], "throttle": [Invariant("throttle")]}
-    spec = EntitySpec([], {"parcels": Group(parcels, ["fee", "distance"])}, actions)
+    spec = EntitySpec(["time"], {"parcels": Group(parcels, ["fee", "distance"])}, actions)
     return wrap(_Couriers(couriers, parcels), spec, dict)
 
 
