@@ -19,6 +19,25 @@ def like(values: Any, array: Any) -> Any:
     return on_host(values) if isinstance(array, np.ndarray) else module_of(array).asarray(values, device=array.device)
 
 
+class Constant:
+    """An array that is copied to a device only once, since each copy would wait for it."""
+
+    def __init__(self, values: Any) -> None:
+        self.values = np.asarray(values)
+        self._copies: dict[Any, Any] = {}
+
+    def beside(self, array: Any) -> Any:
+        """As an array of the same kind as this one, on its device."""
+        if isinstance(array, np.ndarray):
+            return self.values
+        torch = module_of(array)
+        if torch.compiler.is_compiling():  # A tensor that is made while tracing is of no use afterwards.
+            return torch.tensor(self.values.tolist(), device=array.device)
+        if array.device not in self._copies:
+            self._copies[array.device] = torch.tensor(self.values, device=array.device)
+        return self._copies[array.device]
+
+
 def native(array: Any) -> Any:
     """Any array as NumPy's or torch's, on its own device and without a copy."""
     if isinstance(array, np.ndarray) or type(array).__module__.startswith("torch"):

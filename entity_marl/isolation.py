@@ -18,14 +18,19 @@ def using_threads(count: int) -> Iterator[None]:
         th.set_num_threads(before)
 
 
+def seed_globals(seed: int) -> None:
+    """The generators of Python, NumPy and torch, from a number of any size."""
+    short = int(np.random.SeedSequence(seed).generate_state(1)[0])
+    for reseed in (random.seed, np.random.seed, th.manual_seed):
+        reseed(short)
+
+
 @contextmanager
 def own_randomness(seed: int) -> Iterator[None]:
     """Inside, the global generators of Python, NumPy and torch start from `seed`. Afterwards they go on unaffected."""
     python, numpy = random.getstate(), np.random.get_state(legacy=False)
     with th.random.fork_rng(range(th.cuda.device_count() if th.cuda.is_initialized() else 0)):
-        short = int(np.random.SeedSequence(seed).generate_state(1)[0])
-        for reseed in (random.seed, np.random.seed, th.manual_seed):
-            reseed(short)
+        seed_globals(seed)
         try:
             yield
         finally:

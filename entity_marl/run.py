@@ -23,7 +23,7 @@ from entity_marl.settings.gate import admit, for_playing, names_in, texts_in, wi
 from entity_marl.settings.resolving import resolve
 from entity_marl.settings.teams import NOT_A_RUN, RIVALS, led_by, usual_opponent
 from entity_marl.settings.toml import as_in_a_file
-from entity_marl.settings.values import Episodes, Seed, validated
+from entity_marl.settings.values import Episodes, Processes, Seed, validated
 from entity_marl.store.folder import RunFolder
 from entity_marl.store.metrics import Row, read_metrics
 from entity_marl.trained import Trained
@@ -206,24 +206,25 @@ class Run:
         _log.info(f"The exported actor plays with {player.play} actions.")
         return path
 
-    def resume(self, steps: float | None = None, *, callback: Any = None) -> "Run":
+    def resume(self, steps: float | None = None, *, callback: Any = None, processes: int | None = None) -> "Run":
         """Go on from the last checkpoint to the run's end, and return the run.
 
         :param steps: extend the run, finished or not, to this many steps in all. The length at which it had
             finished takes an interrupted extension back.
         :param callback: as for `train` (default: what `train` was given, if it returned this object)
+        :param processes: another number than the run's, with which its episodes start afresh
         """
         callbacks = self._callbacks if callback is None else _listed(callback)
-        loop.resume(*self.to_resume(), Attendant(), callbacks, steps)
+        loop.resume(*self.to_resume(processes), Attendant(), callbacks, steps)
         return self
 
-    def to_resume(self) -> tuple[RunFolder, list[TrainConfig]]:
+    def to_resume(self, processes: int | None = None) -> tuple[RunFolder, list[TrainConfig]]:
         """The whole run, and the settings of each team that learns in it.
 
         :meta private:
         """
         run, teams = self._folder.whole(), []
-        for folder in run.teams().values() or [run]:
+        for folder in run.learning_folders():
             recorded = folder.config()
             # The callbacks are the caller's to give again.
             config = self._config_on(replace(recorded, callback=[], device=self._device or recorded.device))
@@ -232,7 +233,7 @@ class Run:
                 raise EntityError(
                     "A run resumes on its own environment. For another, use: entity-marl train --init-from"
                 )
-            teams.append(config)
+            teams.append(replace(config, processes=validated("processes", processes or config.processes, Processes)))
         return run, teams
 
     def _folder_of(self, team: str | None) -> RunFolder:

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from gymnasium import spaces
 from stable_baselines3.common.distributions import CategoricalDistribution, DiagGaussianDistribution
 from torch import nn
 
+from entity_envs.arrays import Constant
 from entity_envs.errors import EntityError
 from entity_envs.hybrid import Hybrid
 from entity_envs.spaces import Masked, resized_actions
@@ -20,6 +22,7 @@ from policies.networks.network import Tensors
 
 _WIDEST_BOUND = 1e9
 _TINY = 1e-7
+_LEAST_LOGIT = -1e4
 _FIRST_DEVIATION = 0.5
 _PACE_OF_DEVIATION = 4
 
@@ -127,10 +130,10 @@ class Continuous(Actions):
 
     def __init__(self, space: Any, spec: EntitySpec, scaled: bool = False) -> None:
         super().__init__(space, spec)
-        self._bounds = [space.low.tolist(), space.high.tolist()]
+        self._bounds = Constant(np.array([space.low, space.high], float))
         self._whole = bool(np.issubdtype(space.dtype, np.integer))
         middle, reach = _middle_and_reach(space)
-        self._units = [middle.tolist(), reach.tolist()] if scaled and (middle.any() or (reach != 1).any()) else None
+        self._units = Constant([middle, reach]) if scaled and (middle.any() or (reach != 1).any()) else None
 
     def blank(self, *leading: int) -> np.ndarray:
         return np.zeros((*leading, spaces.flatdim(self.space)), np.float32)
@@ -138,13 +141,18 @@ class Continuous(Actions):
     def greedy(self, scores: th.Tensor, obs: Tensors) -> th.Tensor:
         if self._units is None:
             return scores
-        middle, reach = scores.new_tensor(self._units)
+        middle, reach = self._units.beside(scores).to(scores.dtype)
         return middle + reach * scores
 
     def distribution(self, scores: th.Tensor, obs: Tensors, log_std: Any) -> Any:
         if self._units is not None:
-            log_std = log_std + scores.new_tensor(self._units[1]).log()
-        return DiagGaussianDistribution(scores.shape[-1]).proba_distribution(self.greedy(scores, obs), log_std)
+            log_std = log_std + self._units.beside(scores)[1].to(scores.dtype).log()
+        distribution = DiagGaussianDistribution(scores.shape[-1])
+        # Torch's own checks would wait for a GPU.
+        distribution.distribution = th.distributions.Normal(
+            self.greedy(scores, obs), log_std.exp(), validate_args=False
+        )
+        return distribution
 
     def make_log_std(self, initial: float) -> nn.Parameter:
         return nn.Parameter(th.full((spaces.flatdim(self.space),), float(initial)))
@@ -152,7 +160,7 @@ class Continuous(Actions):
     def encoded(self, actions: th.Tensor, obs: Tensors) -> th.Tensor:
         if self._units is None:
             return actions
-        middle, reach = actions.new_tensor(self._units)
+        middle, reach = self._units.beside(actions).to(actions.dtype)
         return (actions - middle) / reach
 
     def sureness(self, scores: th.Tensor, obs: Tensors) -> th.Tensor:
@@ -162,7 +170,7 @@ class Continuous(Actions):
         return th.randn_like(scores) * log_std.exp()
 
     def for_env(self, actions: th.Tensor) -> th.Tensor:
-        low, high = th.tensor(self._bounds, dtype=th.float64).to(actions)
+        low, high = self._bounds.beside(actions).to(actions.dtype)
         actions = self._spread(actions.reshape(*actions.shape[:-1], *low.shape), low, high).clamp(low, high)
         return actions.round() if self._whole else actions
 
@@ -179,7 +187,7 @@ class Squashed(Continuous):
 
     def __init__(self, space: Any, spec: EntitySpec) -> None:
         super().__init__(space, spec)
-        if np.abs(self._bounds).max() > _WIDEST_BOUND:
+        if np.abs(self._bounds.values).max() > _WIDEST_BOUND:
             raise EntityError(
                 f"This learner spreads its actions over the whole of {space}, whose bounds only stand for infinity. "
                 "Give the game the bounds that make sense in it."
@@ -351,16 +359,36 @@ class _Categorical(th.distributions.Categorical):
     """
 
     def __init__(self, logits: th.Tensor) -> None:
-        self.logits = self._param = logits.movedim(-1, 0).contiguous().log_softmax(0).movedim(0, -1)
-        self.probs, self._num_events = self.logits.exp(), logits.shape[-1]
+        self._by_action = logits.movedim(-1, 0).contiguous().log_softmax(0)
+        self._num_events = logits.shape[-1]
         th.distributions.Distribution.__init__(self, logits.shape[:-1], validate_args=False)
 
+    @cached_property
+    def logits(self) -> th.Tensor:
+        return self._by_action.movedim(0, -1)
+
+    @cached_property
+    def probs(self) -> th.Tensor:
+        return self.logits.exp()
+
+    @property
+    def _param(self) -> th.Tensor:  # type: ignore[override]
+        return self.logits
+
+    def log_prob(self, value: th.Tensor) -> th.Tensor:
+        if value.shape != self.batch_shape:
+            return super().log_prob(value)
+        return self._by_action.gather(0, value.long().unsqueeze(0)).squeeze(0)
+
     def entropy(self) -> th.Tensor:
-        return -(self.probs * th.where(self.probs > 0, self.logits, 0)).sum(-1)
+        finite = self._by_action.clamp(min=_LEAST_LOGIT)
+        return -(self._by_action.exp() * finite).sum(0)
 
     def sample(self, sample_shape: Any = ()) -> th.Tensor:
-        noise = self.probs.new_empty(*sample_shape, *self.probs.shape).exponential_().clamp_(min=1e-20)
-        return (self.probs.detach() / noise).argmax(-1)
+        """The first action at which the running total passes a random share of the whole. An illegal one adds none."""
+        totals = self._by_action.detach().exp().cumsum(0)
+        drawn = totals.new_empty(*sample_shape, 1, *self.batch_shape).uniform_(0, 1 - 1e-6) * totals[-1]
+        return (totals <= drawn).sum(len(sample_shape))
 
 
 def _gumbel_like(scores: th.Tensor) -> th.Tensor:

@@ -84,7 +84,8 @@ def choose_in_turn(
 
     places = order.flatten().argsort()
     heard = {key: th.cat([turn.obs[key] for turn in turns])[places] for key in turns[0].obs.keys() & _HEARD}
-    actions, scores = (th.cat([turn[index] for turn in turns])[places] for index in (0, 1))
+    actions = th.cat([turn.actions for turn in turns])[places]
+    scores = th.cat([turn.scores for turn in turns])[places]
     return Choice(actions, scores, {**obs, **dict(sorted(heard.items()))})
 
 

@@ -11,7 +11,8 @@ RUNS_PER_GPU = "ENTITY_MARL_RUNS_PER_GPU"
 
 def to_device(array: np.ndarray | th.Tensor, device: th.device) -> th.Tensor:
     """Unlike `th.as_tensor(array, device=...)`, it doesn't wait for the work that a GPU has queued."""
-    return th.as_tensor(array).to(device, non_blocking=device.type == "cuda")
+    tensor = array if isinstance(array, th.Tensor) else th.as_tensor(array)
+    return tensor if tensor.device == device else tensor.to(device, non_blocking=device.type == "cuda")
 
 
 def available_gpu_memory(device: th.device) -> int:

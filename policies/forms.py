@@ -14,6 +14,7 @@ FORMS = {
     "exclusive": "exclusive actions",
     "in_turn": "teammates who choose in turn (in_turn=true)",
     "waiting": "agents that wait or take turns",
+    "processes": "several processes",
 }
 USUAL_FORMS = frozenset({"links"})
 """The networks read links, so a learner takes them unless it looks at rows or actions itself."""
@@ -36,6 +37,11 @@ def refuse_waiting(learner: Any, waiting: np.ndarray | None) -> None:
     """That an agent waits shows only as the game is played."""
     if waiting is not None and "waiting" not in getattr(learner, "forms", ()) and waiting.any():
         raise _refusal(type(learner).__name__, "waiting")
+
+
+def refuse_processes(learner: Any) -> None:
+    if "processes" not in getattr(learner, "forms", ()):
+        raise EntityError(f"{learner.__name__} can't train in several processes. mappo, ippo and pqn can.")
 
 
 def _refusal(learner: str, form: str) -> EntityError:

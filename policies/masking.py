@@ -1,5 +1,7 @@
 """Action masks, and the checks that keep an illegal action from ever being chosen."""
 
+import math
+
 import torch as th
 
 from entity_envs.errors import EntityError
@@ -20,13 +22,19 @@ def check_masks(obs: Tensors, spec: EntitySpec) -> None:
                 f"{key!r} holds values other than 0 and 1. If VecNormalize rescaled it, "
                 "use entity_envs.EntityNormalize, which leaves masks alone."
             )
-    for part in (spec.choice_slices if spec.parts else [slice(None)]) if "action_mask" in obs else ():
+    if "action_mask" not in obs:
+        return
+    for part in spec.choice_slices if spec.parts else [slice(0, None)]:
+        if obs["action_mask"][..., part.start].all():  # The usual case, and quick to tell.
+            continue
         if not (has_action := obs["action_mask"][..., part].any(-1)).all():
             raise EntityError(f"The action_mask of {_first_agent(obs, has_action == 0)} allows no action.")
 
 
 def check_scores(scores: th.Tensor, obs: Tensors) -> None:
     """Refuse to act on scores [batch, actions] that aren't finite."""
+    if math.isfinite(scores.detach().sum()):  # The usual case, and quick to tell.
+        return
     if not (finite := scores.isfinite().all(-1)).all():
         raise FloatingPointError(
             f"The action scores of {_first_agent(obs, ~finite)} are not finite: either a visible "

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
-from entity_marl.training.attendant import Attendant
+from entity_marl.training.attendant import Attendant, launched_as
 from train.signals import STOP_SIGNALS, stop_requests
 
 
@@ -20,8 +20,15 @@ class Terminal(Attendant):
     @contextmanager
     def attending(self, steps: int, total_steps: int) -> Iterator[None]:
         redraw = 0.5 if sys.stderr.isatty() else 30  # seconds; a log file keeps every redraw
+        rank, *_ = launched_as() or [0]
         self._bar = tqdm(
-            total=total_steps, initial=steps, unit="step", unit_scale=True, mininterval=redraw, smoothing=0.05
+            total=total_steps,
+            initial=steps,
+            unit="step",
+            unit_scale=True,
+            mininterval=redraw,
+            smoothing=0.05,
+            disable=rank > 0,
         )
         with self._bar, stop_requests(self._stop_on, self):
             yield

@@ -18,15 +18,18 @@ class BatchedGame(ABC):
     :ivar n_worlds: how many it has
     :ivar agents: their names
     :ivar render_mode: "rgb_array" if `render` works
+    :ivar restarts_on_device: its arrays are torch's, and `restart` takes a tensor, which may be all false. The team
+        PPO then steps it without ever waiting for the device.
     """
 
     n_worlds: int
     agents: Sequence[str]
     render_mode: str | None = None
+    restarts_on_device: bool = False
 
     @abstractmethod
     def action_space(self, agent: str) -> spaces.Space:
-        """Of that agent in one world: Discrete, MultiDiscrete or Box."""
+        """Of that agent in one world: Discrete, MultiDiscrete, Box, or a Dict or Tuple of Discretes and Boxes."""
 
     @abstractmethod
     def reset(self, seed: int | None) -> Sequence[Any]:

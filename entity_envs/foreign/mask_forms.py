@@ -41,7 +41,7 @@ def allows(flags: np.ndarray, space: spaces.Space, action: Any) -> bool:
     if isinstance(space, spaces.Discrete):
         return bool(flags[int(action) - int(space.start)])
     is_flag = np.repeat(np.array(part_sizes(space)) > 0, list(map(spaces.flatdim, parts_of(space))))
-    return bool(flags[spaces.flatten(_in_choices(space), action)[is_flag] != 0].all())
+    return bool(flags[np.asarray(spaces.flatten(_in_choices(space), action))[is_flag] != 0].all())
 
 
 def sample_legal(flags: np.ndarray | None, space: spaces.Space) -> Any:
@@ -76,7 +76,7 @@ def from_choices(choices: Iterable[Any], space: spaces.Space) -> Any:
     """The action of `space` with these parts: a choice that is counted from 0, or a Box's numbers."""
     flat = []
     for part, choice in zip(parts_of(space), choices, strict=True):
-        flat.append(np.arange(part.n) == choice if isinstance(part, spaces.Discrete) else np.ravel(choice))
+        flat.append(np.arange(int(part.n)) == choice if isinstance(part, spaces.Discrete) else np.ravel(choice))
     return spaces.unflatten(_in_choices(space), np.concatenate(flat))
 
 

@@ -50,7 +50,7 @@ class TurnGame(ParallelEnv):
         self._returns.update(rewards)
 
         # An agent that has ended takes one more turn, in which it leaves. The others may have ended too by then.
-        observations = {}
+        observations: dict[Any, Any] = {}
         while game.agents and self._has_ended(game.agent_selection):
             observations |= self._observation_on_turn()
             terminations |= game.terminations

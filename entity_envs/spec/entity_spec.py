@@ -128,7 +128,8 @@ class EntitySpec:
     def _freeze_categories(self, of_own: Sequence[Category]) -> None:
         names = {name for features in self.features.values() for name in features}
         found = [*of_own, *(category for category in self.categories if category.name in names)]
-        for holder in (*self.groups.values(), *self.links.values()):
+        holders: list[Group | Link] = [*self.groups.values(), *self.links.values()]
+        for holder in holders:
             found += holder.categories
         freeze(self, categories=joined_categories(found))
 

@@ -16,6 +16,7 @@ from entity_envs.spaces import Arrays, EntitySpace
 from entity_envs.vector.games import GameWorlds, Outcome
 from entity_envs.vector.infos import BatchInfos, Infos
 from entity_envs.vector.teams import Kind
+from entity_envs.vector.worlds import WorldsStep
 from entity_envs.wrappers.translation import Translation
 from entity_envs.wrappers.translator import Translator, who
 
@@ -58,6 +59,39 @@ class BatchedWorlds(GameWorlds):
     def close(self) -> None:
         self.game.close()
 
+    @property
+    def can_stay_on_device(self) -> bool:
+        """Several teams or roles are put together on the host."""
+        return self.game.restarts_on_device and len(self._kinds) == 1 and not self.info.others
+
+    def step_on_device(self, actions: Any, with_state: bool) -> tuple[WorldsStep, Any]:
+        """A step that reads nothing from the device, and so checks nothing. Its shapes are always the same.
+
+        It also gives whether each world's team has won, [worlds], as 1, 0 or NaN.
+        """
+        [translator], game = self._translators, self.game
+        sent = self._game_actions(0, actions)
+        raw, rewards, terminated, truncated = game.step(
+            [translator.actions.of_one_agent(own) for own in sent.unbind(1)]
+        )
+        ended = terminated | truncated
+        self._read(raw, final=ended, checked=False)
+        [final_obs], final_state = self._obs, self._state_on_device(with_state)
+        won = game.won()
+        won = rewards.new_full(ended.shape, np.nan) if won is None else won[:, 0]
+
+        self._read(game.restart(ended), final=False, checked=False)
+        [obs], state = self._obs, self._state_on_device(with_state)
+        # A copy, since a game may write into its own.
+        step = WorldsStep(
+            obs, rewards.float() + 0, terminated.clone(), ended & ~terminated, final_obs, state, final_state
+        )
+        return step, won
+
+    def _state_on_device(self, with_state: bool) -> Arrays | None:
+        read = self._state_readers[self.info.team]
+        return read(self.game, self.n_worlds, checked=False) if read and with_state else None
+
     def _split(self, lineup: Lineup) -> dict[str, EntitySpace | None]:
         self._state_readers = self._translation.state_readers(lineup)
         return {team: reader.space if reader else None for team, reader in self._state_readers.items()}
@@ -74,7 +108,8 @@ class BatchedWorlds(GameWorlds):
         self._read(self.game.reset(seed, **keywords), final=False)
 
     def _restart(self, ended: np.ndarray) -> None:
-        self._read(self.game.restart(ended), final=False)
+        worlds = like(ended, self._example) if self.game.restarts_on_device else ended
+        self._read(self.game.restart(worlds), final=False)
 
     def _step(self, actions: Mapping[int, Any]) -> Outcome:
         by_agent: list[Any] = [None] * len(self._agents)
@@ -128,7 +163,7 @@ class BatchedWorlds(GameWorlds):
             raise EntityError(f"The reward of {self._agents[agent]} in world {world} is {rewards[world, agent]}.")
         return rewards, table[:, -2] != 0, table[:, -1] != 0
 
-    def _read(self, raw: Sequence[Any], final: Any) -> None:
+    def _read(self, raw: Sequence[Any], final: Any, checked: bool = True) -> None:
         """Translate what the game shows now."""
         if len(raw) != len(self._agents):
             raise EntityError(f"Observations are a list with an entry for each of {self._agents}, not {len(raw)}.")
@@ -137,9 +172,10 @@ class BatchedWorlds(GameWorlds):
             example = next(iter(example.values()))
         self._example = native(example)
         alive = self.game.alive()
-        self._alive = None if alive is None else on_host(native(alive)) != 0
-        if self._alive is not None and self._alive.all():
-            self._alive = None
+        self._alive = None if alive is None else native(alive) != 0
+        if self._alive is not None and checked:
+            self._alive = on_host(self._alive)
+            self._alive = None if self._alive.all() else self._alive
         masks = self.game.action_masks()
 
         self._obs = []
@@ -151,8 +187,13 @@ class BatchedWorlds(GameWorlds):
             if masks is not None:
                 told.append(_of_members(masks, kind.members))
             self._legal.append(_narrow(translator, obs, told, given="action_mask" in entities))
-            translator.complete(obs, None if self._alive is None else self._alive[:, kind.members], final)
+            translator.complete(obs, self._alive_of(kind), final, checked)
             self._obs.append(obs)
+
+    def _alive_of(self, kind: Kind) -> Any:
+        if self._alive is None or len(self._kinds) == 1:
+            return self._alive
+        return self._alive[:, kind.members]
 
     def _game_actions(self, kind: int, actions: Any) -> Any:
         """[worlds, members, ...], as arrays of the game's kind. An agent that is out of play idles."""
@@ -162,12 +203,13 @@ class BatchedWorlds(GameWorlds):
             actions = actions.copy()  # A game may write into them.
         actions = like(actions, self._example)
         if self._alive is not None:
-            gone = ~self._alive[:, translator.ids]
-            legal = self._legal[kind]
-            legal = np.ones((*gone.shape, translator.spec.n_actions), bool) if legal is None else on_host(legal)
             arrays = module_of(actions)
-            idle = arrays.asarray(like(translator.actions.all_idle(legal), actions), dtype=actions.dtype)
-            gone = like(gone.reshape(*gone.shape, *[1] * (actions.ndim - 2)), actions)
+            gone = like(~self._alive_of(self._kinds[kind]), actions)
+            legal = self._legal[kind]
+            if legal is None:
+                legal = arrays.ones((*gone.shape, translator.spec.n_actions), dtype=arrays.bool, device=gone.device)
+            idle = arrays.asarray(translator.actions.all_idle(like(legal, actions)), dtype=actions.dtype)
+            gone = gone.reshape(*gone.shape, *[1] * (actions.ndim - 2))
             actions = arrays.where(gone, idle, actions)
         return translator.actions.all_to_game(actions)
 

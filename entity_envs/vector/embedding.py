@@ -106,7 +106,7 @@ class Embedding:
             part = actions[..., columns]
             # Another role's choice counts as the first.
             own.append(part if choices is None else (part == choices).argmax(-1, keepdims=True))
-        return np.concatenate(own, -1).astype(space.dtype).reshape(*actions.shape[:-1], *space.shape)
+        return np.concatenate(own, -1).astype(space.dtype).reshape(actions.shape[:-1] + (space.shape or ()))
 
     def union_actions(self, actions: np.ndarray) -> np.ndarray:
         """The inverse, for a union of sizes."""

@@ -33,7 +33,7 @@ def start(worker: BaseProcess) -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def settle_in(pipe: Connection) -> None:
+def settle_in(pipe: Connection | None) -> None:
     """What a worker does before it makes any game."""
     for number in _FOR_THE_PARENT:
         # Only SIG_IGN is passed on to a game's processes. They must survive Slurm's warning, but may need the others.
@@ -41,6 +41,7 @@ def settle_in(pipe: Connection) -> None:
     if _POSIX:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _FOR_THE_PARENT)
         os.setsid()  # Its games join its process group, where they can be found after its death.
+    if _POSIX and pipe:
         os.set_inheritable(pipe.fileno(), False)  # A game that held the pipe open would hide that death.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 

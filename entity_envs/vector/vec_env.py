@@ -3,9 +3,10 @@
 import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
+import torch as th
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
 
@@ -14,29 +15,10 @@ from entity_envs.errors import EntityError, no_state, refuse_unknown
 from entity_envs.results import verdicts
 from entity_envs.spaces import Arrays, take
 from entity_envs.vector.cast import with_cast
+from entity_envs.vector.ledger import Episode as Episode
+from entity_envs.vector.ledger import Ledger
 from entity_envs.vector.opponents import Against
 from entity_envs.vector.worlds import Worlds, WorldsStep
-
-
-class _Outcome(NamedTuple):
-    world: int
-    team_return: float
-    length: int
-    won: bool | None
-
-
-class Episode(_Outcome):
-    """A finished episode of one world. `won` is None in a game that has no winner.
-
-    It unpacks to those four. `sum_return` adds up what the game paid each agent.
-    """
-
-    sum_return: float
-
-    def __new__(cls, world: int, team_return: float, length: int, won: bool | None, sum_return: float = np.nan) -> Self:
-        episode = super().__new__(cls, world, team_return, length, won)
-        episode.sum_return = sum_return
-        return episode
 
 
 class EntityVecEnv(VecEnv):
@@ -56,8 +38,8 @@ class EntityVecEnv(VecEnv):
         self.n_agents = len(worlds.info.agents)
         self.seats_stepped, self.state_space = self.n_worlds * self.n_agents, worlds.info.state_space
         self.finished: list[Episode] = []
-        self._returns, self._sums = np.zeros((2, self.n_worlds))
-        self.lengths = np.zeros(self.n_worlds, int)
+        self._ledger = Ledger(self.n_worlds)
+        self._uncounted: list[th.Tensor] = []
         self.obs: Arrays = {}
         self.with_state, self.moves = False, 0
         self._episodes_scored: list[int] | None = None
@@ -67,6 +49,11 @@ class EntityVecEnv(VecEnv):
     @property
     def parts(self) -> list["EntityVecEnv"]:
         return [self]
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """[worlds]: the steps of each one's episode so far."""
+        return self._ledger.lengths
 
     @property
     def world_of_seat(self) -> np.ndarray:
@@ -101,7 +88,8 @@ class EntityVecEnv(VecEnv):
         self.moves += 1
         self._reset_seeds()
         self._reset_options()
-        self._returns[:] = self._sums[:] = self.lengths[:] = 0
+        self._ledger = Ledger(self.n_worlds)
+        self._uncounted = []
         self.finished = []
         self._episodes_scored = [0] * self.n_worlds if called_from_sb3("evaluate_policy") else None
         return self._to_seats(self.obs)
@@ -127,21 +115,36 @@ class EntityVecEnv(VecEnv):
         self.last_step = step
         self.obs = step.obs
         self.moves += 1
-        sums = on_host(step.rewards).sum(1)
-        self._returns += sums / self.n_agents
-        self._sums += sums if step.paid is None else on_host(step.own_rewards).sum(1)
-        self.lengths += 1
 
-        self.finished = []
-        [ended] = step.ended.nonzero()
-        for world in ended.tolist():
-            said = verdicts(step.infos.get(world, ()))
-            won = bool(said[0]) if said else None
-            team_return = float(self._returns[world])
-            self.finished.append(Episode(world, team_return, int(self.lengths[world]), won, float(self._sums[world])))
-        if self.finished:
-            self._returns[ended] = self._sums[ended] = self.lengths[ended] = 0
+        def has_won(world: int) -> bool | None:
+            said = verdicts(step.infos[world]) if world in step.infos else None
+            return bool(said[0]) if said else None
+
+        self.finished = self._ledger.add(on_host(step.rewards), step.paid, step.ended, has_won)
         return step
+
+    @property
+    def can_stay_on_device(self) -> bool:
+        return getattr(self.worlds, "can_stay_on_device", False)
+
+    def advance_on_device(self, actions: th.Tensor) -> WorldsStep:
+        """The same without waiting for the device. No episode is `finished` until `count_episodes`."""
+        step, won = self.worlds.step_on_device(actions, self.with_state)  # type: ignore[attr-defined]
+        self.last_step = step
+        self.obs = step.obs
+        self.moves += 1
+        self.finished = []
+        self._uncounted.append(th.column_stack([step.rewards, step.terminated | step.truncated, won]))
+        return step
+
+    def count_episodes(self) -> np.ndarray:
+        """Read all of those steps at once. Gives their rewards [steps * worlds, agents]."""
+        steps = on_host(th.stack(self._uncounted))
+        self._uncounted = []
+        for step in steps:
+            said = [None if np.isnan(flag) else bool(flag) for flag in step[:, -1]]
+            self.finished += self._ledger.add(step[:, :-2], None, step[:, -2] != 0, said.__getitem__)
+        return steps[..., :-2].reshape(-1, self.n_agents)
 
     def infos_per_seat(self, step: WorldsStep, finished: list[Episode]) -> list[dict[str, Any]]:
         """SB3's infos for a step in which these episodes ended."""
@@ -182,15 +185,16 @@ class EntityVecEnv(VecEnv):
         """What `restore` needs to go on in mid-episode, or None if these worlds can't be put back."""
         if (worlds := self.worlds.snapshot()) is None:
             return None
-        counts = {"returns": self._returns.copy(), "sums": self._sums.copy(), "lengths": self.lengths.copy()}
+        counts = {name: array.copy() for name, array in vars(self._ledger).items()}
         return {"worlds": worlds, "obs": self.present_obs(), **counts}
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         self.reset()
         self.worlds.restore(snapshot["worlds"])
         self.obs = {key: np.array(array).reshape(self.obs[key].shape) for key, array in snapshot["obs"].items()}
-        self._returns[:], self.lengths[:] = snapshot["returns"], snapshot["lengths"]
-        self._sums[:] = snapshot.get("sums", self._returns * self.n_agents)
+        self._ledger.returns[:] = snapshot["returns"]
+        self._ledger.lengths[:] = snapshot["lengths"]
+        self._ledger.sums[:] = snapshot.get("sums", self._ledger.returns * self.n_agents)
 
     def present_obs(self) -> Arrays:
         """[seats, ...]"""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from entity_envs.arrays import like, module_of
+from entity_envs.arrays import Constant, module_of
 from entity_envs.errors import EntityError
 from entity_envs.foreign.mask_forms import allows, from_choices, nearest_to_zero, part_sizes, parts_of
 from entity_envs.hybrid import Hybrid
@@ -73,7 +73,7 @@ class ActionMap:
     def all_to_game(self, actions: Any) -> Any:
         """Actions [worlds, agents, ...] in the game's own form."""
         if self.to_action is not None:
-            return like(self._table, actions)[actions]
+            return self._table.beside(actions)[actions]
         if isinstance(self.space, Hybrid):
             return actions
         if self._in_our_order is not self.game_space:
@@ -81,8 +81,8 @@ class ActionMap:
         if self._rounds:
             arrays = module_of(actions)
             return arrays.asarray(arrays.round(actions), dtype=getattr(arrays, self.game_space.dtype.name))
-        if self._start.any():
-            return actions + like(self._start, actions)
+        if self._start.values.any():
+            return actions + self._start.beside(actions)
         return actions
 
     def of_one_agent(self, sent: Any) -> Any:
@@ -101,22 +101,31 @@ class ActionMap:
             raise EntityError(f"has {flags.shape[-1]} flags, but the actions are {self.game_space}")
         if self.to_action is None:
             return self._in_our_places(flags != 0)
-        return (flags != 0)[..., like(self._flags_of_actions, flags)].all(-1)
+        return (flags != 0)[..., self._flags_of_actions.beside(flags)].all(-1)
 
-    def all_idle(self, legal: np.ndarray) -> np.ndarray:
+    def all_idle(self, legal: Any) -> Any:
         """For agents out of play, whose `legal` actions are [..., actions]: one that is named as idle, or the first."""
+        arrays = module_of(legal)
         if not self.discrete:
-            return nearest_to_zero(self.space)
-        preference = 2 * legal + self.named_idle
-        idle = np.zeros((*legal.shape[:-1], self.spec.part_columns[-1].stop), int)
-        for name, span, columns in zip(
-            self.spec.actions_by_part, self.spec.part_slices, self.spec.part_columns, strict=True
-        ):
-            if name not in self.spec.continuous:
-                idle[..., columns.start] = preference[..., span].argmax(-1)
+            return self._nearest_to_zero.beside(legal)
+        preference = 2 * legal + self._named_idle.beside(legal)
+        idle = arrays.zeros(
+            (*legal.shape[:-1], self.spec.part_columns[-1].stop), dtype=arrays.int64, device=legal.device
+        )
         if isinstance(self.space, Hybrid):
-            return self.space.clipped(idle).astype(np.float32)
+            idle = idle + self._nearest_to_zero.beside(legal)
+        for span, columns in zip(self.spec.part_slices, self.spec.part_columns, strict=True):
+            if span in self.spec.choice_slices:
+                idle[..., columns.start] = preference[..., span].argmax(-1)
         return idle if self.spec.parts else idle[..., 0]
+
+    @cached_property
+    def _nearest_to_zero(self) -> Constant:
+        return Constant(nearest_to_zero(self.space))
+
+    @cached_property
+    def _named_idle(self) -> Constant:
+        return Constant(self.named_idle)
 
     @cached_property
     def named_idle(self) -> np.ndarray:
@@ -169,19 +178,19 @@ class ActionMap:
         return ours
 
     @cached_property
-    def _start(self) -> np.ndarray:
-        return np.asarray(getattr(self.game_space, "start", 0))
+    def _start(self) -> Constant:
+        return Constant(getattr(self.game_space, "start", 0))
 
     @cached_property
-    def _table(self) -> np.ndarray:
+    def _table(self) -> Constant:
         """The game's form of each action."""
-        return np.array([self.to_game(action) for action in range(self.spec.n_actions)])
+        return Constant([self.to_game(action) for action in range(self.spec.n_actions)])
 
     @cached_property
-    def _flags_of_actions(self) -> np.ndarray:
+    def _flags_of_actions(self) -> Constant:
         """Where each action's choices lie in the game's mask: [actions, the game's parts]."""
-        choices = (self._table - self._start).reshape(len(self._table), -1)
-        return choices + np.cumsum([0, *part_sizes(self.game_space)[:-1]])
+        choices = (self._table.values - self._start.values).reshape(self.spec.n_actions, -1)
+        return Constant(choices + np.cumsum([0, *part_sizes(self.game_space)[:-1]]))
 
 
 def sizes_of_parts(game: spaces.Space) -> list[int]:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from entity_envs.arrays import like, module_of, native, on_host
+from entity_envs.arrays import Constant, like, module_of, native, on_host
 from entity_envs.errors import EntityError
-from entity_envs.spaces import Arrays, EntitySpace, take
+from entity_envs.spaces import Arrays, EntitySpace, allow_one, take
 from entity_envs.spec import EntitySpec, Targeted
 from entity_envs.wrappers.actions import ActionMap, ToAction
 from entity_envs.wrappers.layout import Gatherer, Layout, vector_in
@@ -43,6 +43,7 @@ class Translator:
     ) -> None:
         self.agents = list(agents)
         self.ids = np.array(list(agents.values()), np.int32)
+        self._ids = Constant(self.ids)
         self.layout = to_entities if isinstance(to_entities, Layout) else None
         if self.layout:
             spec = self.layout.completed(spec)
@@ -91,11 +92,12 @@ class Translator:
             raise EntityError(f"In the observation of {who(self.agents[index])}: {error}") from error
         return obs, each, entities
 
-    def complete(self, obs: Arrays, alive: Any, final: Any) -> None:
+    def complete(self, obs: Arrays, alive: Any, final: Any, checked: bool = True) -> None:
         """Clear the agents out of play, number all, and refuse what no policy could act on.
 
         :param alive: [worlds, agents], or None if all are in play
         :param final: [worlds] or one for all, true where an episode has ended, so that no action need be legal
+        :param checked: if false nothing is refused, since to find it would wait for a device
         """
         if alive is not None:
             gone = like(alive == 0, obs["own"])
@@ -103,7 +105,11 @@ class Translator:
                 array[gone] = 0
         if "alive" in obs:
             obs["alive"][..., 0] = 1 if alive is None else ~gone
-            obs["agent_id"][..., 0] = like(self.ids, obs["own"])
+            obs["agent_id"][..., 0] = self._ids.beside(obs["own"])
+        if not checked:
+            if "action_mask" in obs:
+                allow_one(obs["action_mask"], self.spec)
+            return
         refuse_wrong_features(self.spec, obs, self.agents)
         if "action_mask" in obs:
             keep_one_legal(self.spec, obs, self.agents, final)
@@ -117,7 +123,7 @@ class StateReader:
         self._packer = Packer(self.space)
         self._read: Any = Gatherer(to_state, spec) if isinstance(to_state, Layout) else to_state
 
-    def __call__(self, game: Any, *leading: int) -> Arrays:
+    def __call__(self, game: Any, *leading: int, checked: bool = True) -> Arrays:
         """:param leading: the number of worlds, if the game is batched"""
         try:
             if isinstance(self._read, Gatherer):
@@ -131,7 +137,8 @@ class StateReader:
                 self._packer.fill(state, entities)
         except EntityError as error:
             raise EntityError(f"In the state: {error}") from error
-        refuse_wrong_features(self.space.spec, state)
+        if checked:
+            refuse_wrong_features(self.space.spec, state)
         return state
 
 

@@ -13,6 +13,7 @@ from entity_marl.settings.values import (
     MAX_EPISODES,
     MAX_STEPS,
     Pairs,
+    Processes,
     checked,
     environment_options,
     mixed_options,
@@ -24,7 +25,7 @@ TABLES = {"env_arg", "algo_arg", "net_arg", "policy_arg"}
 LISTS = {"callback", "teams", "sides", "roles"}
 MACHINE_SETTINGS = {
     *("workers", "worker_timeout", "check", "gif", "checkpoint_seconds", "device", "threads"),
-    *("eval_every", "eval_share", "curve_episodes", "keep_replay", "compile"),
+    *("eval_every", "eval_share", "curve_episodes", "keep_replay", "compile", "processes"),
 }
 """They say how a run is carried out, not what it learns."""
 
@@ -87,6 +88,8 @@ class TrainConfig:
     """Worlds stepped together (default: for the team PPO 4 to 64, the more the longer the run)."""
     workers: Annotated[int | None, Field(ge=0, le=1024)] = None
     """Processes that share the worlds; with 0 they run in the main one."""
+    processes: Processes = 1
+    """Train one run in this many processes, each with its share of the worlds and, if there are any, its own GPU."""
     worker_timeout: Annotated[float, Field(gt=0)] = 600
     """Seconds after which a silent worker counts as hung."""
     normalize_obs: bool | None = None

@@ -27,6 +27,7 @@ MAX_EPISODES = 5_000_000
 
 Count = Annotated[int, Field(ge=1)]
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
+Processes = Annotated[int, Field(ge=1, le=1024)]
 Episodes = Annotated[int, Field(ge=1, le=MAX_EPISODES)]
 Seed = Annotated[int | None, Field(ge=0)]
 

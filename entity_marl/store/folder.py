@@ -103,6 +103,10 @@ class RunFolder:
             raise EntityError(f"{self.record_file} is damaged: its teams have no names.")
         return {name: self._team_folder(name, names) for name in names}
 
+    def learning_folders(self) -> list["RunFolder"]:
+        """One for each team that learns, which is this one itself if there is only one."""
+        return list(self.teams().values()) or [self]
+
     def of(self, team: str | None) -> "RunFolder":
         """Where that team's weights are, or by default the first's."""
         teams = self.teams()

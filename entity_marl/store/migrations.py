@@ -93,7 +93,7 @@ def upgraded_checkpoint(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     upgraded = {"play": None, **checkpoint}
     upgraded["metrics"] = {"latest": {}, "best": None, "test_steps": 0} | checkpoint["metrics"]
     if training := checkpoint["training"]:
-        training = {"without_replay": False, "pool": []} | training
+        training = {"without_replay": False, "pool": [], "other_ranks": []} | training
         if "format" not in checkpoint and len(checkpoint.get("steps_of_teams", ())) > 1:
             training["worlds"] = None  # Each team had worlds of its own, so all start new episodes.
         upgraded["training"] = training

@@ -1,7 +1,20 @@
 """How training is followed from outside, and asked to stop at a point from which it can go on."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+
+
+def launched_as() -> tuple[int, int, int] | None:
+    """This process's rank, the number of ranks and its rank on its machine, if torchrun or srun started several.
+
+    Slurm's tasks are one run only if they have been told where to meet. Otherwise each is a run of its own.
+    """
+    for names in (("RANK", "WORLD_SIZE", "LOCAL_RANK"), ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID")):
+        if os.environ.keys() >= {*names, "MASTER_ADDR"}:
+            rank, size, local_rank = (int(os.environ[name]) for name in names)
+            return (rank, size, local_rank) if size > 1 else None
+    return None
 
 
 class Stopped(Exception):

@@ -17,6 +17,7 @@ class Driver:
         self._teams = teams
         self._attendant = attendant
         self._trainer = Trainer([team.trainee for team in teams])
+        self._ranks = teams[0].recorder.ranks
         self._saved_steps = teams[0].recorder.steps
         self._saved_at = time.monotonic()
 
@@ -35,10 +36,11 @@ class Driver:
         self._save(final=True)
 
     def _pause(self) -> None:
-        first, signal_number = self._teams[0], self._attendant.signal_number
+        first = self._teams[0]
         steps, total = first.recorder.steps, first.recorder.total_steps
         overdue = time.monotonic() - self._saved_at >= first.config.checkpoint_seconds
-        if signal_number or overdue or steps - self._saved_steps >= total / _CHECKPOINTS_PER_RUN:
+        signal_number, is_overdue = self._ranks.largest(self._attendant.signal_number or 0, overdue)
+        if signal_number or is_overdue or steps - self._saved_steps >= total / _CHECKPOINTS_PER_RUN:
             self._save(final=False)
         if signal_number:
             raise Stopped(signal_number, f"Stopped after {steps:,} steps.")

@@ -2,8 +2,8 @@
 
 import logging
 import shlex
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,15 +12,14 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
 from entity_envs import EntityError, EntitySpec, check, spec_of
-from entity_envs.files import write_whole
 from entity_envs.registry import is_factory_id, make_game
 from entity_envs.vector.opponents import RANDOM
 from entity_envs.vector.vec_env import entity_vec_env
-from entity_marl.curve import draw_curve
 from entity_marl.isolation import using_threads
-from entity_marl.models import make_envs_of_teams, make_model
+from entity_marl.models import make_model
 from entity_marl.opponents import is_left_out, keep_copies, opponents_of
 from entity_marl.restoring import resolve_teams, start_from
+from entity_marl.settings.algorithms import find_algorithm
 from entity_marl.settings.code import Given
 from entity_marl.settings.config import TrainConfig
 from entity_marl.settings.gate import names_in, unnamed_code
@@ -29,21 +28,21 @@ from entity_marl.settings.teams import RIVALS, joined
 from entity_marl.settings.toml import to_toml
 from entity_marl.settings.values import Steps, validated
 from entity_marl.store import extension
-from entity_marl.store.checkpoints import Checkpoint, Checkpoints, latest_checkpoints, weights_of
+from entity_marl.store.checkpoints import Checkpoint, Checkpoints, latest_checkpoints
 from entity_marl.store.folder import RunFolder, versions_of
-from entity_marl.store.metrics import read_metrics
 from entity_marl.store.migrations import has_old_adapters_options
-from entity_marl.trained import Trained, seat_opponents
-from entity_marl.training.attendant import Attendant, Stopped
+from entity_marl.trained import Trained
+from entity_marl.training.attendant import Attendant, launched_as
 from entity_marl.training.callbacks import make_callback
-from entity_marl.training.driver import Driver
-from entity_marl.training.recorder import Recorder
-from entity_marl.training.self_play import OpponentPool
-from entity_marl.training.team import TeamRun
-from entity_marl.verdict import verdict
+from entity_marl.training.finishing import finish
+from entity_marl.training.launch import among_ranks
+from entity_marl.training.learning import call_followers, envs_of_rank, follow, learn
+from entity_marl.training.words import offer_taking_back, title_of
 from policies import TeamAlgorithm
+from policies.forms import refuse_processes
 from policies.networks.auto import networks_for
 from policies.networks.registry import AUTO
+from policies.ranks import Ranks
 
 _STEPS_CHECKED = 50
 
@@ -55,6 +54,8 @@ def train(config: TrainConfig, out: Path | None, attendant: Attendant, callbacks
 
     :param callbacks: besides those that the config names
     """
+    if run := _as_a_follower(attendant):
+        return run
     teams = resolve_teams(config)
     config = joined(teams)
     to_toml(config.to_dict())  # Refuses what can't be recorded.
@@ -64,7 +65,8 @@ def train(config: TrainConfig, out: Path | None, attendant: Attendant, callbacks
         _check_game(config)
     hooks, frozen = _hooks_for(teams, [*config.callback, *callbacks]), opponents_of(config, names_in(teams))
     with using_threads(config.threads), ExitStack() as training:
-        envs = [training.enter_context(closing(each)) for each in make_envs_of_teams(teams)]
+        ranks = _join_ranks(teams, hooks, training)
+        envs = envs_of_rank(teams, ranks, training)
         specs = [spec_of(each.unwrapped) for each in envs]  # In the game's own units.
         teams = list(map(_with_its_network, teams, specs))
         config = joined(teams)
@@ -76,10 +78,11 @@ def train(config: TrainConfig, out: Path | None, attendant: Attendant, callbacks
                 agents = [agent for team in left_out for agent in others[team].agents]
                 raise EntityError(f"No team has the agents {agents}, so nobody would play them. Add theirs to --teams.")
             keep_copies(run, frozen, others)
-            _log.info(f"Training {_title(teams)} ({models[0].device}) in {run.path}")
-            _learn(run, teams, models, [None] * len(teams), attendant, hooks)
+            _log.info(f"Training {title_of(teams)} ({models[0].device}) in {run.path}")
+            call_followers(ranks, run, teams)
+            learn(run, teams, models, [None] * len(teams), attendant, hooks, ranks)
             training.close()  # Scoring makes worlds of its own.
-            _finish(run, teams)
+            finish(run, teams)
     return run
 
 
@@ -92,15 +95,19 @@ def resume(
     :param callbacks: in place of the run's, which are never imported from its folder
     :param steps: the run's new length
     """
+    if _as_a_follower(attendant):
+        return
     with run.writing(), using_threads(teams[0].threads), ExitStack() as training:
         stored = run.config()
         planned = stored.steps or 0
         total = planned if steps is None else validated("steps", steps, Steps)
-        if total < planned:
-            _shorten(run, total, planned)
-            return
-        if run.finished and total == planned:
-            _log.info(f"{run.path} has already finished. To extend it, give --steps above {planned:,}.")
+        if total < planned or (run.finished and total == planned):
+            with among_ranks(1, follow) as ranks:  # Those that torchrun has started are waiting.
+                call_followers(ranks, run, [])
+            if total < planned:
+                _shorten(run, total, planned)
+            else:
+                _log.info(f"{run.path} has already finished. To extend it, give --steps above {planned:,}.")
             return
         if callbacks is None and stored.callback:
             error = unnamed_code("callback", "callback", *stored.callback)
@@ -111,8 +118,9 @@ def resume(
         hooks = _hooks_for(teams, callbacks or ())
         checkpoints = _checkpoints_to_resume(run)
         models = []
-        all_envs = [training.enter_context(closing(each)) for each in make_envs_of_teams(teams)]
-        for folder, team, envs, checkpoint in zip(_folders_in(run), teams, all_envs, checkpoints, strict=True):
+        ranks = _join_ranks(teams, hooks, training)
+        all_envs = envs_of_rank(teams, ranks, training)
+        for folder, team, envs, checkpoint in zip(run.learning_folders(), teams, all_envs, checkpoints, strict=True):
             models.append(make_model(team, envs) if checkpoint else _new_model(team, envs))
             if checkpoint:
                 Trained(team, checkpoint, folder.spec()).put_into(models[-1]).require_whole_actor()
@@ -121,30 +129,46 @@ def resume(
             for name in entity_vec_env(envs).parts[0].info.others:
                 opponent_of(name)  # The run's copy of it may be missing, or name code.
         _reopen(run, total, checkpoints)
-        _log.info(f"{'Resuming' if checkpoint else 'Training'} {_title(teams)} ({models[0].device}) in {run.path}")
+        _log.info(f"{'Resuming' if checkpoint else 'Training'} {title_of(teams)} ({models[0].device}) in {run.path}")
         if teams[0].anneal and total > planned:
             _log.info(f"The learning rate goes on as in a run of {total:,} steps, so it rises at first.")
-        _learn(run, teams, models, checkpoints, attendant, hooks)
+        call_followers(ranks, run, teams)
+        learn(run, teams, models, checkpoints, attendant, hooks, ranks)
         training.close()
-        _finish(run, teams)
+        finish(run, teams)
+
+
+def _as_a_follower(attendant: Attendant) -> RunFolder | None:
+    """Under torchrun or Slurm, every process runs the same command. All but the first take their orders from it."""
+    rank, *_ = launched_as() or [0]
+    if rank == 0:
+        return None
+    with among_ranks(1, follow) as ranks:
+        return follow(ranks, attendant)
+
+
+def _join_ranks(teams: Sequence[TrainConfig], hooks: list[list[BaseCallback]], until: ExitStack) -> Ranks:
+    def refuse_what_needs_one() -> None:
+        for team in teams:
+            refuse_processes(find_algorithm(team.algo).learner)
+        if any(hooks):
+            raise EntityError("A callback could stop or change one process alone, so a run of several takes none.")
+
+    if not launched_as() and teams[0].processes > 1:
+        refuse_what_needs_one()  # Before any is started.
+    ranks = until.enter_context(among_ranks(teams[0].processes, follow))
+    if ranks.size > 1:
+        refuse_what_needs_one()
+    return ranks
 
 
 def _shorten(run: RunFolder, steps: int, planned: int) -> None:
     if steps != extension.finished_steps(run):
         error = EntityError(f"--steps counts all of a run's steps, and this one is already set to {planned:,}.")
-        _offer_taking_back(run, error)
+        offer_taking_back(run, error)
         raise error
     extension.take_back(run)
     _log.info(f"The extension is taken back: {run.path} is as it finished, at {steps:,} steps.")
-
-
-def _offer_taking_back(run: RunFolder, error: BaseException) -> None:
-    if steps := extension.finished_steps(run):
-        error.add_note(f"To take the extension back: {_resume_command(run)} --steps {steps}")
-
-
-def _resume_command(run: RunFolder) -> str:
-    return f"entity-marl resume {shlex.quote(str(run.path))}"
 
 
 def _compare_versions(run: RunFolder, config: TrainConfig) -> None:
@@ -162,13 +186,13 @@ def _compare_versions(run: RunFolder, config: TrainConfig) -> None:
 
 def _checkpoints_to_resume(run: RunFolder) -> list[Checkpoint | None]:
     """Only a run that never finished may start again from nothing."""
-    stores = [Checkpoints(folder.checkpoint_folder) for folder in _folders_in(run)]
+    stores = [Checkpoints(folder.checkpoint_folder) for folder in run.learning_folders()]
     try:
         checkpoints = latest_checkpoints(stores)
         if not all(checkpoints) and (run.finished or extension.finished_steps(run)):
             raise EntityError(f"{stores[-1].folder} has lost its checkpoint, so the run can't be extended.")
     except EntityError as error:
-        _offer_taking_back(run, error)
+        offer_taking_back(run, error)
         raise
     return checkpoints
 
@@ -179,23 +203,10 @@ def _reopen(run: RunFolder, steps: int, checkpoints: Sequence[Checkpoint | None]
         extension.keep_finished(run)
     for folder in (run, *run.teams().values()):
         folder.reopen(steps)
-    for folder, checkpoint in zip(_folders_in(run), checkpoints, strict=True):
+    for folder, checkpoint in zip(run.learning_folders(), checkpoints, strict=True):
         Checkpoints(folder.checkpoint_folder).set_aside_after(checkpoint["metrics"]["steps"] if checkpoint else -1)
         if not checkpoint and folder.best_file.exists():
             folder.best_file.replace(folder.best_file.with_stem("best-before-restart"))
-
-
-def _folders_in(run: RunFolder) -> list[RunFolder]:
-    return list(run.teams().values()) or [run]
-
-
-def _title(teams: Sequence[TrainConfig]) -> str:
-    config = teams[0]
-    sides = [f"{team.net} with {team.algo}" + (f" as {team.teams[0]}" if team.teams else "") for team in teams]
-    how = (
-        " by self-play" if config.self_play else f" against {config.opponent}" * (config.opponent not in (None, RIVALS))
-    )
-    return f"{' and '.join(sides)}{how} on {config.env}"
 
 
 def _hooks_for(teams: Sequence[TrainConfig], callbacks: Sequence[Any]) -> list[list[BaseCallback]]:
@@ -236,124 +247,3 @@ def _new_model(config: TrainConfig, envs: VecEnv) -> Any:
     if isinstance(model, TeamAlgorithm):
         model.reserve_memory()
     return model
-
-
-def _learn(
-    run: RunFolder,
-    teams: list[TrainConfig],
-    models: list[Any],
-    checkpoints: Sequence[Checkpoint | None],
-    attendant: Attendant,
-    hooks: list[list[BaseCallback]],
-) -> None:
-    total = teams[0].steps or 0
-    if all(checkpoint and checkpoint["metrics"]["steps"] >= total for checkpoint in checkpoints):
-        return
-    with _naming_what_is_kept(run), ExitStack() as recording:
-        team_runs = _team_runs(run, teams, models, attendant, hooks)
-        for team, checkpoint in zip(team_runs, checkpoints, strict=True):
-            if checkpoint:
-                team.restore(checkpoint)
-                checkpoint.clear()  # It maps its file, whose room on the disk is otherwise never given back.
-        recording.enter_context(attendant.attending(team_runs[0].recorder.steps, total))
-        for team in team_runs:
-            recording.enter_context(team.recorder.recording())
-        Driver(team_runs, attendant).train()
-        if (steps := min(team.recorder.steps for team in team_runs)) < total:
-            for folder in (run, *run.teams().values()):
-                folder.reopen(steps)
-        recording.close()
-        if steps < total:
-            _log.info(f"A callback ended the run after {steps:,} of {total:,} steps.")
-        if attendant.signal_number:
-            raise Stopped(attendant.signal_number, "Stopped after training, before scoring.")
-
-
-def _team_runs(
-    run: RunFolder, teams: list[TrainConfig], models: list[Any], attendant: Attendant, hooks: list[list[BaseCallback]]
-) -> list[TeamRun]:
-    folders, names = _folders_in(run), teams[0].teams
-    specs = [folder.spec() for folder in folders]
-
-    def as_it_is(index: int) -> Trained:
-        return Trained(teams[index], weights_of(models[index], recorders[index].steps), specs[index])
-
-    def rival(team: str) -> Trained | None:
-        return as_it_is(names.index(team)) if team in names else None
-
-    opponent_of = rival if len(teams) > 1 else opponents_of(teams[0], names_in(teams), run)
-    attendants = [attendant, *(Attendant() for _ in teams[1:])]
-    recorders = [Recorder(*each, opponent_of) for each in zip(folders, teams, models, attendants, strict=True)]
-    pool = None
-    if teams[0].self_play:
-        pool = OpponentPool(entity_vec_env(models[0].get_env()), lambda: as_it_is(0))
-    elif len(teams) == 1:
-        seat_opponents(models[0].get_env(), opponent_of)
-    elif teams[0].curriculum:
-        for model in models:
-            model.collector.leader = models[0].collector
-    return [TeamRun(*each, pool) for each in zip(folders, teams, recorders, hooks, strict=True)]
-
-
-@contextmanager
-def _naming_what_is_kept(run: RunFolder) -> Iterator[None]:
-    try:
-        yield
-    except (Exception, KeyboardInterrupt) as error:
-        if kept := Checkpoints(_folders_in(run)[-1].checkpoint_folder).paths():
-            command = _resume_command(run)
-            error.add_note(f"The checkpoint at {int(kept[-1].stem):,} steps is kept. To go on from it: {command}")
-        _offer_taking_back(run, error)
-        raise
-
-
-def _finish(run: RunFolder, teams: list[TrainConfig]) -> None:
-    folders, episodes = _folders_in(run), teams[0].eval_episodes
-
-    def trained_in(folder: RunFolder, config: TrainConfig) -> Trained:
-        opponent_of = opponents_of(config, names_in(teams), folder)
-        return replace(Trained.read(folder, config), finished=True, opponent_of=opponent_of)
-
-    for folder, config in zip(folders, teams, strict=True):
-        with _drawing("learning curve", folder.curve_file):
-            draw_curve(read_metrics(folder.metrics_file), _title([config]), folder.curve_file)
-    if episodes:
-        _record_play(folders, list(map(trained_in, folders, teams)), episodes)
-        for folder, config in zip(folders, teams, strict=True):
-            score = trained_in(folder, config).score_beside_random(episodes)
-            write_whole(folder.evaluation_file, score.to_json(indent=2).encode())
-            _log.info(score)
-            if advice := verdict(score, config, folder.spec(), read_metrics(folder.metrics_file)):
-                _log.info(advice)
-    for folder in (*run.teams().values(), run):
-        folder.mark_finished()
-    extension.drop_finished(run)
-    for folder in folders:
-        checkpoints = Checkpoints(folder.checkpoint_folder)
-        checkpoints.keep_latest(1)
-        checkpoints.drop_unused()
-    # Last of all, since a game's renderer may crash the process or hang.
-    for folder, config in zip(folders, teams, strict=True):
-        if config.gif:
-            with _drawing("GIF of the team", folder.gif_file):
-                trained_in(folder, config).record(folder.gif_file)
-
-
-def _record_play(folders: Sequence[RunFolder], teams: Sequence[Trained], episodes: int) -> None:
-    """On more episodes than a curve has. All teams are tested first, so that each meets its rivals as in training."""
-    tested = [team.played(None).with_play_chosen(episodes) for team in teams]
-    for folder, before, after in zip(folders, teams, tested, strict=True):
-        if after.checkpoint["play"] != before.checkpoint["play"]:
-            Checkpoints(folder.checkpoint_folder).save(after.checkpoint["metrics"]["steps"], after.checkpoint)
-
-
-@contextmanager
-def _drawing(picture: str, file: Path) -> Iterator[None]:
-    """A picture never fails a run."""
-    try:
-        yield
-    except Exception as error:
-        reason = error if isinstance(error, EntityError) else repr(error)
-        _log.info(f"No {picture}: {reason}")
-    else:
-        _log.info(f"{picture[0].upper()}{picture[1:]}: {file}")

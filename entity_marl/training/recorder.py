@@ -4,7 +4,7 @@ import math
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
 from numbers import Real
 from statistics import fmean
@@ -25,25 +25,68 @@ from entity_marl.training.attendant import Attendant
 from entity_marl.training.evaluator import Evaluator
 from policies.evaluation import Evaluation
 from policies.forms import refuse_waiting
+from policies.ranks import Ranks
 
 ROWS_PER_RUN = 100
 
 
-class Recorder(BaseCallback):
+class Counter(BaseCallback):
+    """Counts the steps of all ranks, and hands this one's episodes to the leader whenever that may write a row."""
+
+    def __init__(self, config: TrainConfig, model: Any) -> None:
+        super().__init__()
+        assert config.steps
+        self.steps = 0
+        self.total_steps = config.steps
+        self.model = model
+        self.ranks: Ranks = getattr(model, "ranks", Ranks())
+        model.set_logger(Logger(None, []))
+        self._eval_every = config.eval_every
+        self._batch = entity_vec_env(model.get_env())
+        self._recent: list[Episode] = []
+
+    def recording(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        self.steps = snapshot["steps"]
+
+    def collect_episodes(self) -> None:
+        """A world's number is only used to tell its variant, which is the same on every rank."""
+        if self.ranks.size > 1:
+            figures = self.ranks.gathered([(*episode, episode.sum_return) for episode in self._recent])
+            self._recent = [Episode(*episode) for of_a_rank in figures for episode in of_a_rank]
+
+    def _on_step(self) -> bool:
+        before = self.steps
+        self.steps += self._batch.worlds_stepped * self.ranks.size
+        self._recent += self._batch.finished
+        for part in self._batch.parts:  # SB3's own learners have no other place in which to notice.
+            refuse_waiting(self.model, part.last_step.waiting if hasattr(part, "last_step") else None)
+        row_is_due = self.steps * ROWS_PER_RUN // self.total_steps > before * ROWS_PER_RUN // self.total_steps
+        may_evaluate = bool(self._eval_every and self.steps // self._eval_every > before // self._eval_every)
+        if row_is_due or may_evaluate:
+            self.collect_episodes()
+        self._record(row_is_due, may_evaluate)
+        return True
+
+    def _record(self, row_is_due: bool, may_evaluate: bool) -> None:
+        pass
+
+    def _on_training_end(self) -> None:
+        self.collect_episodes()
+
+
+class Recorder(Counter):
     """Writes a row of metrics at even intervals and at each evaluation, to the files and to the model's logger."""
 
     def __init__(
         self, run: RunFolder, config: TrainConfig, model: Any, attendant: Attendant, opponent_of: OpponentOf
     ) -> None:
-        super().__init__()
-        assert config.steps
-        self.steps, self.total_steps, self._eval_every = 0, config.steps, config.eval_every
-        self.model = model
+        super().__init__(config, model)
         model.set_logger(Logger(str(run.path), []))
         self._run, self._attendant, self._evaluator = run, attendant, Evaluator(run, config, opponent_of)
-        self._batch = entity_vec_env(model.get_env())
         self._rows: list[Row] = []
-        self._recent: list[Episode] = []
         self._latest: Row = {}  # Of each figure that isn't the learner's.
         self._earlier_seconds = 0.0
 
@@ -82,21 +125,13 @@ class Recorder(BaseCallback):
         self._evaluator.steps_played = snapshot["test_steps"]
         self._log(snapshot["logged"] | self._latest)
 
-    def _on_step(self) -> bool:
-        before, self.steps = self.steps, self.steps + self._batch.worlds_stepped
-        self._recent += self._batch.finished
-        for part in self._batch.parts:  # SB3's own learners have no other place in which to notice.
-            refuse_waiting(self.model, part.last_step.waiting if hasattr(part, "last_step") else None)
+    def _record(self, row_is_due: bool, may_evaluate: bool) -> None:
         self._attendant.show_steps(self.steps)
-        evaluating = self._evaluation_is_due(before)
-        if evaluating or self.steps * ROWS_PER_RUN // self.total_steps > before * ROWS_PER_RUN // self.total_steps:
+        evaluating = may_evaluate and self._evaluation_is_due()
+        if evaluating or row_is_due:
             self._write(self._new_row() | (self._evaluation() if evaluating else {}))
-        return True
 
-    def _evaluation_is_due(self, steps_before: int) -> bool:
-        every = self._eval_every
-        if not every or self.steps // every == steps_before // every:
-            return False
+    def _evaluation_is_due(self) -> bool:
         if self.steps >= self.total_steps:  # The last evaluation waits for the last update.
             return False
         lengths: list[float] = [episode.length for episode in self._recent]
@@ -104,6 +139,7 @@ class Recorder(BaseCallback):
         return self._evaluator.fits_its_share(self.model, self.steps, length)
 
     def _on_training_end(self) -> None:
+        super()._on_training_end()
         figures = {} if self._rows and self._rows[-1]["steps"] == self.steps else self._new_row()
         if self._eval_every and self._latest.get("eval/steps") != self.steps:
             figures |= self._evaluation()

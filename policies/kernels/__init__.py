@@ -139,6 +139,58 @@ def nearest_members(points: th.Tensor, visible: th.Tensor, sizes: Sequence[int])
 
 
 @_fusable
+def relations(points: th.Tensor, visible: th.Tensor, sizes: Sequence[int]) -> th.Tensor:
+    """With m those distances, and d the row's own from the origin: [..., rows, 3 groups], zero in hidden rows.
+
+    They are min(m, 3), exp(-5 m) and tanh(4 (m - d)).
+    """
+    nearest = nearest_members(points, visible, sizes)
+    lead = nearest - (points.detach().square().sum(-1, keepdim=True) + 1e-12).sqrt()
+    return th.cat([nearest.clamp(max=3), (-5 * nearest.clamp(max=4)).exp(), (4 * lead).tanh()], -1) * visible[..., None]
+
+
+@_fusable
+def own_geometry(own: th.Tensor, layer: Any, with_scalars: bool) -> Any:
+    """What `geo` reads of the own features. The layer, an `OwnVectors`, has it in plain torch."""
+    return layer.plain(own, with_scalars)
+
+
+@_fusable
+def row_geometry(x: th.Tensor, own_vectors: th.Tensor, layer: Any, own_signs: Any, with_scalars: bool) -> Any:
+    """The same for a group's rows, and a `GroupEncoder`."""
+    return layer.plain(x, own_vectors, own_signs, with_scalars)
+
+
+@_fusable
+def encode_and_pool(
+    x: th.Tensor, mask: th.Tensor, z: th.Tensor, layer: Layer, heads: th.Tensor, output: th.Tensor
+) -> tuple[th.Tensor, th.Tensor]:
+    """z + output . [each head's softmax-weighted sum of the u_j, their count], and the u_j [..., slots, n].
+
+    :param heads: [heads, n], which give the logits
+    :param output: [size, heads * n + 1]
+    """
+    rows = linear(x, *layer, relu=True)
+    pooled = row_sums(masked_softmax(linear(rows, heads, None).mT, mask.unsqueeze(-2)), rows).flatten(-2)
+    # The count levels off, so that a hundred rows are no shock to a network that has met six.
+    count = mask.sum(-1, keepdim=True).to(pooled.dtype)
+    return z + linear(th.cat([pooled, count / (count + 3)], -1), output, None), rows
+
+
+@_fusable
+def pushes(rows: th.Tensor, mask: th.Tensor, queries: th.Tensor, directions: th.Tensor) -> th.Tensor:
+    """For each channel, sum_j w_j sum_k g_jk direction_jk: [..., channels, dimensions]
+
+    :param queries: [..., 1 + channels * count, n]. With the rows, the first gives the softmax w, and the rest the g.
+    :param directions: [..., slots, count, dimensions]
+    """
+    answers = row_dots(queries, rows)
+    gains = answers[..., 1:, :] * masked_softmax(answers[..., :1, :], mask.unsqueeze(-2))
+    gains = gains.unflatten(-2, (-1, directions.shape[-2])).flatten(-2)
+    return gains @ directions.transpose(-2, -3).flatten(-3, -2).to(gains.dtype)
+
+
+@_fusable
 def zero_hidden_rows(x: th.Tensor, mask: th.Tensor) -> th.Tensor:
     """x [..., slots, width] with zeros where the boolean mask [..., slots] is false."""
     return th.where(mask.unsqueeze(-1), x, 0)  # Not a product: a hidden row may hold NaN.

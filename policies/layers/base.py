@@ -79,6 +79,9 @@ class Preparing(InputLayer):
     :param build: makes the other layer from that spec
     """
 
+    spec: EntitySpec
+    layer: InputLayer
+
     def __init__(self, spec: EntitySpec, build: Callable[[EntitySpec], InputLayer]) -> None:
         super().__init__()
         self.spec = spec

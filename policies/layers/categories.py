@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 import torch as th
 from torch import nn
 
+from entity_envs.arrays import Constant
 from entity_envs.spec import EntitySpec
 from policies.layers.base import ByName, InputLayer, Preparing, Rows
 
@@ -32,6 +33,7 @@ class WithCategories(Preparing):
                 features[key] += [f"{name} as in {other}" for other in _compared_with(spec, key, name)]
         super().__init__(spec.with_features(features), build)
         self._given = spec
+        self._is_plain = {key: Constant([name not in widths for name in names]) for key, names in spec.features.items()}
         self.embeddings = ByName({name: _embedding(spec.kinds[name], width) for name, width in widths.items()})
 
     def prepare(self, own: th.Tensor, groups: Mapping[str, Rows]) -> tuple[th.Tensor, dict[str, Rows]]:
@@ -51,8 +53,7 @@ class WithCategories(Preparing):
 
         for key, x in arrays.items():
             if added[key]:
-                is_plain = x.new_tensor([name not in spec.kinds for name in spec.features[key]])
-                arrays[key] = th.cat([x * is_plain, *added[key]], -1)
+                arrays[key] = th.cat([x * self._is_plain[key].beside(x), *added[key]], -1)
         rows = {key: Rows(arrays[key] * mask.unsqueeze(-1), mask) for key, (_, mask) in groups.items()}
         return arrays["own"], rows
 

@@ -5,6 +5,7 @@ So turning the world turns its moves likewise, and changes nothing else. Mirrori
 
 from collections import Counter
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -12,7 +13,7 @@ from torch import nn
 
 from entity_envs.geometry import Geometry
 from entity_envs.spec import Aimed, EntitySpec, Invariant, Pooled
-from policies.kernels import linear, row_dots, row_sums
+from policies.kernels import encode_and_pool, linear, own_geometry, pushes, row_dots, row_geometry
 from policies.layers.base import Affine, ByName, DirectionHead, Encoding, Head, InputLayer, Rows, masked_softmax
 from policies.layers.vectors import (
     Vectors,
@@ -31,7 +32,7 @@ _WALL_RANGES = (0.1, 0.4)
 
 
 class OwnVectors(nn.Module):
-    """All directions that the agent has besides those of its rows: [features, ...] -> [count, dimensions, ...].
+    """All directions that the agent has besides those of its rows, and the scalars that don't turn.
 
     They are its own vectors, pushes away from the walls, and the fixed directions. The position is kept shorter
     than 1, since a larger world holds positions that training never met.
@@ -59,8 +60,37 @@ class OwnVectors(nn.Module):
         bounded = th.tensor([index == self.read.position for index in range(self.read.count)]).float()
         self.register_buffer("bounded", bounded.unsqueeze(-1), persistent=False)
         self.register_buffer("walls", th.tensor(geometry.normalized().walls).reshape(-1, 2).T, persistent=False)
+        self.n_scalars = self.read.n_others + self.count**2 + self.read.n_signs**2
 
-    def forward(self, own: th.Tensor) -> th.Tensor:
+        self.constants = None
+        """For the compiled loop, if that can do the work."""
+        if self.read.arrays and not (self.handed and geometry.dimensions == 3):
+            position = -1 if self.read.position is None else self.read.position
+            ranges = _WALL_RANGES if self.walled else ()
+            arrays = (np.ascontiguousarray(each, np.float32) for each in (unit, self.walls.cpu(), ranges))
+            self.constants = self.read.arrays, position, *arrays, self.handed
+
+    def forward(self, own: th.Tensor, with_scalars: bool = True) -> Any:
+        """[..., features] -> vectors [..., count, dimensions] and scalars [..., n_scalars]"""
+        return own_geometry(own, self, with_scalars)
+
+    def plain(self, own: th.Tensor, with_scalars: bool) -> Any:
+        columns = columns_of(own)
+        vectors, signs = self._vectors(columns), self.read.signs(columns)
+        if not with_scalars:
+            return vectors.movedim((0, 1), (-2, -1)), None
+        scalars = [self.read.scalars(columns), products(vectors, vectors)]
+        if self.read.n_signs:
+            scalars.append(products(signs.unsqueeze(1), signs.unsqueeze(1)))
+        return vectors.movedim((0, 1), (-2, -1)), th.cat(scalars).movedim(0, -1)
+
+    def signs(self, own: th.Tensor) -> th.Tensor | None:
+        """Its odd features [n, ...], if it has any."""
+        return self.read.signs(columns_of(own)) if self.read.n_signs else None
+
+    def _vectors(self, own: th.Tensor) -> th.Tensor:
+        """[features, ...] -> [count, dimensions, ...]"""
+
         def for_all(constant: th.Tensor) -> th.Tensor:
             return constant.reshape(*constant.shape, *[1] * (own.ndim - 1))
 
@@ -93,49 +123,55 @@ class GroupEncoder(nn.Module):
         n, n_signs = self.read.count, own.read.n_signs + self.read.n_signs
         self.n_directions = count_with_handed(n, geometry.dimensions, own.handed + n_signs)
         # A row with a position has two scalars for its distance, in place of that direction's product with itself.
-        n_scalars = self.read.n_others + self.n_directions * (own.count + n) + self.read.located
-        self.embed = Affine(n_scalars + self.read.n_signs * n_signs, row_size)
+        self.n_scalars = self.read.n_others + self.n_directions * (own.count + n) + self.read.located
+        self.n_scalars += self.read.n_signs * n_signs
+        self.embed = Affine(self.n_scalars, row_size)
         self.logits = Affine(row_size, heads, bias=False)
         self.output = Affine(heads * row_size + 1, size, bias=False)
 
-    def signs(self, columns: th.Tensor, own_signs: th.Tensor) -> th.Tensor:
-        """The agent's odd features and each row's: [n, ..., slots]"""
-        if not own_signs.shape[0]:
-            return self.read.signs(columns)
-        return th.cat([own_signs.unsqueeze(-1).expand(-1, *columns.shape[1:]), self.read.signs(columns)])
+        self.constants = None
+        """For the compiled loop, if that can do the work."""
+        if self.read.arrays and own.constants:
+            self.constants = self.read.arrays, self.read.located, own.handed, np.float32(_NEAR)
 
-    def directions(self, columns: th.Tensor, signs: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        """[directions, dimensions, ..., slots], none longer than 1, and the first one's true length [1, ..., slots].
+    def forward(self, z: th.Tensor, rows: Rows, own_vectors: th.Tensor, own_signs: Any) -> tuple[th.Tensor, Rows]:
+        """The agent's vector with the pooled rows added, and the rows' vectors [..., slots, row_size]."""
+        _, scalars = row_geometry(rows.x, own_vectors, self, own_signs, True)
+        layer = self.embed.weight, self.embed.bias
+        z, encoded = encode_and_pool(scalars, rows.mask, z, layer, self.logits.weight, self.output.weight)  # type: ignore[arg-type]
+        return z, Rows(encoded, rows.mask)
 
-        That first one points at the row, if it has a position.
+    def plain(self, x: th.Tensor, own_vectors: th.Tensor, own_signs: Any, with_scalars: bool) -> Any:
+        """x [..., slots, features] -> directions [..., slots, count, dimensions] and scalars [..., slots, n_scalars]
+
+        No direction is longer than 1. The first points at the row, if it has a position.
         """
+        columns = columns_of(x)
+        signs = its_signs = self.read.signs(columns)
+        if own_signs is not None:
+            signs = th.cat([own_signs.unsqueeze(-1).expand(-1, *columns.shape[1:]), its_signs])
+
         vectors = self.read(columns)
         squares, first = squares_of(vectors), int(self.read.located)
         distance = squares[:first].sqrt()
         directions = vectors * th.cat([1 / (distance + _NEAR), (1 + squares[first:]).rsqrt()])
-        return self._own[0].with_left_and_right(directions, signs), distance.flatten(0, 1)
+        directions = self._own[0].with_left_and_right(directions, signs)
 
-    def forward(self, x: th.Tensor, own_vectors: th.Tensor, own_signs: th.Tensor) -> th.Tensor:
-        """x [..., slots, features] -> [..., slots, row_size]"""
-        columns = columns_of(x)
-        signs = self.signs(columns, own_signs)
-        directions, distance = self.directions(columns, signs)
+        if not with_scalars:
+            return directions.movedim((0, 1), (-2, -1)), None
+
+        own_vectors = own_vectors.movedim((-2, -1), (0, 1))
         with_own = products(directions, own_vectors.unsqueeze(-1).expand(*own_vectors.shape, x.shape[-2]).contiguous())
-        among = products(directions[: self.read.count], directions)[int(self.read.located) :]
+        among = products(directions[: self.read.count], directions)[first:]
+        distance = distance.flatten(0, 1)
         scalars = [self.read.scalars(columns), with_own, among, distance, closeness(distance)]
         if self.read.n_signs:
-            scalars.append(products(self.read.signs(columns).unsqueeze(1), signs.unsqueeze(1)))
-        return self.embed.with_relu(th.cat(scalars).movedim(0, -1))
+            scalars.append(products(its_signs.unsqueeze(1), signs.unsqueeze(1)))
+        return directions.movedim((0, 1), (-2, -1)), th.cat(scalars).movedim(0, -1)
 
     def weights(self, rows: Rows) -> th.Tensor:
         """[..., heads, slots]"""
         return masked_softmax(self.logits(rows.x).mT, rows.mask.unsqueeze(-2))
-
-    def pooled(self, rows: Rows) -> th.Tensor:
-        count, weight = rows.mask.sum(-1, keepdim=True), self.output.weight
-        pooled = linear(row_sums(self.weights(rows), rows.x).flatten(-2), weight[:, :-1], None)
-        # The count levels off, so that a hundred rows are no shock to a network that has met six.
-        return th.addcmul(pooled, (count / (count + 3)).to(pooled.dtype), weight[:, -1].contiguous().to(pooled.dtype))
 
 
 class GeoInput(InputLayer):
@@ -159,8 +195,7 @@ class GeoInput(InputLayer):
         super().__init__()
         geometry = geometry_for("The network geo", spec)
         self.own_vectors = OwnVectors(geometry, list(spec.own), rotation, mirror)
-        read = self.own_vectors.read
-        self.own = Affine(read.n_others + self.own_vectors.count**2 + read.n_signs**2, size)
+        self.own = Affine(self.own_vectors.n_scalars, size)
         self.groups = ByName(
             {
                 name: GroupEncoder(geometry, list(group.features), self.own_vectors, row_size, pooling_heads, size)
@@ -170,15 +205,11 @@ class GeoInput(InputLayer):
         self.row_sizes = dict.fromkeys(sorted(spec.groups), row_size)
 
     def forward(self, own: th.Tensor, groups: Mapping[str, Rows]) -> Encoding:
-        columns = columns_of(own)
-        vectors, signs = self.own_vectors(columns), self.own_vectors.read.signs(columns)
-        scalars = [self.own_vectors.read.scalars(columns), products(vectors, vectors)]
-        if signs.shape[0]:
-            scalars.append(products(signs.unsqueeze(1), signs.unsqueeze(1)))
-        z = self.own(th.cat(scalars).movedim(0, -1))
-        encoded = {name: Rows(self.groups[name](x, vectors, signs), mask) for name, (x, mask) in groups.items()}
-        for name, rows in encoded.items():
-            z = z + self.groups[name].pooled(rows)
+        (vectors, scalars), signs = self.own_vectors(own), self.own_vectors.signs(own)
+        z = self.own(scalars)
+        encoded = {}
+        for name, rows in groups.items():
+            z, encoded[name] = self.groups[name](z, rows, vectors, signs)
         return Encoding(z, encoded)
 
     def attention(self, own: th.Tensor, groups: Mapping[str, Rows]) -> dict[str, th.Tensor]:
@@ -250,23 +281,18 @@ class MoveHead(DirectionHead):
 
     def forward(self, encoding: Encoding, own: th.Tensor, groups: Mapping[str, Rows]) -> th.Tensor:
         [layer], agent = self._layer, encoding.agent
-        own_gains = columns_of(self.own_gains(agent)).unflatten(0, (self.n_channels, layer.own_vectors.count, 1))
-        own = columns_of(own)
-        vectors = (own_gains * layer.own_vectors(own)).sum(1)  # [channels, dimensions, ...]
+        (own_vectors, _), signs = layer.own_vectors(own, with_scalars=False), layer.own_vectors.signs(own)
+        own_gains = self.own_gains(agent).unflatten(-1, (self.n_channels, layer.own_vectors.count, 1))
+        vectors = (own_gains * own_vectors.unsqueeze(-3)).sum(-2)  # [..., channels, dimensions]
         for name in self.groups:
             rows, mask = encoding.rows[name]
-            encoder = layer.groups[name]
             # One product gives the query for the weights and those for the gains.
             weight = th.cat([self.queries[name].weight, self.gains[name].weight])
             bias = th.cat([self.queries[name].bias, self.gains[name].bias])
             queries = linear(agent, weight, bias).unflatten(-1, (-1, rows.shape[-1]))
-            answers = row_dots(queries, rows).movedim(-2, 0)  # [1 + gains, ..., slots]
-            gains = answers[1:] * masked_softmax(answers[0], mask)
-            columns = columns_of(groups[name].x)
-            directions, _ = encoder.directions(columns, encoder.signs(columns, layer.own_vectors.read.signs(own)))
-            pushes = gains.unflatten(0, (self.n_channels, encoder.n_directions, 1)) * directions
-            vectors = vectors + pushes.sum((1, -1))
-        along = vectors.flatten(0, 1).movedim(0, -1) @ self.directions
+            directions, _ = row_geometry(groups[name].x, own_vectors, layer.groups[name], signs, False)
+            vectors = vectors + pushes(rows, mask, queries, directions)
+        along = vectors.flatten(-2) @ self.directions
         return along if self.levels is None else along + self.levels(agent).index_select(-1, self.kinds)
 
     def heard(self, amounts: th.Tensor) -> tuple[th.Tensor, th.Tensor]:

@@ -5,6 +5,7 @@ It comes after the backbone, so the entities are encoded once however many choic
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch as th
 from torch import nn
@@ -52,7 +53,7 @@ class Hearing(nn.Module):
         scored: Sequence[ActionGroup],
         size: int,
         row_sizes: Mapping[str, int],
-        moves: Mapping[str, nn.Module],
+        moves: Mapping[str, Any],
     ) -> None:
         super().__init__()
         self._spec, self._heard = spec, heard
@@ -68,7 +69,7 @@ class Hearing(nn.Module):
             for key in self._marked_by(action):
                 n_marks[key] = n_marks.get(key, 0) + action.size
             if action.name in self._moves:
-                n_plain += self._moves[action.name].n_heard  # type: ignore[operator]
+                n_plain += self._moves[action.name].n_heard
             elif not isinstance(action, Aimed):
                 n_plain += action.size
         for name in self._located:
@@ -117,7 +118,7 @@ class Hearing(nn.Module):
         }
         for name, head in self._later_moves.items() if pushes else ():
             push = (self.gains[name](context).unsqueeze(-1) * th.stack(pushes, -2)).sum(-2)
-            corrections[name] = head.along(push)  # type: ignore[operator]
+            corrections[name] = head.along(push)
         encoded = dict(encoding.rows)
         for key in self._pointed_at:
             encoded[key] = Rows(rows[key].x + self.marks[key](hidden[key]), rows[key].mask)
@@ -141,7 +142,7 @@ class Hearing(nn.Module):
                 for key, mark in zip(self._marked_by(action), by_key, strict=True):
                     marks.setdefault(key, []).append(mark)
             elif action.name in self._moves:
-                numbers, push = self._moves[action.name].heard(own)  # type: ignore[operator]
+                numbers, push = self._moves[action.name].heard(own)
                 plain.append(numbers)
                 pushes.append(push)
             else:

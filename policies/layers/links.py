@@ -3,10 +3,12 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+import numpy as np
 import torch as th
 from torch import nn
 from torch.nn import functional as F
 
+from entity_envs.arrays import Constant
 from entity_envs.spec import EntitySpec, Link, Paired
 from policies.layers.base import Affine, ByName, Encoding, InputLayer, Preparing, Rows
 from policies.layers.relations import located_groups
@@ -37,12 +39,12 @@ class WithLinks(Preparing):
         turning = spec.geometry.features if invariant and spec.geometry else ()
         self._columns = {}
         for key in ("own", *linked):
-            self._columns[key] = [column for column, name in enumerate(spec.features[key]) if name not in turning]
+            self._columns[key] = Constant(np.flatnonzero(~np.isin(spec.features[key], turning)))
         self._located = [name for name in located_groups(spec) if name in linked]
         self.positions = ByName({name: Vectors(spec.geometry, spec.features[name]) for name in self._located})  # type: ignore[arg-type]
-        self.own = Affine(len(self._columns["own"]), size)
+        self.own = Affine(len(self._columns["own"].values), size)
         self.rows = ByName(
-            {name: Affine(len(self._columns[name]) + 2 * (name in self._located), size) for name in linked}
+            {name: Affine(len(self._columns[name].values) + 2 * (name in self._located), size) for name in linked}
         )
 
         widths = {name: link.width + 2 * self._has_length(link) for name, link in links.items()}
@@ -54,8 +56,8 @@ class WithLinks(Preparing):
         self._paired = sorted({action.link for action in spec.actions if isinstance(action, Paired)})
         pairs = {}
         for name in self._paired:
-            ends = links[name].source, links[name].target
-            pairs[name] = _Pairs(widths[name], *(size + self.row_sizes.get(end, 0) for end in ends), size)
+            source, target = (size + self.row_sizes.get(end, 0) for end in (links[name].source, links[name].target))
+            pairs[name] = _Pairs(widths[name], source, target, size)
         self.pairs = ByName(pairs)
         self.row_sizes = {**self.row_sizes, **dict.fromkeys(self._paired, size)}
 
@@ -77,11 +79,11 @@ class WithLinks(Preparing):
     def _exchange(self, own: th.Tensor, groups: Mapping[str, Rows]) -> tuple[dict[str, th.Tensor], dict[str, Rows]]:
         """Each linked group's h [..., slots, size] after all rounds, and the pairs' features."""
         points = {name: self.positions[name](columns_of(groups[name].x))[:1] for name in self._located}
-        context = self.own(own[..., self._columns["own"]]).unsqueeze(-2)
+        context = self.own(own.index_select(-1, self._columns["own"].beside(own).long())).unsqueeze(-2)
         hidden = {}
         for name, columns in self._columns.items():
             if name != "own":
-                x = groups[name].x[..., columns]
+                x = groups[name].x.index_select(-1, columns.beside(own).long())
                 if name in points:
                     x = th.cat([x, _lengths(points[name])], -1)
                 hidden[name] = (self.rows[name](x) + context).relu()

@@ -5,11 +5,10 @@ from collections.abc import Callable, Mapping
 import torch as th
 
 from entity_envs.spec import EntitySpec
-from policies.kernels import nearest_members
+from policies.kernels import relations
 from policies.layers.base import MAX_PAIRED_ROWS, ByName, InputLayer, Preparing, Rows, refuse_too_many_pairs
-from policies.layers.vectors import Vectors, closeness, columns_of, geometry_for, squares_of
+from policies.layers.vectors import Vectors, geometry_for
 
-_SHARPNESS = 4.0
 _FEATURES = ("distance to {}", "closeness to {}", "my lead over {}")
 
 
@@ -50,14 +49,10 @@ class WithRelations(Preparing):
     def related(self, groups: Mapping[str, Rows]) -> dict[str, Rows]:
         if not self.located:
             return dict(groups)
-        columns = {name: columns_of(groups[name].x) for name in self.located}
-        points = th.cat([self.readers[name](columns[name].detach())[0] for name in self.located], -1)
+        points = th.cat([self.readers[name].points(groups[name].x.detach()) for name in self.located], -2)
         visible = th.cat([groups[name].mask for name in self.located], -1)
         sizes = [groups[name].mask.shape[-1] for name in self.located]
-        nearest = columns_of(nearest_members(points.movedim(0, -1), visible, sizes))
-        lead = nearest - squares_of(points[None])[0].sqrt()
-        relations = th.cat([nearest.clamp(max=3), closeness(nearest), (_SHARPNESS * lead).tanh()]) * visible
-        return dict(groups) | {
-            name: Rows(th.cat([columns[name], added]).movedim(0, -1), groups[name].mask)
-            for name, added in zip(self.located, relations.split(sizes, -1), strict=True)
-        }
+        related = dict(groups)
+        for name, added in zip(self.located, relations(points, visible, sizes).split(sizes, -2), strict=True):
+            related[name] = Rows(th.cat([groups[name].x, added], -1), groups[name].mask)
+        return related

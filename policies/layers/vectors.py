@@ -73,6 +73,17 @@ class Vectors(nn.Module):
         for name, tensor in constants.items():
             self.register_buffer(name, tensor, persistent=False)
 
+        self._first_columns = None
+        if vectors and vectors[0] == geometry.offset:
+            start = features.index(geometry.offset[0])
+            if tuple(features[start : start + self.dimensions]) == geometry.offset:
+                self._first_columns = slice(start, start + self.dimensions)
+        self.arrays = None
+        """The same constants for the compiled loops, which read no angles or odd features."""
+        if not (self._angles or self._odd):
+            tensors = matrix.permute(1, 2, 0), origin, self.others, self.totals
+            self.arrays = tuple(np.ascontiguousarray(tensor.cpu()) for tensor in tensors)
+
     def forward(self, columns: th.Tensor) -> th.Tensor:
         """[features, ...] -> [vectors, dimensions, ...]. Features after the last vector's may be left out."""
         x = columns[: self.width].unsqueeze(-1).flatten(1)
@@ -81,12 +92,18 @@ class Vectors(nn.Module):
         vectors = vectors.reshape(self.count - len(self._angles), self.dimensions, *columns.shape[1:])
         if not self._angles:
             return vectors
-        angles = columns[self._angles]
+        angles = th.stack([columns[column] for column in self._angles])
         return th.cat([vectors, th.stack([angles.cos(), angles.sin()], 1)])
+
+    def points(self, x: th.Tensor) -> th.Tensor:
+        """The first vector, without moving an axis: [..., features] -> [..., dimensions]"""
+        if self._first_columns is not None:
+            return x[..., self._first_columns]
+        return ((x[..., : self.width] - self.origin.T) @ self.matrix[: self.dimensions].T).to(x.dtype)
 
     def signs(self, columns: th.Tensor) -> th.Tensor:
         """[features, ...] -> [n_signs, ...], between -1 and 1"""
-        return columns[self._odd].tanh() if self._odd else columns[:0]
+        return th.stack([columns[column] for column in self._odd]).tanh() if self._odd else columns[:0]
 
     def scalars(self, columns: th.Tensor) -> th.Tensor:
         """[features, ...] -> [n_others, ...]"""

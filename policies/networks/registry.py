@@ -171,7 +171,8 @@ def _assemble(
     # Heads are built for the layer that does the work, and for the rows as it sees them.
     layer, seen = input_layer, spec
     while isinstance(layer, Preparing):
-        layer, seen = layer.layer, layer.spec
+        seen = layer.spec
+        layer = layer.layer
     heads: dict[str, Any] = {}
     for action in spec.actions:
         if isinstance(action, Paired):

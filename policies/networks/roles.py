@@ -69,9 +69,10 @@ class ByRole(EntityNetwork):
     def _routed(self, roles: th.Tensor, axis: int, call: Callable[..., Any], inputs: tuple[Any, ...]) -> Any:
         """`call(network, *inputs)` on each role's entries along `axis`, put back in their order."""
         roles = roles.long()
-        if th.compiler.is_exporting():  # No shape may depend on a value there, so every role's network sees all.
+        # In an export or on a GPU no shape may depend on a value, so every role's network sees all.
+        if th.compiler.is_exporting() or not roles.is_cpu:
             results = [call(network, *inputs) for network in self._networks]
-            order = roles * roles.shape[0] + th.arange(roles.shape[0])
+            order = roles * roles.shape[0] + th.arange(roles.shape[0], device=roles.device)
         else:
             shares = [(roles == role).nonzero().squeeze(1) for role in range(len(self._networks))]
             results = [

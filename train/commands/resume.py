@@ -17,8 +17,10 @@ class Resume(OnRun):
     """The run's callbacks, each a package.module:name, or none to go on without."""
     device: str | None = None
     """A torch device (default: the run's)."""
+    processes: Annotated[int | None, Field(ge=1, le=1024)] = None
+    """Train in this many processes (default: the run's). With another number, the episodes start afresh."""
 
     def run(self) -> None:
         from entity_marl.training.loop import resume
 
-        resume(*self.open().to_resume(), Terminal(), self.callback, self.steps)
+        resume(*self.open().to_resume(self.processes), Terminal(), self.callback, self.steps)

@@ -6,7 +6,7 @@ from typing import Any
 import torch as th
 from torch import nn
 
-from policies.kernels.cpu import neighbours
+from policies.kernels.cpu import geo, neighbours
 from policies.kernels.cpu.chunks import array_of, samples_of
 from policies.kernels.cpu.dense import Dense
 from policies.kernels.cpu.gru import GruSequence
@@ -74,9 +74,30 @@ def gru_sequence(x: th.Tensor, cell: nn.GRUCell, batch_sizes: list[int], hidden:
     return GruSequence.apply(x, hidden, starts, batch_sizes, cell.weight_ih, cell.weight_hh, cell.bias_ih, cell.bias_hh)
 
 
-def nearest_members(points: th.Tensor, visible: th.Tensor, sizes: Sequence[int]) -> Fused:
+def relations(points: th.Tensor, visible: th.Tensor, sizes: Sequence[int]) -> Fused:
     fits = points.shape[:-1] == visible.shape and sum(sizes) == visible.shape[-1]
-    return neighbours.nearest_in_loops(points.detach(), visible, sizes) if fits else None
+    return neighbours.relations_in_loops(points.detach(), visible, sizes) if fits else None
+
+
+def own_geometry(own: th.Tensor, layer: Any, with_scalars: bool) -> Any:
+    return geo.own_geometry(own, layer, with_scalars) if layer.constants and not own.requires_grad else None
+
+
+def row_geometry(x: th.Tensor, own_vectors: th.Tensor, layer: Any, own_signs: Any, with_scalars: bool) -> Any:
+    fits = layer.constants and not (x.requires_grad or own_vectors.requires_grad)
+    fits = fits and x.shape[:-2] == own_vectors.shape[:-2]
+    return geo.row_geometry(x, own_vectors, layer, with_scalars) if fits else None
+
+
+def encode_and_pool(x: th.Tensor, mask: th.Tensor, z: th.Tensor, layer: Any, heads: Any, output: Any) -> Any:
+    fits = heads.shape[1] % HALF == 0 and heads.numel() % LANES == 0 and z.shape[-1] % LANES == 0
+    fits = fits and not x.requires_grad and _rows_fit(x, mask, z.shape[:-1]) and x.shape[-1] == layer[0].shape[1]
+    return geo.EncodeAndPool.apply(z, x, mask, *layer, heads, output) if fits else None
+
+
+def pushes(rows: th.Tensor, mask: th.Tensor, queries: th.Tensor, directions: th.Tensor) -> Fused:
+    fits = rows.shape[-1] % HALF == 0 and _rows_fit(rows, mask, queries.shape[:-2]) and not directions.requires_grad
+    return geo.Push.apply(queries, rows, mask, directions) if fits and directions.shape[:-2] == mask.shape else None
 
 
 def zero_hidden_rows(x: th.Tensor, mask: th.Tensor) -> Fused:
@@ -87,9 +108,8 @@ def zero_hidden_rows(x: th.Tensor, mask: th.Tensor) -> Fused:
 
 def _layer_fits(x: th.Tensor, weight: th.Tensor) -> bool:
     n_out, n_in = weight.shape
-    return (
-        x.dtype == weight.dtype == th.float32 and x.numel() > 0 and x.shape[-1] == n_in and n_out > 0 == n_out % LANES
-    )
+    whole_lanes = n_out > 0 and n_out % LANES == 0
+    return whole_lanes and x.dtype == weight.dtype == th.float32 and x.numel() > 0 and x.shape[-1] == n_in
 
 
 def _rows_fit(x: th.Tensor, mask: th.Tensor, samples: th.Size) -> bool:

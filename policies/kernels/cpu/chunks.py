@@ -15,22 +15,25 @@ Gradients = tuple[np.ndarray, ...]
 
 
 def array_of(tensor: th.Tensor, *, contiguous: bool = True) -> np.ndarray:
-    return (tensor.contiguous() if contiguous else tensor).numpy(force=True)
+    """Where gradients are recorded, the tensor must need none."""
+    return (tensor.contiguous() if contiguous else tensor).numpy()
 
 
 def rows_of(tensor: th.Tensor) -> np.ndarray:
     """With the leading axes as one: [samples, slots, n]."""
-    return array_of(tensor).reshape(-1, *tensor.shape[-2:])
+    array = tensor.contiguous().numpy()
+    return array.reshape(-1, *array.shape[-2:])
 
 
 def samples_of(tensor: th.Tensor) -> np.ndarray:
     """With the leading axes as one: [samples, n]."""
-    return array_of(tensor).reshape(-1, tensor.shape[-1])
+    array = tensor.contiguous().numpy()
+    return array.reshape(-1, array.shape[-1])
 
 
 def transposed(*parts: th.Tensor) -> np.ndarray:
     """The columns of each [n, columns] or [n], as rows: [all columns, n]."""
-    arrays = [array_of(part).reshape(part.shape[0], -1) for part in parts]
+    arrays = [part.contiguous().numpy().reshape(part.shape[0], -1) for part in parts]
     result, start = room(sum(array.shape[1] for array in arrays), len(arrays[0])), 0
     for array in arrays:
         _transpose(array, result[start:])

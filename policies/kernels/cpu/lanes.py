@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import lower_builtin, models, register_model, type_callable
@@ -19,12 +20,13 @@ from entity_envs.compiling import compiled
 LANES = 64
 HALF = 32
 """The lanes of `load_half` and `half_zeros`, for narrower rows."""
+QUARTER = 16
 
 # Numba's stubs lack `_nrt`, and make an intrinsic's callers pass the typing context.
 njit: Any = numba.njit
 intrinsic: Any = numba.extending.intrinsic
 
-loop = partial(compiled, nogil=True, error_model="numpy", _nrt=False)
+loop = partial(compiled, nogil=True, error_model="numpy", fastmath={"contract"}, _nrt=False)
 """Compiles a loop once, into a cache on disk."""
 inlined = njit(inline="always", _nrt=False)
 
@@ -47,7 +49,7 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, _vector(numba_type))
 
 
-_lanes, _half = _Lanes(LANES), _Lanes(HALF)
+_lanes, _half, _quarter = _Lanes(LANES), _Lanes(HALF), _Lanes(QUARTER)
 
 
 def _vector(lanes: _Lanes) -> Any:
@@ -76,6 +78,11 @@ def load(_: Any, array: Any, offset: Any) -> Any:
 @intrinsic
 def load_half(_: Any, array: Any, offset: Any) -> Any:
     return _half(array, types.intp), lambda *call: call[1].load(_address(_half, *call), align=4)
+
+
+@intrinsic
+def load_quarter(_: Any, array: Any, offset: Any) -> Any:
+    return _quarter(array, types.intp), lambda *call: call[1].load(_address(_quarter, *call), align=4)
 
 
 @intrinsic
@@ -167,6 +174,26 @@ def _clamp(_: Any, value: Any, limit: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">", low, capped), low, capped)
 
     return _lanes(_lanes, types.float32), generate
+
+
+@intrinsic
+def _one_power_of_two(_: Any, rounded: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        biased = builder.add(builder.bitcast(arguments[0], _INDEX), _INDEX(127))
+        return builder.bitcast(builder.shl(biased, _INDEX(23)), ir.FloatType())
+
+    return types.float32(types.float32), generate
+
+
+@inlined
+def exp(x: Any) -> Any:
+    """Of one float32 that isn't above 80, as in `sigmoid`. The C library's takes several times as long."""
+    x = np.float32(-80) if x < np.float32(-80) else x
+    rounded = x * np.float32(1 / math.log(2)) + np.float32(_ROUNDER)
+    r = x - (rounded - np.float32(_ROUNDER)) * np.float32(math.log(2))
+    high = np.float32(1 / 24) + r * (np.float32(1 / 120) + r * np.float32(1 / 720))
+    low = np.float32(1) + r + r * r * (np.float32(1 / 2) + r * np.float32(1 / 6))
+    return (low + (r * r) * (r * r) * high) * _one_power_of_two(rounded)
 
 
 @inlined

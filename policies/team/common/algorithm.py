@@ -23,10 +23,11 @@ from entity_envs.vector import as_vec_env
 from entity_envs.vector.mixture import MixedVecEnv
 from entity_envs.vector.vec_env import entity_vec_env
 from policies.defaults import Defaults
-from policies.forms import refuse_forms
+from policies.forms import refuse_forms, refuse_processes
 from policies.loading import SavedSafely
 from policies.migrations import saved_learner_state
 from policies.networks.registry import AUTO, shared_options
+from policies.ranks import Ranks
 from policies.sb3.actor_critic import EntityPolicy
 from policies.sb3.base import resolve_spec
 from policies.team.common.collector import Collector
@@ -78,6 +79,7 @@ class TeamAlgorithm(SavedSafely):
     learners: list[Any]
     """One for each variant of a mixture. The first is `learner`."""
     collector: Any = None
+    ranks = Ranks()
     share_of_rate = 1.0
     """What annealing leaves of the learning rate."""
     shares_of_a_run: Schedule | None = None
@@ -152,6 +154,7 @@ class TeamAlgorithm(SavedSafely):
     def train(self) -> None:
         """Update the policy from what has been collected."""
         self.set_training_mode(True)
+        self.policy.pool_statistics(self.ranks)
         self.learner.set_learning_rate(self.lr_schedule(self._current_progress_remaining), self.share_of_rate)
         self.logger.record("train/learning_rate", self.policy.optimizer.param_groups[0]["lr"])
         for learner in self.learners:
@@ -166,6 +169,16 @@ class TeamAlgorithm(SavedSafely):
 
     def set_env(self, env: Any, force_reset: bool = True) -> None:
         super().set_env(env, force_reset)
+        self._connect()
+
+    def train_among(self, ranks: Ranks) -> None:
+        """From now on it is one of a data-parallel run's models. All start from the leader's weights.
+
+        :meta private:
+        """
+        refuse_processes(type(self))
+        self.ranks = ranks
+        ranks.take_weights_of_the_leader(self.policy)
         self._connect()
 
     @property
@@ -271,6 +284,7 @@ class TeamAlgorithm(SavedSafely):
             learner.n_worlds = part.n_worlds
             learner.share = part.n_worlds / batch.n_worlds
             learner.lead = self.learner
+            learner.ranks = self.ranks
             learner.world_steps = self.world_steps
         if isinstance(batch, MixedVecEnv):
             self.collector = MixedCollector(self.env, batch, self.learners)
@@ -279,12 +293,18 @@ class TeamAlgorithm(SavedSafely):
 
     def _record(self, steps: Iterable[Figures]) -> None:
         """Log the mean of each figure over an update's gradient steps."""
-        by_name = defaultdict(list)
+        by_name: dict[str, list[Any]] = defaultdict(list)
         for figures in steps:
             for name, value in figures.items():
-                by_name[name].append(th.as_tensor(value).detach().float())
+                by_name[name].append(value.detach() if isinstance(value, th.Tensor) else value)
+        means: dict[str, Any] = {}
         for name, values in by_name.items():
-            mean = th.stack(values).mean().item()
+            means[name] = th.stack(values).float().mean() if th.is_tensor(values[0]) else np.mean(values)
+        # Those on the device are read together, so that an update waits for it once.
+        on_device = [name for name in means if th.is_tensor(means[name]) and means[name].device == self.policy.device]
+        if on_device:
+            means.update(zip(on_device, th.stack([means[name] for name in on_device]).tolist(), strict=True))
+        for name, mean in zip(means, map(float, means.values()), strict=True):
             if not np.isfinite(mean):
                 raise FloatingPointError(f"Training has diverged: {name} is {mean} after {self.world_steps} steps.")
             self.logger.record(name if "/" in name else f"train/{name}", mean)
@@ -309,7 +329,7 @@ class TeamAlgorithm(SavedSafely):
             raise EntityError(f"The actions {space} need finite bounds.")
 
     def _excluded_save_params(self) -> list[str]:
-        ours = ["settings", "learner", "learners", "collector", "_connected", "_last_obs", "shares_of_a_run"]
+        ours = ["settings", "learner", "learners", "collector", "_connected", "_last_obs", "shares_of_a_run", "ranks"]
         return [*super()._excluded_save_params(), *ours]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:

@@ -46,6 +46,7 @@ class Collector:
         self._reader = learner.read
         self._cancelling = CancellingRewards()
         self._moves: int | None = None
+        self._on_device = self.direct and learner.stays_on_device and self.batch.can_stay_on_device
 
     @property
     def disturbed(self) -> bool:
@@ -73,7 +74,7 @@ class Collector:
             with self.passing_raw():
                 self.begin(self.env.reset())
         batch, space = self.batch, self._learner.policy.actions
-        self._chosen = self._learner.act(self.view, th.from_numpy(batch.lengths == 0))
+        self._chosen = self._learner.act(self.view, self._starts)
         self.actions: Any = space.for_env(self._chosen)
         if not (self.direct and th.is_tensor(batch.obs["own"])):
             self.actions = space.as_array(self.actions)
@@ -81,6 +82,8 @@ class Collector:
         batch.announce(self.actions)
 
     def observe(self) -> Locals:
+        if self._on_device:
+            return self._step_on_device()
         if self.direct:
             return self._step_directly()
         with self.passing_raw():
@@ -124,26 +127,51 @@ class Collector:
             "reports": [batch.report_of(episode, step) for episode in batch.finished],
         }
 
+    def _step_on_device(self) -> Locals:
+        """Episodes are counted once in a round, at its last step. Callbacks get tensors, and no infos."""
+        batch = self.batch
+        step = batch.advance_on_device(self.actions)
+        ended: Any = step.terminated | step.truncated
+        self._tell_learner(step.obs, _view_of(step.final_obs, step.final_state), step.rewards, step.terminated, ended)
+        self._starts = ended
+        if self._learner.update_due():
+            rewards = batch.count_episodes()
+            if not self._learner.own_rewards:
+                self._cancelling.watch(rewards, len(batch.finished))
+        return {
+            "actions": per_seat(self.actions),
+            "new_obs": {key: per_seat(array) for key, array in step.obs.items()},
+            "rewards": per_seat(step.rewards),
+            "dones": ended.unsqueeze(1).expand(-1, batch.n_agents).reshape(-1),
+            "infos": [{}] * batch.num_envs,
+            "reports": [batch.report_of(episode, step) for episode in batch.finished],
+        }
+
     def _show_learner(self, obs: Arrays, final_obs: Arrays, rewards: Any) -> None:
-        batch, learner, step = self.batch, self._learner, self.batch.last_step
+        batch, step = self.batch, self.batch.last_step
+        final = _view_of(final_obs, step.final_state) if batch.finished else None
+        if not self._learner.own_rewards:
+            self._cancelling.watch(step.rewards, len(batch.finished))
+        ended = step.ended
+        self._tell_learner(obs, final, rewards, on_host(step.terminated), ended)
+        self._starts = th.from_numpy(ended)
+
+    def _tell_learner(self, obs: Arrays, final: View | None, rewards: Any, terminated: Any, ended: Any) -> None:
+        """:param final: None if no episode has ended"""
+        learner, step = self._learner, self.batch.last_step
         acted_on = self.view
         self.view = _view_of(obs, step.state)
-        self._moves = batch.moves
-        final = _view_of(final_obs, step.final_state) if batch.finished else self.view
+        self._moves = self.batch.moves
         rewards = as_tensor(rewards)
         own_rewards = rewards if step.paid is None else rewards * as_tensor(step.paid)
-
-        self._reader.count(self.view)
-        if learner.own_rewards:
-            self._reader.count_rewards(own_rewards)
-        else:
-            self._reader.count_rewards(rewards.mean(1))
-            self._cancelling.watch(step.rewards, len(batch.finished))
-        terminated = on_host(step.terminated)
         waiting = step.waiting if step.waiting is not None and step.waiting.any() else None
         refuse_waiting(learner, waiting)
+
+        self._reader.count(self.view)
+        self._reader.count_rewards(own_rewards if learner.own_rewards else rewards.mean(1))
+        final = final or self.view
         learner.observe(
-            Step(acted_on, self._chosen, rewards, final, self.view, terminated, step.ended, own_rewards, waiting)
+            Step(acted_on, self._chosen, rewards, final, self.view, terminated, ended, own_rewards, waiting)
         )
 
     def _by_world(self, obs: Any) -> Arrays:
@@ -154,6 +182,7 @@ class Collector:
     def _look(self, obs: Arrays) -> None:
         self.view = _view_of(obs, self.batch.state() if self._reader.reads_state else None)
         self._moves = self.batch.moves
+        self._starts = th.from_numpy(self.batch.lengths == 0)
 
 
 class InfosOnDemand(UserList):

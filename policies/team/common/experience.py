@@ -1,6 +1,6 @@
 """What the collector hands a learner. Tensors are raw, and lie wherever the worlds keep them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,8 +24,8 @@ class Step(NamedTuple):
     rewards: th.Tensor  # [worlds, agents]
     final: View  # what they led to
     following: View  # the same, but the start of the next episode where one ended
-    terminated: np.ndarray  # [worlds]: nothing more can be earned
-    ended: np.ndarray  # [worlds]: terminated, or cut off by a time limit
+    terminated: Any  # [worlds]: nothing more can be earned
+    ended: Any  # [worlds]: terminated, or cut off by a time limit
     own_rewards: th.Tensor  # as `rewards`, but 0 where those only stand in for one that the game didn't pay
     waiting: np.ndarray | None = None  # [worlds, agents]: in play, but with no decision to make next. None if none is
 
@@ -40,15 +40,8 @@ def merge_axes(tensors: Mapping[str, th.Tensor], first: int) -> TensorDict:
     return {key: tensor.flatten(first, first + 1) for key, tensor in tensors.items()}
 
 
-def take(tensors: Mapping[str, th.Tensor], index: th.Tensor) -> TensorDict:
+def take(tensors: Mapping[str, th.Tensor], index: th.Tensor | slice) -> TensorDict:
     return {key: tensor[index] for key, tensor in tensors.items()}
-
-
-def concatenate_views(views: Sequence[View]) -> View:
-    """Along the axis of worlds."""
-    obs = {key: th.cat([view.obs[key] for view in views]) for key in views[0].obs}
-    state = {key: th.cat([view.state[key] for view in views]) for key in views[0].state}
-    return View(obs, state)
 
 
 def as_tensor(array: Any) -> th.Tensor:

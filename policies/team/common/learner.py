@@ -13,6 +13,7 @@ from torch import nn
 
 from policies.devices import to_device
 from policies.forms import USUAL_FORMS
+from policies.ranks import Ranks
 from policies.team.common.experience import Step, View, merge_axes
 from policies.team.common.policy import StochasticPolicy, TeamPolicy
 from policies.team.common.reader import Reader
@@ -36,6 +37,7 @@ class Learner(ABC):
     :ivar progress_remaining: from 1 to 0 over a call of `learn`
     :ivar share: of a mixture's worlds. Each variant has a learner of its own, whose policy shares the weights.
     :ivar lead: the first of those learners, which keeps the counts of all. Without a mixture, itself.
+    :ivar ranks: the processes of the run, over which `descend` averages
     """
 
     settings_class: ClassVar[type[Settings]] = Settings
@@ -49,6 +51,8 @@ class Learner(ABC):
     can_pause: ClassVar[bool] = False
     """Whether `state_dict` is complete after any step, and not only after an update."""
     saves_rollout: ClassVar[bool] = False
+    stays_on_device: ClassVar[bool] = False
+    """Whether a `Step`'s endings may be tensors on the device."""
 
     read: Reader
     n_worlds: int
@@ -60,6 +64,7 @@ class Learner(ABC):
         self.n_updates = self.world_steps = 0
         self.progress_remaining, self.share, self.lead = 1.0, 1.0, self
         self.memory: th.Tensor | None = None
+        self.ranks = Ranks()
 
     @property
     def own_rewards(self) -> bool:
@@ -127,15 +132,26 @@ class Learner(ABC):
         scores, self.memory = self.policy.score_step(obs, self.memory, self.by_slot(starts), checked)
         return scores
 
-    def descend(self, loss: th.Tensor, parts: Sequence[nn.Module | list[nn.Parameter]], max_grad_norm: float) -> None:
-        """One gradient step on `parts`, each clipped on its own."""
+    def descend(
+        self,
+        loss: th.Tensor,
+        parts: Sequence[nn.Module | list[nn.Parameter]],
+        max_grad_norm: float,
+        counts: Sequence[th.Tensor] | None = None,
+    ) -> None:
+        """One gradient step on `parts`, each clipped on its own.
+
+        :param counts: for each part, the samples that its loss is a mean over. They weigh the ranks' gradients.
+        """
         listed = (part if isinstance(part, list) else part.parameters() for part in parts)
         parameters = [[p for p in part if p.requires_grad] for part in listed]
         for parameter in (p for group in self.policy.optimizer.param_groups for p in group["params"]):
             parameter.grad = None  # The optimiser's own zero_grad takes as long as a small layer.
         loss.backward(inputs=[p for group in parameters for p in group])
-        for group in filter(None, parameters):
-            nn.utils.clip_grad_norm_(group, max_grad_norm)
+        if self.ranks.size > 1:
+            self.ranks.average_gradients(parameters, counts or [th.ones_like(loss)] * len(parts))
+        for group in parameters:
+            _clip([p.grad for p in group if p.grad is not None], max_grad_norm)
         self.policy.optimizer.step()
         self.lead.n_updates += 1
 
@@ -145,11 +161,21 @@ class Learner(ABC):
 
     def by_slot(self, by_world: Any) -> th.Tensor:
         """[worlds] -> [seats], on the policy's device."""
-        return self.on_device(th.as_tensor(by_world).repeat_interleave(self.policy.n_agents))
+        return self.on_device(by_world).unsqueeze(1).expand(-1, self.policy.n_agents).reshape(-1)
 
     def by_world(self, by_slot: th.Tensor) -> th.Tensor:
         """[seats, ...] -> [worlds, agents, ...]"""
         return by_slot.unflatten(0, (-1, self.policy.n_agents))
 
     def on_device(self, values: Any) -> Any:
-        return None if values is None else to_device(values, self.policy.device)
+        if values is None:
+            return None
+        # To ask the policy for its device takes longer than a small operation.
+        return to_device(values, self.read.device if hasattr(self, "read") else self.policy.device)
+
+
+def _clip(gradients: list[th.Tensor], max_norm: float) -> None:
+    """As `clip_grad_norm_`, which takes as long to sort small tensors by their device as to clip them."""
+    if gradients:
+        norm = th.linalg.vector_norm(th.stack(th._foreach_norm(gradients)))
+        th._foreach_mul_(gradients, (max_norm / (norm + 1e-6)).clamp(max=1))

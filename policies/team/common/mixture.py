@@ -44,6 +44,7 @@ class MixedCollector:
         self.batch = batch
         self.leader = self
         self._rng = learners[0].rng
+        self._ranks = learners[0].ranks
         self._each = [Collector(env, learner, part) for learner, part in zip(learners, batch.parts, strict=True)]
         self._direct = self._each[0].direct
         self._playing = list(range(len(learners)))
@@ -67,7 +68,8 @@ class MixedCollector:
         weights = np.array(self.batch.curriculum(progress), float)
         if weights.shape != (len(self._each),) or not (weights.min() >= 0 and 0 < weights.max() < np.inf):
             raise EntityError(f"A curriculum must give a weight for each of {self.batch.names}, not {weights}.")
-        self._playing = np.flatnonzero(self._rng.random(len(weights)) * weights.max() < weights).tolist()
+        drawn = np.flatnonzero(self._rng.random(len(weights)) * weights.max() < weights).tolist()
+        self._playing = self._ranks.of_the_leader(drawn)
 
     def act(self) -> None:
         if any(collector.disturbed for collector in self._each):
@@ -99,7 +101,7 @@ class MixedCollector:
         for index in self._playing:
             shown = self._each[index].observe()
             rewards[batch.seats[index]] = on_host(shown["rewards"])
-            dones[batch.seats[index]] = shown["dones"]
+            dones[batch.seats[index]] = on_host(shown["dones"])
             infos[index] = shown["infos"]
             reports += shown["reports"]
         batch.note_step(self._playing)

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.type_aliases import Schedule
+from torch.nn import functional as F
 from torch.utils._pytree import tree_map_only
 
 from entity_envs.errors import EntityError
@@ -16,11 +18,12 @@ from entity_envs.spec import EntitySpec
 from entity_envs.vector.normalize import EntityNormalize, normalization_in
 from entity_envs.vector.normalizer import STATE_PREFIX, Normalizer
 from policies.actions import ActionDistribution
-from policies.choosing import Choice, choose_in_turn, choose_parts, hears_teammates, of_those_in_play
+from policies.choosing import Choice, Pick, choose_in_turn, choose_parts, hears_teammates, of_those_in_play
 from policies.masking import check_masks, check_scores
 from policies.networks.catalogue import PAPERS_FORM
 from policies.networks.network import Tensors
 from policies.networks.registry import make_network, network_type, shared_options
+from policies.ranks import Ranks
 from policies.rewards import RewardScale
 from policies.sb3.actor_critic import INITIAL_SCORE_GAIN
 from policies.sb3.base import BaseEntityPolicy
@@ -103,6 +106,16 @@ class TeamPolicy(BaseEntityPolicy):
     def normalizers(self) -> dict[str, Normalizer]:
         return super().normalizers() | ({STATE_PREFIX: self.state_normalizer} if self.state_normalizer else {})
 
+    def pool_statistics(self, ranks: Ranks) -> None:
+        """Each rank has been counting only its own worlds."""
+        for normalizer in self.normalizers().values():
+            for module in normalizer.features.values():
+                ranks.pool(module.moments)  # type: ignore[arg-type]
+        if self.reward_scale and ranks.size > 1:
+            moments = F.pad(self.reward_scale.moments, (0, 1))
+            ranks.pool(moments)
+            self.reward_scale.moments.copy_(moments[:2])
+
     def share_statistics_with(self, wrapper: EntityNormalize) -> None:
         super().share_statistics_with(wrapper)
         if self.state_normalizer and STATE_PREFIX in wrapper.normalizers:
@@ -118,7 +131,7 @@ class TeamPolicy(BaseEntityPolicy):
         return bool(ids) and ids == [*range(self.n_agents)] * (len(ids) // self.n_agents)
 
     def score_step(
-        self, obs: Tensors, hidden: th.Tensor | None, episode_start: th.Tensor, checked: bool = True
+        self, obs: Tensors, hidden: th.Tensor | None, episode_start: th.Tensor | None, checked: bool = True
     ) -> tuple[th.Tensor, th.Tensor | None]:
         """The actor's scores [slots, actions] for one time step, and its next hidden state."""
         if checked:
@@ -132,26 +145,27 @@ class TeamPolicy(BaseEntityPolicy):
         self,
         obs: Tensors,
         hidden: th.Tensor | None,
-        episode_start: th.Tensor,
-        deterministic: bool,
+        episode_start: th.Tensor | None,
+        choose: Pick,
+        greedy: bool,
         checked: bool = True,
     ) -> tuple[Choice, th.Tensor | None]:
         """For one time step of normalised observations [slots, ...]. It also gives the next hidden state."""
         actor = self.actor
         if not (actor.in_order or hears_teammates(actor)):
             scores, hidden = self.score_step(obs, hidden, episode_start, checked)
-            return Choice(self.choose(scores, obs, deterministic), scores, obs), hidden
+            return Choice(choose(scores, obs), scores, obs), hidden
 
         def pick(scores: th.Tensor, obs: Tensors) -> th.Tensor:
             if checked:
                 check_scores(scores, obs)
-            return self.choose(scores, obs, deterministic)
+            return choose(scores, obs)
 
         if checked:
             check_masks(obs, self.spec)
         encoding, hidden = self._one_step(actor.encode, obs, hidden, episode_start)
         if hears_teammates(actor):
-            return choose_in_turn(actor, self.actions, encoding, obs, pick, deterministic), hidden
+            return choose_in_turn(actor, self.actions, encoding, obs, pick, greedy), hidden
         return choose_parts(actor, self.actions, encoding, obs, pick), hidden
 
     def act(
@@ -160,14 +174,16 @@ class TeamPolicy(BaseEntityPolicy):
         """Actions [slots, ...] for one time step of raw observations, and the next hidden state."""
         if hears_teammates(self.actor) and not self.holds_whole_teams(obs):
             raise EntityError("These teammates choose in turn, so they act together: give whole teams, each in order.")
-        choice, hidden = self.decide(self.normalized(obs), hidden, episode_start, deterministic)
+        choose = partial(self.choose, deterministic=deterministic)
+        choice, hidden = self.decide(self.normalized(obs), hidden, episode_start, choose, deterministic)
         return choice.actions, hidden
 
-    def _one_step(self, run: Any, obs: Tensors, hidden: th.Tensor | None, episode_start: th.Tensor) -> tuple[Any, Any]:
+    def _one_step(self, run: Any, obs: Tensors, hidden: th.Tensor | None, episode_start: Any) -> tuple[Any, Any]:
         """The actor or its `encode`, without an axis of time. A memory moves on at every step, even while it waits."""
         if not self.actor.recurrent and self.actor._compiled_call_impl is None:
             return of_those_in_play(lambda obs: run(obs)[0], obs), None
-        output, hidden = run({key: value[None] for key, value in obs.items()}, hidden, episode_start[None])
+        starts = None if episode_start is None else episode_start[None]
+        output, hidden = run({key: value[None] for key, value in obs.items()}, hidden, starts)
         return tree_map_only(th.Tensor, lambda tensor: tensor[0], output), hidden
 
     @th.no_grad()

@@ -9,8 +9,7 @@ import torch as th
 from torch.utils._pytree import tree_map_only
 
 from entity_envs.errors import EntityError
-from policies.devices import to_device
-from policies.team.common.experience import TensorDict
+from policies.team.common.experience import TensorDict, View, merge_axes
 from policies.team.common.learner import Learner
 
 
@@ -76,7 +75,7 @@ def chunk_length_for(n_steps: int, given: int | None) -> int:
 
 
 class Minibatch(NamedTuple):
-    """Some chunks, with only those agents that are in play at some step of theirs."""
+    """Some chunks, with at least those agents that are in play at some step of theirs."""
 
     obs: TensorDict  # [time, slots, ...]
     per_agent: TensorDict  # [time, slots, ...]
@@ -84,42 +83,63 @@ class Minibatch(NamedTuple):
     chunk_of_seat: th.Tensor  # [slots]
 
 
+def stacked(steps: list[TensorDict]) -> TensorDict:
+    """With a first axis of time."""
+    return {key: th.stack([step[key] for step in steps]) for key in steps[0]}
+
+
 class Chunks:
     """A rollout cut into stretches of `length` steps of one world. A team stays together, so its state is read once.
 
+    On a CPU a minibatch has only the agents in play. On a GPU it has all, so that its shape is always the same.
+
+    :param view: the steps' observations and states, if they have been `stacked` already
     :param per_agent: further tensors [time, worlds, agents]
     """
 
-    def __init__(self, steps: list[RolloutStep], length: int, **per_agent: th.Tensor) -> None:
-        def over_time(parts: list[TensorDict]) -> TensorDict:
-            return {key: th.stack([part[key] for part in parts]) for key in parts[0]}
-
-        def cut(tensors: TensorDict, last_merged: int) -> TensorDict:
+    def __init__(self, steps: list[RolloutStep], length: int, view: View | None = None, **per_agent: th.Tensor) -> None:
+        def cut(tensors: TensorDict) -> TensorDict:
+            """[time, worlds, ...] -> [length, chunks, ...]"""
             shape = (len(steps) // length, length)
-            return {key: t.unflatten(0, shape).transpose(0, 1).flatten(1, last_merged) for key, t in tensors.items()}
+            return {key: t.unflatten(0, shape).transpose(0, 1).flatten(1, 2) for key, t in tensors.items()}
 
-        self.obs = cut(over_time([step.obs for step in steps]), 3)
-        self.per_agent = cut(over_time([step.per_agent for step in steps]) | per_agent, 3)
-        self.state = cut(over_time([step.state for step in steps]), 2)
-        in_play = th.stack([step.in_play for step in steps]).cpu().numpy()
-        self._in_play = in_play.reshape(-1, length, *in_play.shape[1:]).any(1).reshape(-1, in_play.shape[-1])
+        obs, state = view or (stacked([step.obs for step in steps]), stacked([step.state for step in steps]))
+        self.obs = cut(obs)
+        self.per_agent = cut(stacked([step.per_agent for step in steps]) | per_agent)
+        self.state = cut(state)
+        self._in_play: Any = None
+        if obs["own"].is_cpu:
+            in_play = cut({"": th.stack([step.in_play for step in steps]).cpu()})[""].numpy().any(0)
+            self._in_play = None if in_play.all() else in_play
 
-    def shuffled(self, n_minibatches: int, rng: np.random.Generator) -> Iterator[Minibatch]:
-        """The host does the choosing, so that nothing waits for the device."""
-        device, n_agents = self.obs["own"].device, self._in_play.shape[1]
+    def shuffled(self, n_minibatches: int, rng: np.random.Generator, exactly: bool = False) -> Iterator[Minibatch]:
+        """:param exactly: give that many even if chunks must be repeated, since other ranks take as many steps"""
+        own = self.obs["own"]
+        n_chunks, n_agents = own.shape[1:3]
+        in_play = self._in_play
+        if exactly and in_play is not None and in_play.any(1).sum() < n_minibatches:
+            in_play = None
+        if not own.is_cpu:
+            order = th.randperm(n_chunks, device=own.device)
+        else:
+            order = th.from_numpy(rng.permutation(n_chunks if in_play is None else np.flatnonzero(in_play.any(1))))
+        if exactly and n_chunks < n_minibatches:
+            order = order.repeat(n_minibatches)[:n_minibatches]
 
-        def select(tensors: TensorDict, index: np.ndarray) -> TensorDict:
-            on_device = to_device(index, device)
-            return {key: _select(tensor, on_device) for key, tensor in tensors.items()}
+        for chunks in filter(len, order.tensor_split(n_minibatches)):
+            if in_play is None:  # Whole teams are quicker to gather than their seats.
+                obs, per_agent = (merge_axes(_select(part, chunks), 1) for part in (self.obs, self.per_agent))
+                chunk_of_seat = th.arange(len(chunks) * n_agents, device=own.device) // n_agents
+            else:
+                chunk_of_seat, agent = map(th.from_numpy, np.nonzero(in_play[chunks.numpy()]))
+                seats = chunks[chunk_of_seat] * n_agents + agent
+                obs, per_agent = (_select(merge_axes(part, 1), seats) for part in (self.obs, self.per_agent))
+            yield Minibatch(obs, per_agent, _select(self.state, chunks), chunk_of_seat)
 
-        order = rng.permutation(np.flatnonzero(self._in_play.any(1)))
-        for chunks in filter(len, np.array_split(order, n_minibatches)):
-            chunk, agent = np.nonzero(self._in_play[chunks])
-            slots = chunks[chunk] * n_agents + agent
-            parts = select(self.obs, slots), select(self.per_agent, slots), select(self.state, chunks)
-            yield Minibatch(*parts, to_device(chunk, device))
 
-
-def _select(tensor: th.Tensor, index: th.Tensor) -> th.Tensor:
-    """tensor[:, index]. On the CPU, NumPy gathers short rows several times faster than torch."""
-    return th.from_numpy(tensor.numpy().take(index.numpy(), 1)) if tensor.is_cpu else tensor.index_select(1, index)
+def _select(tensors: TensorDict, index: th.Tensor) -> TensorDict:
+    """[:, index] of each. On the CPU, NumPy gathers short rows several times faster than torch."""
+    if not index.is_cpu:
+        return {key: tensor.index_select(1, index) for key, tensor in tensors.items()}
+    at = index.numpy()
+    return {key: th.from_numpy(tensor.numpy().take(at, 1)) for key, tensor in tensors.items()}

@@ -15,11 +15,13 @@ from entity_envs.hybrid import Hybrid
 from entity_envs.spec import EntitySpec
 from policies.defaults import Defaults
 from policies.forms import FORMS
+from policies.layers.hearing import CHOSEN, TAKEN
+from policies.networks.network import Tensors
 from policies.team.common.algorithm import TeamAlgorithm
-from policies.team.common.experience import Step, View, concatenate_views, merge_axes, take
+from policies.team.common.experience import Step, View, merge_axes, take
 from policies.team.common.learner import Figures
 from policies.team.common.returns import lambda_returns
-from policies.team.common.rollout import Chunks, Minibatch, RolloutLearner, RolloutStep, chunk_length_for
+from policies.team.common.rollout import Chunks, Minibatch, RolloutLearner, RolloutStep, chunk_length_for, stacked
 from policies.team.common.settings import Count, Fraction, Positive, Scheduled, Settings, Weight
 from policies.team.ppo.policy import TeamPPOPolicy
 from policies.team.ppo.steering import steered
@@ -91,6 +93,7 @@ class PPOLearner(RolloutLearner):
     policy_class = TeamPPOPolicy
     action_spaces = (spaces.Discrete, spaces.MultiDiscrete, spaces.Box, Hybrid)
     forms = frozenset(FORMS)
+    stays_on_device = True
     network_defaults: ClassVar[dict[str, Any]] = {"layer_norm": True, "in_order": True}
 
     def __init__(self, policy: TeamPPOPolicy, settings: PPOSettings, rng: np.random.Generator) -> None:
@@ -119,16 +122,23 @@ class PPOLearner(RolloutLearner):
         self._in_play = _valued(view.obs["alive"], self._waiting)
         view = self.read(view)
         actor_memory, critic_memory = self.memory, self.critic_memory
-        seat_starts = self.by_slot(starts)
+        record = {"starts": self.by_slot(starts)} if self._recurrent else {}
+        picked_from = []
+
+        def sample(scores: th.Tensor, obs: Tensors) -> th.Tensor:
+            picked_from.append(self.policy.distribution(scores, obs))
+            return picked_from[-1].sample()
+
         # A check would wait for a GPU. What it finds also makes the next loss NaN, which stops training.
-        checked = seat_starts.is_cpu
+        checked = view.obs["own"].is_cpu
         (actions, scores, obs), self.memory = self.policy.decide(
-            merge_axes(view.obs, 0), self.memory, seat_starts, False, checked
+            merge_axes(view.obs, 0), self.memory, record.get("starts"), sample, False, checked
         )
-        log_probs = self.policy.distribution(scores, obs).log_prob(actions)
-        record = {"actions": actions, "log_probs": log_probs, "starts": seat_starts}
+        distribution = picked_from[0] if len(picked_from) == 1 else self.policy.distribution(scores, obs)
+        record |= {"actions": actions, "log_probs": distribution.log_prob(actions)}
         # With what each agent had heard, an update gets the same scores in one pass.
-        view = View({key: self.by_world(tensor) for key, tensor in obs.items()}, view.state)
+        heard = obs.keys() & {TAKEN, CHOSEN} and {key: self.by_world(tensor) for key, tensor in obs.items()}
+        view = View(heard or view.obs, view.state)
 
         # An update unrolls a recurrent network from the memory that it had before this step.
         if self.memory is not None:
@@ -169,9 +179,10 @@ class PPOLearner(RolloutLearner):
 
         # Returns and advantages, by GAE.
         waits = Waits.of(self.rollout)
-        returns, values = self.estimate_returns()
+        view = self._stacked_view()
+        returns, values = self.estimate_returns(view)
         advantages = returns - values
-        alive = counted = self._over_time("alive")
+        alive = counted = view.obs["alive"].squeeze(-1) != 0
         valued = self.on_device(self._over_time("in_play"))
         if waits:
             counted, valued = alive & waits.due(), valued & waits.due()
@@ -182,12 +193,15 @@ class PPOLearner(RolloutLearner):
         # Both are brought to unit scale, so that no setting depends on the rewards' units.
         if settings.normalize_values:
             policy.value_normalizer.update(returns[valued] if waits else returns)
+            self.ranks.pool(policy.value_normalizer.statistics)
         if settings.normalize_advantage:
-            deviation = _variance_over(counted, advantages).sqrt()
-            advantages = (advantages - _mean_over(counted, advantages)) / (deviation + 1e-8)
+            moments = th.stack([counted.sum(), _mean_over(counted, advantages), _variance_over(counted, advantages)])
+            self.ranks.pool(moments)
+            advantages = (advantages - moments[1]) / (moments[2].sqrt() + 1e-8)
         chunks = Chunks(
             self.rollout,
             self._chunk_length(),
+            view,
             advantages=advantages,
             targets=policy.value_normalizer.normalize(returns),
             values=policy.value_normalizer.normalize(values),
@@ -199,34 +213,38 @@ class PPOLearner(RolloutLearner):
         # Several passes of gradient steps.
         n_minibatches = max(round(settings.n_minibatches * self.share), 1)
         if settings.batch_size:
-            n_minibatches = math.ceil(settings.n_steps * alive[0].numel() / settings.batch_size)
+            n_minibatches = math.ceil(settings.n_steps * alive[0].numel() * self.ranks.size / settings.batch_size)
         parts = [list(part.parameters()) for part in (policy.actor, policy.distribution, policy.critic)]
         divergences: list[th.Tensor] = []
         for _ in range(settings.n_epochs):
             divergences.clear()
-            for batch in chunks.shuffled(n_minibatches, self.rng):
+            for batch in chunks.shuffled(n_minibatches, self.rng, self.ranks.size > 1):
                 losses = self.losses(batch)
                 divergences.append(losses["approx_kl"].detach())
-                if settings.target_kl and losses["approx_kl"] > 1.5 * settings.target_kl:
+                if settings.target_kl and self.ranks.mean(losses["approx_kl"]) > 1.5 * settings.target_kl:
                     yield losses
                     return
                 loss = losses["policy_loss"] + settings.vf_coef * losses["value_loss"]
                 loss = loss - settings.ent_coef * losses["entropy"]
-                self.descend(loss, parts, settings.max_grad_norm)
+                counts = None
+                if self.ranks.size > 1:
+                    counts = [batch.per_agent[name].sum() for name in ("counted", "counted", "valued")]
+                self.descend(loss, parts, settings.max_grad_norm, counts)
                 yield losses
 
         # The last pass has shown how far the policy moved, and the next update's rate follows from that.
         if settings.learning_rate == "steered" and divergences:
-            divergence = th.stack(divergences).mean()
+            divergence = self.ranks.mean(th.stack(divergences).mean())
             self.lead.steering = steered(self.lead.steering, divergence, self.lead._wanted_kl, self.share)
 
     @th.no_grad()
-    def estimate_returns(self) -> tuple[th.Tensor, th.Tensor]:
+    def estimate_returns(self, view: View | None = None) -> tuple[th.Tensor, th.Tensor]:
         """Lambda-returns and values, both [time, worlds, agents]."""
-        values, ended = self._rollout_values(), self._over_time("ended").unsqueeze(-1)
+        view = view or self._stacked_view()
+        values, ended = self._rollout_values(view), self._over_time("ended").unsqueeze(-1)
         following = th.cat([values[1:], self._following_values()[None]])
         # While nobody is in play no action adds noise, so what the team gets later is passed back whole.
-        alive = self._over_time("alive")
+        alive = view.obs["alive"].squeeze(-1) != 0
         nobody_next = ~(alive if self.own_rewards else alive.any(-1, keepdim=True)).roll(-1, 0)
         traces = th.where(nobody_next, 1, self.settings.gae_lambda)
         if waits := Waits.of(self.rollout):
@@ -241,9 +259,9 @@ class PPOLearner(RolloutLearner):
 
     def losses(self, batch: Minibatch) -> dict[str, th.Tensor]:
         obs, record, state, chunk_of_seat = batch
-        at_first = {name: tensor[0] for name, tensor in record.items()}
-        values, _ = self.policy.critic(obs, state, chunk_of_seat, at_first.get("critic_memory"), record["starts"])
-        scores, _ = self.policy.actor(obs, at_first.get("actor_memory"), record["starts"])
+        memories = {name: record[name][0] for name in ("actor_memory", "critic_memory") if name in record}
+        values, _ = self.policy.critic(obs, state, chunk_of_seat, memories.get("critic_memory"), record.get("starts"))
+        scores, _ = self.policy.actor(obs, memories.get("actor_memory"), record.get("starts"))
 
         # From here on, [time, seats, ...] is one axis of samples.
         obs = merge_axes(obs, 0)
@@ -297,7 +315,7 @@ class PPOLearner(RolloutLearner):
         """
         valued = _valued(view.obs["alive"]) if valued is None else self.on_device(valued)
         obs, state = merge_axes(view.obs, 0), view.state
-        world_of_seat = self.by_slot(th.arange(len(valued)))
+        world_of_seat = self.by_slot(th.arange(len(valued), device=valued.device))
         skips = valued.is_cpu and not self.policy.critic.network.recurrent and not valued.all()
         if skips:
             seats = valued.flatten().nonzero().squeeze(1)
@@ -320,6 +338,8 @@ class PPOLearner(RolloutLearner):
 
     def _values_at_time_limits(self, step: Step, like: th.Tensor) -> th.Tensor:
         """[worlds, agents]: those of the final view where an episode was cut off. The others aren't used."""
+        if isinstance(step.ended, th.Tensor):  # To learn which they are would wait for the device.
+            return self._values(self.read(step.final), None)[0]
         values = th.zeros_like(like)
         cut_off = np.flatnonzero(step.ended & ~step.terminated)
         if not len(cut_off):
@@ -332,17 +352,22 @@ class PPOLearner(RolloutLearner):
         values[worlds] = self._values(final, None)[0]
         return values
 
-    def _rollout_values(self) -> th.Tensor:
+    def _stacked_view(self) -> View:
+        """[time, worlds, ...]"""
+        return View(stacked([step.obs for step in self.rollout]), stacked([step.state for step in self.rollout]))
+
+    def _rollout_values(self, view: View) -> th.Tensor:
         """[time, worlds, agents]"""
         if self.policy.critic.network.recurrent:
             return self._over_time("values")
-        views = [View(step.obs, step.state) for step in self.rollout]
-        at_once = math.ceil(_SEATS_AT_ONCE / self.rollout[0].alive.numel())
+        in_play = self._over_time("in_play")
+        obs, state, valued = merge_axes(view.obs, 0), merge_axes(view.state, 0), in_play.flatten(0, 1)
+        at_once = math.ceil(_SEATS_AT_ONCE / valued.shape[1]) if view.obs["own"].is_cpu else in_play.shape[1]
         values = []
-        for start in range(0, len(views), at_once):
-            valued = th.cat([step.in_play for step in self.rollout[start : start + at_once]])
-            values.append(self._values(concatenate_views(views[start : start + at_once]), None, valued)[0])
-        return th.cat(values).unflatten(0, (len(views), -1))
+        for start in range(0, len(valued), at_once):
+            some = slice(start, start + at_once)
+            values.append(self._values(View(take(obs, some), take(state, some)), None, valued[some])[0])
+        return th.cat(values).view(in_play.shape)
 
     @th.no_grad()
     def _following_values(self) -> th.Tensor:

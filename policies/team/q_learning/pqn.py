@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from entity_envs.errors import EntityError
 from entity_envs.random_play import random_legal_actions
+from policies.forms import USUAL_FORMS
 from policies.masking import mask_scores
 from policies.team.common.algorithm import TeamAlgorithm
 from policies.team.common.experience import Step, TensorDict, View, merge_axes
@@ -51,6 +52,7 @@ class PQNLearner(RolloutLearner):
     settings_class = PQNSettings
     policy_class = TeamPolicy
     action_spaces = (spaces.Discrete,)
+    forms = USUAL_FORMS | {"processes"}
     network_defaults: ClassVar[dict[str, Any]] = {"layer_norm": True}
 
     def prepare(self) -> None:
@@ -102,7 +104,7 @@ class PQNLearner(RolloutLearner):
         chunks = Chunks(steps, settings.chunk_length if actor.recurrent else 1, returns=returns.expand_as(alive))
         self.rollout, n_minibatches = [], max(round(settings.n_minibatches * self.share), 1)
         for obs, taken, _, chunk in (
-            b for _ in range(settings.n_epochs) for b in chunks.shuffled(n_minibatches, self.rng)
+            b for _ in range(settings.n_epochs) for b in chunks.shuffled(n_minibatches, self.rng, self.ranks.size > 1)
         ):
             scores, _ = actor(obs, taken["memory"][0] if actor.recurrent else None, taken["starts"])
             here = obs["alive"].squeeze(-1) != 0
@@ -110,8 +112,8 @@ class PQNLearner(RolloutLearner):
             # Each agent stands for its team, with a weight that adds up to 1 over the team.
             team, size = (th.zeros_like(chosen).index_add(1, chunk, x)[:, chunk] for x in (chosen, here.float()))
             weights = here / size.clamp(min=1)
-            loss = (weights * (team - taken["returns"]).square()).sum() / (2 * weights.sum())
-            self.descend(loss, [actor], settings.max_grad_norm)
+            loss = (weights * (team - taken["returns"]).square()).sum() / (2 * weights.sum().clamp(min=1))
+            self.descend(loss, [actor], settings.max_grad_norm, [weights.sum()])
             yield {"loss": loss, "rollout/exploration_rate": self.exploration_rate}
 
     def _best(self, scores: th.Tensor, obs: TensorDict) -> tuple[th.Tensor, th.Tensor]:

@@ -1,5 +1,6 @@
 """The defaults, judged on a table of games: a run with no flags for each seed, beside a script and random play."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -16,12 +17,14 @@ from entity_envs.particles.baselines import Assignment
 from entity_envs.smax.baselines import FocusFire
 from entity_envs.vector.playing import RANDOM
 from entity_marl.isolation import own_randomness
-from entity_marl.trained import EVALUATION_SEED
+from entity_marl.trained import EVALUATION_SEED, TEST_SEED
 from policies import evaluate
 from train.bench.arena import forms, games, scripts
 from train.bench.arena.scripts import RemembersSpeeds, Rules
+from train.bench.arena.stopwatch import Stopwatch
 
 EPISODES = 256
+_TEST_EPISODES = 64
 _MORE_CLAIMS = {"agents": 10, "targets": 16}
 
 
@@ -83,16 +86,30 @@ def play_arena(names: Sequence[str], seeds: int, out: Path, **settings: Any) -> 
         if find_spec(game.needs) is None:
             yield {"game": name, "network": f"not run: pip install {game.needs}"}
             continue
-        runs = [_train(game, seed, out / name / f"seed{seed}", settings) for seed in range(seeds)]
-        yield {"game": name} | _figures_of(game, runs)
+        runs, seconds = zip(
+            *(_train(game, seed, out / name / f"seed{seed}", settings) for seed in range(seeds)), strict=True
+        )
+        # A seed that never passes its script counts as the slowest.
+        to_script = median(math.inf if each is None else each for each in seconds)
+        yield (
+            {"game": name} | _figures_of(game, runs) | {"CPU s to script": to_script if to_script < math.inf else None}
+        )
 
 
-def _train(game: Game, seed: int, out: Path, settings: dict[str, Any]) -> entity_marl.Run:
-    budget = {"steps": game.steps, "eval_episodes": EPISODES, "gif": False}
-    return entity_marl.train(game.env, env_arg=game.options, seed=seed, out=out, **budget | game.flags | settings)
+def _train(game: Game, seed: int, out: Path, settings: dict[str, Any]) -> tuple[entity_marl.Run, float | None]:
+    """The run, and the CPU seconds after which it passed the script on the same test episodes."""
+    settings = {"steps": game.steps, "eval_episodes": EPISODES, "eval_every": 0, "gif": False} | game.flags | settings
+    with closing(make_vec(game.env, _TEST_EPISODES, env_kwargs=game.options)) as worlds:
+
+        def test(player: Any) -> float:
+            return _score_on(worlds, TEST_SEED + seed, player, game, _TEST_EPISODES)
+
+        stopwatch = Stopwatch(settings["steps"], test, test(game.script))
+        run = entity_marl.train(game.env, env_arg=game.options, seed=seed, out=out, callback=stopwatch, **settings)
+    return run, stopwatch.seconds
 
 
-def _figures_of(game: Game, runs: list[entity_marl.Run]) -> dict[str, Any]:
+def _figures_of(game: Game, runs: Sequence[entity_marl.Run]) -> dict[str, Any]:
     figure = "win_rate" if game.by_wins else "return"
     scores = [run.score or {} for run in runs]
     headlines = [score["win_rate" if game.by_wins else "mean_return"] for score in scores]
@@ -119,5 +136,12 @@ def _score_of(player: Any, game: Game, config: Any, options: dict[str, Any]) -> 
     """On the episodes that the run was scored on."""
     seed = EVALUATION_SEED + config.seed
     with own_randomness(seed), closing(make_vec(game.env, config.worlds, seed, options)) as worlds:
-        score = evaluate(player, worlds, config.eval_episodes)
+        return _score_on(worlds, seed, player, game, config.eval_episodes)
+
+
+def _score_on(worlds: Any, seed: int, player: Any, game: Game, episodes: int) -> float:
+    """Of greedy play."""
+    worlds.seed(seed)
+    with own_randomness(seed):
+        score = evaluate(player, worlds, episodes)
     return (score.win_rate or 0) if game.by_wins else score.mean_return

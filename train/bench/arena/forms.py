@@ -210,7 +210,8 @@ class _Couriers(_Team):
 
     def step(self, actions: dict[str, Any]) -> Any:
         for agent, action in actions.items():
-            steps, pay = _trip(*self._parcels[action["target"]], action["throttle"][0])
+            fee, distance = self._parcels[action["target"]]
+            steps, pay = _trip(fee, distance, action["throttle"][0])
             self._trips[agent] = self._time + int(steps), float(pay)
         rewards = {agent: pay for agent, (end, pay) in self._trips.items() if end == self._time + 1}
         self._trips = {agent: trip for agent, trip in self._trips.items() if agent not in rewards}
