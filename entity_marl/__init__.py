@@ -4,16 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from entity_marl.recording import record
     from entity_marl.reports.crossplay import crossplay
     from entity_marl.reports.report import report
     from entity_marl.run import Run, train
     from entity_marl.sweeps.sweep import sweep
 
-__all__ = ["Run", "crossplay", "report", "sweep", "train"]
+__all__ = ["Run", "crossplay", "record", "report", "sweep", "train"]
 
 _MODULES = {
     "Run": "entity_marl.run",
     "crossplay": "entity_marl.reports.crossplay",
+    "record": "entity_marl.recording",
     "report": "entity_marl.reports.report",
     "sweep": "entity_marl.sweeps.sweep",
     "train": "entity_marl.run",

@@ -15,6 +15,7 @@ from entity_marl.settings.gate import admit, without_game
 from entity_marl.settings.teams import RIVALS, SCRIPT
 from entity_marl.store.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
 from entity_marl.store.folder import RunFolder, stored_config
+from entity_marl.store.players import open_trained
 from entity_marl.trained import OpponentOf, Trained
 
 
@@ -33,7 +34,7 @@ def opponents_of(config: TrainConfig, code: Sequence[str], run: RunFolder | None
             return None
         if run and config.opponent != RIVALS:
             return _read_copy(run, team)
-        folder = run.whole() if run else RunFolder.open(Path(config.opponent or ""))
+        folder = run.whole() if run else open_trained(config.opponent or "")
         if team == OTHERS and (rest := [name for name in folder.teams() if name != config.teams[0]]):
             if len(rest) > 1:
                 flag = shlex.join(["--teams", *folder.teams()])

@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from entity_envs import EntityError
@@ -20,6 +19,7 @@ from entity_marl.settings.resolving import canonical_env, network_arguments, res
 from entity_marl.settings.teams import split
 from entity_marl.settings.values import environment_options, mixed_options, validated, with_underscores
 from entity_marl.store.folder import RunFolder
+from entity_marl.store.players import open_trained
 from entity_marl.trained import Trained
 from policies.networks.registry import AUTO, is_network_code, network_name, shared_options
 from policies.transfer import Carried
@@ -92,7 +92,7 @@ def _with_declared_teams(config: TrainConfig) -> TrainConfig:
 
 def origin_of(config: TrainConfig) -> RunFolder:
     """The run that `init_from` names, or this team's share of it."""
-    return RunFolder.open(Path(config.init_from or "")).of(next(iter(config.teams), None))
+    return open_trained(config.init_from or "").of(next(iter(config.teams), None))
 
 
 def inherit(config: TrainConfig) -> TrainConfig:

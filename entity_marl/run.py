@@ -11,13 +11,14 @@ from typing import Any, Literal
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from entity_envs import EntityError
+from entity_envs.registry import is_factory_id
 from entity_envs.vector.vec_env import entity_vec_env
 from entity_marl.isolation import own_randomness, using_threads
 from entity_marl.models import make_worlds
 from entity_marl.opponents import opponents_of
 from entity_marl.restoring import config_on
 from entity_marl.score import Score
-from entity_marl.settings.code import named
+from entity_marl.settings.code import named, named_player
 from entity_marl.settings.config import TrainConfig
 from entity_marl.settings.gate import admit, for_playing, names_in, texts_in, without_game
 from entity_marl.settings.resolving import resolve
@@ -26,6 +27,7 @@ from entity_marl.settings.toml import as_in_a_file
 from entity_marl.settings.values import Episodes, Processes, Seed, validated
 from entity_marl.store.folder import RunFolder
 from entity_marl.store.metrics import Row, read_metrics
+from entity_marl.store.players import SavedPlayer, open_trained
 from entity_marl.trained import Trained
 from entity_marl.training import loop
 from entity_marl.training.attendant import Attendant
@@ -44,19 +46,24 @@ def train(env: Environment, *, out: str | Path | None = None, callback: Any = No
         makes a mixture.
     :param out: the run's folder, which must be new or empty (default: a new one under runs/)
     :param callback: an SB3 callback, a function that makes one, its "package.module:name", or a list of these
-    :param settings: the keys of a config file. `algo` may be a class, and `workers` is 0 unless you set it.
+    :param settings: the keys of a config file. `algo` may be a class, and `imitate` a function or a player.
     """
     callbacks = _listed(callback)
     names, objects = ([each for each in callbacks if isinstance(each, str) == text] for text in (True, False))
     code = {"env": named(env), "algo": named(settings.get("algo", TrainConfig.algo)), "callback": names}
+    if imitate := settings.pop("imitate", None):
+        code["imitate"] = named_player(imitate)
     config = TrainConfig.from_dict({"workers": 0} | as_in_a_file(settings) | code)
     run = Run.made_with(config, loop.train(config, None if out is None else Path(out), Attendant(), objects).path)
     run._callbacks = callbacks
+    run._teachers = [config.imitate] if config.imitate else []
     return run
 
 
 class Run:
     """A run's folder. Code that the folder names is imported only if you name it again.
+
+    A player's folder, a shipped player or a model's zip opens too, to be scored or exported.
 
     :param env: the environment to play or resume on (default: the run's). A factory must be given again.
     :param env_arg: options of the environment, over the run's
@@ -78,11 +85,12 @@ class Run:
         device: str | None = None,
     ) -> None:
         self.path = Path(path)
-        self._folder = RunFolder.open(self.path)
+        self._folder = open_trained(self.path)
         self._env, self._env_arg, self._team = env, dict(env_arg or {}), team
         self._code = [named(each) for each in (*_listed(algo), *_listed(net))]
         self._device = device and str(device)
         self._callbacks: list[Any] | None = None
+        self._teachers: list[str] = []
 
     @classmethod
     def made_with(cls, config: TrainConfig, path: Path) -> "Run":
@@ -191,44 +199,70 @@ class Run:
             worlds = make_worlds(replace(trained.config.with_few_worlds(), workers=0))
         with closing(worlds):
             player = trained.player_on(worlds)
-        score = self._folder_of(team or self._team).evaluation()
-        if score and checkpoint == "latest":
-            player.score = f"Mean return {score['mean_return']:.2f} over {score['episodes']} episodes of {score['env']}"
+        folder = self._folder_of(team or self._team)
+        if isinstance(folder, SavedPlayer):
+            player.score = folder.player.score
+        elif (score := folder.evaluation()) and checkpoint == "latest":
+            player.score = _summary_of(score)
+        player.policy.cast["game"] = _game_of(trained)
         return player
 
-    def export(self, path: str | Path | None = None, *, team: str | None = None, checkpoint: Which = "latest") -> Path:
-        """Write the actor as ONNX, by default to actor.onnx in the team's folder. It takes raw observations."""
+    def export(
+        self,
+        path: str | Path | None = None,
+        *,
+        team: str | None = None,
+        checkpoint: Which = "latest",
+        format: Literal["onnx", "player"] = "onnx",
+    ) -> Path:
+        """Write the actor, by default to actor.onnx or player/ in the team's folder. It takes raw observations.
+
+        :param format: "player" gives the folder that `policies.Player.load` and every command open
+        """
+        is_onnx = validated("format", format, Literal["onnx", "player"]) == "onnx"
         if not path:
             self._folder.refuse_links()
-        path = Path(path or self._folder_of(team or self._team).path / "actor.onnx")
+        path = Path(path or self._folder_of(team or self._team).path / ("actor.onnx" if is_onnx else "player"))
         player = self.player(team=team, checkpoint=checkpoint)
-        export_onnx(player, path)
+        if is_onnx:
+            export_onnx(player, path)
+        else:
+            player.save(path)
         _log.info(f"The exported actor plays with {player.play} actions.")
         return path
 
-    def resume(self, steps: float | None = None, *, callback: Any = None, processes: int | None = None) -> "Run":
+    def resume(
+        self, steps: float | None = None, *, callback: Any = None, processes: int | None = None, imitate: Any = ()
+    ) -> "Run":
         """Go on from the last checkpoint to the run's end, and return the run.
 
         :param steps: extend the run, finished or not, to this many steps in all. The length at which it had
             finished takes an interrupted extension back.
         :param callback: as for `train` (default: what `train` was given, if it returned this object)
         :param processes: another number than the run's, with which its episodes start afresh
+        :param imitate: the run's teacher, if it is code and the imitation hasn't faded yet
         """
         callbacks = self._callbacks if callback is None else _listed(callback)
-        loop.resume(*self.to_resume(processes), Attendant(), callbacks, steps)
+        loop.resume(*self.to_resume(processes, imitate), Attendant(), callbacks, steps)
         return self
 
-    def to_resume(self, processes: int | None = None) -> tuple[RunFolder, list[TrainConfig]]:
+    def to_resume(self, processes: int | None = None, imitate: Any = ()) -> tuple[RunFolder, list[TrainConfig]]:
         """The whole run, and the settings of each team that learns in it.
 
         :meta private:
         """
+        self._folder.refuse_links()
         run, teams = self._folder.whole(), []
+        teachers = {name: name for name in (*self._teachers, *map(named_player, _listed(imitate)))}
         for folder in run.learning_folders():
             recorded = folder.config()
             # The callbacks are the caller's to give again.
-            config = self._config_on(replace(recorded, callback=[], device=self._device or recorded.device))
-            config = replace(self._resolved(config), device=config.device)
+            config = self._config_on(
+                replace(recorded, callback=[], imitate=None, device=self._device or recorded.device)
+            )
+            # A teacher that is code counts only if it is named again.
+            teacher = teachers.get(recorded.imitate or "") if ":" in (recorded.imitate or "") else recorded.imitate
+            config = replace(self._resolved(config), device=config.device, imitate=teacher)
             if config.variants() != recorded.variants():
                 raise EntityError(
                     "A run resumes on its own environment. For another, use: entity-marl train --init-from"
@@ -252,6 +286,8 @@ class Run:
                 [*code, *opponent._code],
                 opponent._folder_of(opponent._team).path if opponent._team else opponent.path,
             )
+        if not config.env:
+            raise EntityError(f"{folder.path} doesn't say which environment it is for. Give --env.")
         config = replace(led_by(config, team) if team else config, self_play=False)
         if config.teams[:1] != recorded.teams[:1]:  # The run's own opponent plays this very team.
             config = replace(config, opponent=usual_opponent(config))
@@ -269,6 +305,23 @@ class Run:
 
     def _resolved(self, config: TrainConfig) -> TrainConfig:
         return replace(resolve(config, recorded=True), device=self._device or "auto")
+
+
+def _summary_of(score: Mapping[str, Any]) -> str:
+    wins = "" if score.get("win_rate") is None else f", win rate {score['win_rate']:.1%}"
+    random = f". Random play scores {score['random_return']:.2f}" if "random_return" in score else ""
+    return f"Mean return {score['mean_return']:.2f}{wins} over {score['episodes']} episodes of {score['env']}{random}"
+
+
+def _game_of(trained: Trained) -> dict[str, Any]:
+    """For a player's folder, which others get. So it names only a built-in game, and no path or code of yours."""
+    game: dict[str, Any] = {"steps": trained.checkpoint["metrics"]["steps"]}
+    config = trained.config
+    env, options = config.variants()[-1]
+    if is_factory_id(env) or not all(isinstance(value, bool | int | float | str | None) for value in options.values()):
+        return game
+    opponent = usual_opponent(replace(config, env=env)) if config.teams else None
+    return game | {"env": env, "env_arg": options, "teams": config.teams, "opponent": opponent}
 
 
 def _listed(given: Any) -> list[Any]:

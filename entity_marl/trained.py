@@ -24,6 +24,7 @@ from entity_marl.settings.values import validated
 from entity_marl.store.checkpoints import Checkpoint, Checkpoints, read_checkpoint
 from entity_marl.store.folder import RunFolder
 from entity_marl.store.migrations import FORMAT, chooses_play
+from entity_marl.store.players import SavedPlayer
 from entity_marl.video import check_video_path, record_team
 from policies import Player, evaluate
 from policies.evaluation import Evaluation
@@ -63,6 +64,8 @@ class Trained:
     @classmethod
     def read(cls, run: RunFolder, config: TrainConfig, which: str = "latest") -> "Trained":
         spec = run.spec()
+        if isinstance(run, SavedPlayer):
+            return cls(config, run.checkpoint(), spec, finished=True)
         if validated("checkpoint", which, Literal["latest", "best"]) == "latest":
             if (checkpoint := Checkpoints(run.checkpoint_folder).latest()) is None:
                 state = "has lost its checkpoint" if run.finished else "has no checkpoint yet"

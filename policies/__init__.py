@@ -3,6 +3,7 @@
 from policies.compiling import compile_acting
 from policies.evaluation import evaluate
 from policies.export import export_onnx
+from policies.imitation.logs import write_episodes
 from policies.inspection import attention
 from policies.loading import load
 from policies.networks.registry import make_network, register_network
@@ -49,4 +50,5 @@ __all__ = [
     "load",
     "make_network",
     "register_network",
+    "write_episodes",
 ]

@@ -75,7 +75,8 @@ def evaluate(
     Each world, and each variant of a mixture, plays a fixed share. Taking the first episodes to finish
     would favour short ones.
 
-    :param model: a `Player`, or anything with SB3's `predict`. It plays with the statistics that it trained with.
+    :param model: a `Player`, anything with SB3's `predict`, or a function from observations [seats, ...] to actions.
+        A model plays with the statistics that it trained with.
     :param deterministic: take the best actions, or sample them (default: a `Player`'s own way, and else the best)
     :param max_episode_steps: an episode that is longer is taken to be endless, which is an error. By default it is
         30,000, or the game's own time limit if that is larger.

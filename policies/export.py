@@ -1,5 +1,6 @@
 """A model's actor as ONNX."""
 
+import json
 import logging
 import warnings
 from copy import deepcopy
@@ -141,6 +142,9 @@ def export_onnx(model: Any, path: str | Path, normalizer: EntityNormalize | None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # Stack traces, with the paths of this machine.
     program.model.metadata_props.update(play=play, action=SAMPLED if samples else BEST)
+    names: dict[str, Any] = {"features": policy.raw_spec.features, "actions": policy.raw_spec.action_names()}
+    names["spec"] = policy.raw_spec.to_dict()
+    program.model.metadata_props.update({key: json.dumps(value) for key, value in names.items()})
     # Beside its place, under its own name, so that a file that is already there stays until this one is whole.
     with TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
         program.save(Path(folder, path.name))

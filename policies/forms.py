@@ -15,6 +15,7 @@ FORMS = {
     "in_turn": "teammates who choose in turn (in_turn=true)",
     "waiting": "agents that wait or take turns",
     "processes": "several processes",
+    "imitation": "imitation",
 }
 USUAL_FORMS = frozenset({"links"})
 """The networks read links, so a learner takes them unless it looks at rows or actions itself."""
@@ -42,6 +43,11 @@ def refuse_waiting(learner: Any, waiting: np.ndarray | None) -> None:
 def refuse_processes(learner: Any) -> None:
     if "processes" not in getattr(learner, "forms", ()):
         raise EntityError(f"{learner.__name__} can't train in several processes. mappo, ippo and pqn can.")
+
+
+def refuse_imitation(learner: Any) -> None:
+    if "imitation" not in getattr(learner, "forms", ()):
+        raise _refusal(learner.__name__, "imitation")
 
 
 def _refusal(learner: str, form: str) -> EntityError:

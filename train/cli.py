@@ -23,6 +23,7 @@ from train.commands.environments import Check, Inspect
 from train.commands.evaluate import Eval
 from train.commands.export import Export
 from train.commands.listing import List
+from train.commands.record import Record
 from train.commands.regression import Regression
 from train.commands.report import Report
 from train.commands.resume import Resume
@@ -36,6 +37,7 @@ COMMANDS: dict[str, Any] = {
     "train": Train,
     "resume": Resume,
     "eval": Eval,
+    "record": Record,
     "crossplay": Crossplay,
     "sweep": Sweep,
     "report": Report,

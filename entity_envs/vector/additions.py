@@ -61,6 +61,7 @@ class Additions:
             observation_space=info.observation_space.with_spec(spec),
             state_space=state_space,
             role_of=role_of,
+            before_additions=info.before_additions or info,
             game_spaces=info.game_spaces or {"": (info.observation_space, info.action_space)},
         )
 

@@ -21,6 +21,7 @@ Cast = dict[str, Any]
 - "roles": the game's own "spec" and "action_space", where the batch's differ: by role, or under "" for all
 - "padded": whether the policy met a mixture's variants padded to one size
 - "walls_differ": whether those variants have other walls
+- "game": what a run trained on, if it was one: its "env", "env_arg", "teams", "opponent" and "steps"
 """
 
 

@@ -1,6 +1,7 @@
 """One team's player in a batch of worlds. Everything that acts outside training does so through it."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -42,6 +43,15 @@ class TeamPlayer:
         :param starts: [worlds], true where an episode begins
         :param rng: for random play (default: one that follows NumPy's global seed)
         """
+        actions = self.choose(obs, starts, rng)
+        self.remember(actions)
+        return actions
+
+    def remember(self, actions: np.ndarray) -> None:
+        self._additions.remember(actions)
+
+    def choose(self, obs: Arrays, starts: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+        """The first half of `act`, for a team that may then do something else."""
         info = self._additions.info
         self.shown = self._additions.show(obs, starts)
         if isinstance(self.policy, str):
@@ -56,12 +66,22 @@ class TeamPlayer:
         actions, self._memory = self.policy.predict(
             per_seat, self._memory, starts.repeat(n_agents), deterministic=self.deterministic
         )
-        actions = np.reshape(actions, (n_worlds, n_agents, *np.shape(actions)[1:]))
+        shape = info.action_space.shape or ()
+        if np.size(actions) != n_worlds * n_agents * math.prod(shape) or np.shape(actions)[:1] != (
+            n_worlds * n_agents,
+        ):
+            raise EntityError(
+                f"For {n_worlds * n_agents} observations a policy gives actions {(n_worlds * n_agents, *shape)}, "
+                f"but this one gave {np.shape(actions)}."
+            )
+        actions = np.reshape(actions, (n_worlds, n_agents, *shape))
 
         if self._padding:
             actions = self._padding.own_actions(actions, info.action_space)
-        self._additions.remember(actions)
         return actions
+
+    def forget(self) -> None:
+        self.restore({"memory": None, "additions": {}})
 
     def copy(self) -> "TeamPlayer":
         """With weights of its own."""
@@ -80,7 +100,7 @@ class TeamPlayer:
 
 
 def team_player(player: Any, info: WorldsInfo, deterministic: bool | None = None) -> TeamPlayer:
-    """Seat "random", a `policies.Player`, a model, or anything else with SB3's `predict`.
+    """Seat "random", a `policies.Player`, a model, a function, or anything else with SB3's `predict`.
 
     :param deterministic: by default a `Player` plays its own way, and a model samples if its policy is stochastic
     """
@@ -91,12 +111,26 @@ def team_player(player: Any, info: WorldsInfo, deterministic: bool | None = None
         deterministic = getattr(player, "play", None) == "greedy" or not getattr(policy, "stochastic", True)
     if hasattr(policy, "player"):
         return policy.player(player).for_team(info, deterministic)
+    if not hasattr(player, "predict") and callable(player):
+        player = _Function(player)
     if not hasattr(player, "predict") and player != RANDOM:
-        raise EntityError(f'A player is "random", or has a predict method, as a model does. Got {player!r}.')
+        raise EntityError(
+            f'A player is "random" or a function, or has a predict method, as a model does. Got {player!r}.'
+        )
     space = getattr(player, "observation_space", None)
     if normalization := getattr(space, "normalization", None):
         player = _Normalizing(player, normalization.normalizer())
     return TeamPlayer(player, Additions.like(getattr(space, "spec", None) or EntitySpec(), info), deterministic)
+
+
+class _Function:
+    """From a batch of observations [seats, ...] to a batch of actions."""
+
+    def __init__(self, act: Callable[[Arrays], Any]) -> None:
+        self._act = act
+
+    def predict(self, obs: Arrays, *others: Any, **keywords: Any) -> tuple[Any, None]:
+        return self._act(obs), None
 
 
 class _Normalizing:

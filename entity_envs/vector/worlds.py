@@ -27,6 +27,7 @@ class WorldsInfo:
     :param role_of: each agent's role, if the team has roles
     :param game_spaces: the game's own observation and action spaces, where those above are made from them. They are
         by role if each role has its own, and else under "".
+    :param before_additions: the team as it is without the roles, history and side that `make_vec` has added
     """
 
     agents: list[Any]
@@ -41,6 +42,7 @@ class WorldsInfo:
     sides_alike: bool = field(default=False, compare=False)
     role_of: Mapping[Any, str] = field(default_factory=dict, compare=False)
     game_spaces: Mapping[str, tuple[EntitySpace, Any]] = field(default_factory=dict, compare=False)
+    before_additions: "WorldsInfo | None" = field(default=None, compare=False)
 
     @property
     def teams(self) -> dict[str, "WorldsInfo"]:

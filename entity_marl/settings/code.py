@@ -39,6 +39,18 @@ def named(code: Any) -> str:
     return Given(f"{module}:{defined.__qualname__}", code)
 
 
+def named_player(player: Any) -> str:
+    """A path or a name stays one. A function, a class or an object that plays is named as code is."""
+    if isinstance(player, str | Path):
+        return player if isinstance(player, str) else str(player)
+    return Given(named(player if callable(player) else type(player)), player)
+
+
+def is_code(name: str) -> bool:
+    """Whether it names an object, and no file or folder."""
+    return isinstance(name, Given) or (":" in name and not Path(name).exists())
+
+
 def listed(names: str) -> list[str]:
     """Those that `named` has joined, or that a person has."""
     if isinstance(names, Given):

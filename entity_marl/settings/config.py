@@ -65,7 +65,8 @@ class TrainConfig:
     team_arg: Pairs = field(default_factory=dict)
     """Settings of one team alone, such as prey.algo=iql or prey.algo_arg.gamma=0.9."""
     opponent: str | None = None
-    """Only the first team trains, against a run, random or script. With --self-play it is only scored against it."""
+    """Only the first team trains, against a run, a player, a zip, random or script. With --self-play it is only
+    scored against it."""
     self_play: bool = False
     """One policy plays every team, against itself and its earlier selves."""
     pool: Annotated[int, Field(ge=0, le=10_000)] = 10
@@ -83,7 +84,10 @@ class TrainConfig:
     preset: str | None = None
     """Named settings: "paper" gives the papers' own form of the network, and for a Q-learner their settings."""
     init_from: str | None = None
-    """A run whose weights this one starts from. Its environment may have another size."""
+    """A run, a player or a zip whose weights this one starts from. Its environment may have another size."""
+    imitate: str | None = None
+    """Clone this first, and go on from there: recorded episodes, a run, a player, a zip, or a package.module:name that
+    is a function from a batch of observations to actions, or a class with SB3's predict."""
     worlds: Annotated[int | None, Field(ge=1, le=MAX_WORLDS)] = None
     """Worlds stepped together (default: for the team PPO 4 to 64, the more the longer the run)."""
     workers: Annotated[int | None, Field(ge=0, le=1024)] = None

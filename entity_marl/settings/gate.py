@@ -44,15 +44,18 @@ def admit(stored: TrainConfig, names: Sequence[str] = (), *, to_train: bool = Fa
     gate.check_model(stored)
     if unnamed := [name for name in stored.callback if name not in gate.names]:
         raise unnamed_code("callback", "callback", *unnamed)
+    if stored.imitate and not _NO_IMPORT.fullmatch(stored.imitate) and stored.imitate not in gate.names:
+        raise unnamed_code("teacher", "imitate", stored.imitate)
     if not _DEVICE.fullmatch(stored.device) and stored.device not in gate.names:
         raise EntityError(f"This run's device {stored.device!r} is unknown. Give --device.")
     algo = gate.names.get(stored.algo, stored.algo)  # The caller's name may carry its class.
-    return replace(TrainConfig(**stored.to_dict()), algo=algo)
+    imitate = stored.imitate and gate.names.get(stored.imitate, stored.imitate)
+    return replace(TrainConfig(**stored.to_dict()), algo=algo, imitate=imitate)
 
 
 def for_playing(stored: TrainConfig) -> TrainConfig:
     """Without what only training uses."""
-    return replace(stored, callback=[], device="auto")
+    return replace(stored, callback=[], imitate=None, device="auto")
 
 
 def without_game(stored: TrainConfig) -> TrainConfig:

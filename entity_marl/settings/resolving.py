@@ -13,6 +13,7 @@ from entity_marl.settings.config import TrainConfig, merged
 from entity_marl.settings.defaults import STEPS, worlds_for
 from entity_marl.settings.teams import with_teams
 from entity_marl.settings.values import typed_options
+from policies.forms import refuse_imitation
 from policies.networks.auto import first_with_options, networks_for
 from policies.networks.registry import AUTO, network_name, network_options, options_by_spec, shared_options
 
@@ -36,6 +37,9 @@ def resolve(config: TrainConfig, *, recorded: bool = False) -> TrainConfig:
         raise EntityError(f"{both.pop()} is set by both --mix and --env-arg. Remove one.")
     if config.curriculum and (config.self_play or config.normalize_reward or not algorithm.for_teams):
         raise EntityError("A curriculum needs a team learner, such as mappo, without self-play or normalize_reward.")
+
+    if config.imitate:
+        refuse_imitation(algorithm.learner)
 
     settings = config.to_dict()
     if not recorded:

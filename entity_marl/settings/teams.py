@@ -8,7 +8,7 @@ from entity_envs.errors import EntityError, match_name, refuse_unknown
 from entity_envs.registry import canonical_team, find_adapter, is_factory_id, teams_of
 from entity_envs.spec import checked_names
 from entity_envs.vector.opponents import RANDOM
-from entity_marl.settings.code import listed, named
+from entity_marl.settings.code import listed, named, named_player
 from entity_marl.settings.config import TABLES, TrainConfig, merged
 from entity_marl.settings.gate import StoredConfig, admit
 from entity_marl.settings.values import with_underscores
@@ -18,7 +18,7 @@ NOT_A_RUN = (None, RANDOM, SCRIPT, RIVALS)
 """The values of `opponent` that name no folder. With RIVALS, all teams learn."""
 
 _OWN_SETTINGS = (
-    *("algo", "net", "label", "algo_arg", "net_arg", "policy_arg", "preset", "init_from"),
+    *("algo", "net", "label", "algo_arg", "net_arg", "policy_arg", "preset", "init_from", "imitate"),
     *("normalize_obs", "normalize_reward", "anneal", "warmup", "roles", "frames", "last_action"),
 )
 _GO_WITH = {"algo": ("algo_arg", "policy_arg", "preset"), "net": ("net_arg",)}
@@ -136,6 +136,8 @@ def _by_team(config: TrainConfig) -> dict[str, dict[str, Any]]:
         refuse_unknown("setting of one team:", own, _OWN_SETTINGS)
         if own.get("algo"):
             own["algo"] = named(own["algo"])
+        if own.get("imitate"):
+            own["imitate"] = named_player(own["imitate"])
         unset = {name: None for name in own if own[name] is None}
         tables[team] = merged(tables[team], own) | unset
     return tables

@@ -15,6 +15,7 @@ from entity_envs.vector.vec_env import entity_vec_env
 from entity_marl.isolation import using_threads
 from entity_marl.models import make_envs_of_teams, make_model
 from entity_marl.opponents import opponents_of
+from entity_marl.recording import imitated
 from entity_marl.settings.config import TrainConfig
 from entity_marl.settings.gate import names_in
 from entity_marl.store.checkpoints import Checkpoint, Checkpoints, latest_checkpoints, weights_of
@@ -79,14 +80,17 @@ def learn(
         for model in models if ranks.size > 1 else ():
             model.train_among(ranks)
             seed_apart(model, teams[0].seed, ranks)
+        for team, model, checkpoint in zip(teams, models, checkpoints, strict=True):
+            if team.imitate and still_imitates(checkpoint):
+                model.imitate(imitated(team.imitate, entity_vec_env(model.get_env()).parts[0].info, names_in(teams)))
         team_runs = _team_runs(run, teams, models, attendant, hooks, ranks)
-        for team, checkpoint in zip(team_runs, checkpoints, strict=True):
+        for team_run, checkpoint in zip(team_runs, checkpoints, strict=True):
             if checkpoint:
-                team.restore(checkpoint)
+                team_run.restore(checkpoint)
                 checkpoint.clear()  # It maps its file, whose room on the disk is otherwise never given back.
         recording.enter_context(attendant.attending(team_runs[0].recorder.steps, total))
-        for team in team_runs:
-            recording.enter_context(team.recorder.recording())
+        for team_run in team_runs:
+            recording.enter_context(team_run.recorder.recording())
         Driver(team_runs, attendant).train()
         if (steps := min(team.recorder.steps for team in team_runs)) < total:
             for folder in (run, *run.teams().values()):
@@ -96,6 +100,14 @@ def learn(
             _log.info(f"A callback ended the run after {steps:,} of {total:,} steps.")
         if attendant.signal_number:
             raise Stopped(attendant.signal_number, "Stopped after training, before scoring.")
+
+
+def still_imitates(checkpoint: Checkpoint | None) -> bool:
+    """Once the imitation has faded, a run goes on without its source, also if it is extended."""
+    if checkpoint is None:
+        return True
+    learners = (checkpoint["training"] or {"learner": {"learners": []}})["learner"]["learners"]
+    return any(learner["episodes"].get("imitation") for learner in learners)
 
 
 def _team_runs(

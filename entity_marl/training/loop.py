@@ -36,7 +36,7 @@ from entity_marl.training.attendant import Attendant, launched_as
 from entity_marl.training.callbacks import make_callback
 from entity_marl.training.finishing import finish
 from entity_marl.training.launch import among_ranks
-from entity_marl.training.learning import call_followers, envs_of_rank, follow, learn
+from entity_marl.training.learning import call_followers, envs_of_rank, follow, learn, still_imitates
 from entity_marl.training.words import offer_taking_back, title_of
 from policies import TeamAlgorithm
 from policies.forms import refuse_processes
@@ -117,6 +117,9 @@ def resume(
         _compare_versions(run, teams[0])
         hooks = _hooks_for(teams, callbacks or ())
         checkpoints = _checkpoints_to_resume(run)
+        for folder, team, checkpoint in zip(run.learning_folders(), teams, checkpoints, strict=True):
+            if (teacher := folder.config().imitate) and not team.imitate and still_imitates(checkpoint):
+                raise unnamed_code("teacher", "imitate", teacher)
         models = []
         ranks = _join_ranks(teams, hooks, training)
         all_envs = envs_of_rank(teams, ranks, training)

@@ -9,7 +9,7 @@ import safetensors.torch
 import torch as th
 from safetensors import SafetensorError
 
-from entity_envs.errors import EntityError
+from entity_envs.errors import EntityError, match_name
 from entity_envs.files import write_whole
 from entity_envs.spaces import EntitySpace, Masked
 from entity_envs.spec import EntitySpec
@@ -28,6 +28,7 @@ from policies.team.dcg.dcg import DCGPolicy
 from policies.team.maddpg import MADDPGPolicy
 
 WEIGHTS, SETTINGS, README = "weights.safetensors", "player.json", "README.md"
+_SHIPPED = Path(__file__).parents[1] / "shipped"
 
 
 class _SquashedPolicy(TeamPolicy):
@@ -51,12 +52,22 @@ _KINDS: dict[str, tuple[tuple[Any, ...], type[TeamPolicy]]] = {
 _OF_A_GRAPH = ("payoff_rank", "max_sum_rounds", "edge_share")
 
 
+def located(name: str | Path) -> Path:
+    """The folder of a name such as "shipped/spread". Any other name, and any path that exists, stays as it is."""
+    path = Path(name)
+    if path.parts[:1] != (_SHIPPED.name,) or len(path.parts) != 2 or path.exists():
+        return path
+    return _SHIPPED / match_name(
+        "shipped player", path.name, [each.parent.name for each in _SHIPPED.glob(f"*/{SETTINGS}")]
+    )
+
+
 def write(folder: Path, policy: BaseEntityPolicy, play: str, score: str | None) -> None:
     ours = {WEIGHTS, SETTINGS, README}
     if folder.exists() and not (folder / SETTINGS).exists() and any(path.name in ours for path in folder.iterdir()):
         raise EntityError(f"{folder} holds a README or weights that aren't a player's. Choose another folder.")
-    settings = json.dumps(_settings_of(policy) | {"play": play, "score": score}, indent=2)
-    weights = {name: tensor.detach().cpu().clone() for name, tensor in _acting_weights(policy).items()}
+    settings = json.dumps(settings_of(policy) | {"play": play, "score": score}, indent=2)
+    weights = {name: tensor.detach().cpu().clone() for name, tensor in acting_weights(policy).items()}
     _built(json.loads(settings), weights)  # So that nothing is written that couldn't be opened.
     folder.mkdir(parents=True, exist_ok=True)
     # The weights hold the settings too, so that a pair from two different saves is noticed.
@@ -85,7 +96,7 @@ def read(folder: Path, device: th.device) -> tuple[BaseEntityPolicy, Any, str | 
         raise EntityError(f"{folder} is damaged: {error!r}") from error
 
 
-def _settings_of(policy: BaseEntityPolicy) -> dict[str, Any]:
+def settings_of(policy: BaseEntityPolicy) -> dict[str, Any]:
     kind, known = next((kind, known) for kind, (known, _) in _KINDS.items() if isinstance(policy, known))
     base = next(each for each in known if isinstance(policy, each))
     for method in ("predict", "_predict", "choose", "act", "get_distribution"):
@@ -108,7 +119,7 @@ def _settings_of(policy: BaseEntityPolicy) -> dict[str, Any]:
     }
 
 
-def _acting_weights(policy: BaseEntityPolicy) -> dict[str, th.Tensor]:
+def acting_weights(policy: BaseEntityPolicy) -> dict[str, th.Tensor]:
     weights = policy.acting_network.state_dict(prefix="actor.")
     for name in ("normalizer", "distribution"):
         if part := getattr(policy, name, None):
@@ -134,7 +145,7 @@ def _built(settings: dict[str, Any], weights: dict[str, th.Tensor]) -> BaseEntit
             scale_rewards=False,
             **{name: settings["graph"][name] for name in _OF_A_GRAPH if name in settings["graph"]},
         )
-    expected = _acting_weights(policy)
+    expected = acting_weights(policy)
     if {name: each.shape for name, each in expected.items()} != {name: each.shape for name, each in weights.items()}:
         raise EntityError(f"The weights don't fit the network {settings['network']} with its options.")
     policy.load_state_dict(weights, strict=False)

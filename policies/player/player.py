@@ -53,8 +53,11 @@ class Player:
 
     @classmethod
     def load(cls, folder: str | Path, device: th.device | str = "cpu") -> Self:
-        """Open what `save` wrote. It runs no code, so a network of your own must have been imported."""
-        return cls(*player_folder.read(Path(folder), th.device(device)))
+        """Open what `save` wrote. It runs no code, so a network of your own must have been imported.
+
+        :param folder: or "shipped/spread", "shipped/smax" or "shipped/football"
+        """
+        return cls(*player_folder.read(player_folder.located(folder), th.device(device)))
 
     def save(self, folder: str | Path) -> None:
         """Write the actor's weights as safetensors, its settings as JSON, and a README."""

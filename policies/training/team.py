@@ -50,6 +50,7 @@ class TeamTrainee(Trainee):
         for learner in model.learners:
             learner.world_steps = model.world_steps
             learner.progress_remaining = max(1 - self.progress, 0)
+            learner.begin()
         if restarting:
             model.collector.begin(model._last_obs)
         self.callback.on_training_start({"self": model, "total_timesteps": total_timesteps}, {})

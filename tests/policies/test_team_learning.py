@@ -8,7 +8,6 @@ import policies
 from entity_envs import make_vec, spec_of
 from policies import IPPO, IQL, MADDPG, MAPPO, PQN, QMIX, QPLEX, VDN, SetQMIX
 from policies.team.q_learning.mixers import Choices, DuplexMixer, MonotonicMixer
-from scripts.kickstart import Kickstart
 from tests.policies.games import Lottery, NonMonotonic, Recall, SeeAndRecall, TwoStep
 from tests.policies.tasks import pick_weakest, sacrifice, salary
 
@@ -89,17 +88,6 @@ def test_monotonic_mixers_settle_for_the_safe_action(learner, of_daring, of_safe
     values = model.policy.mixer(choices, {key: tensor[:2] for key, tensor in state.items()})
     assert values.flatten().tolist() == pytest.approx([of_daring, of_safety], abs=1)
     assert score(model) == 0
-
-
-class Daring:
-    def predict(self, obs):
-        return np.zeros(len(obs["own"]), int), None
-
-
-def test_a_teacher_leads_mappo_to_an_optimum_that_it_misses_alone():
-    alone = trained(MAPPO, NonMonotonic, 2000)
-    assert -1 < policies.evaluate(alone, alone.env, 200, deterministic=False).mean_return < 1  # Chance gets -4.4.
-    assert score(trained(Kickstart, NonMonotonic, 2000, PPO | {"teacher": f"{__name__}:Daring"})) == 8
 
 
 @pytest.mark.parametrize("learner", [IPPO, MAPPO, IQL, QMIX, PQN])

@@ -95,7 +95,9 @@ def test_a_file_that_is_not_there_is_named(capsys):
 
 
 def test_the_arena_sets_a_run_beside_a_script_and_random_play(tmp_path, monkeypatch, capsys):
-    script = arena.Rules(lambda obs: obs["own"].argmax(1))
+    def script(obs):
+        return obs["own"].argmax(1)
+
     games = {"compare": arena.Game(compare, 1500, script), "lost": arena.Game(compare, 1, script, needs="absent")}
     monkeypatch.setattr(arena, "GAMES", games)
     assert main(["bench", "arena", "--seeds", "2", "--out", str(tmp_path), "--json"]) == 0

@@ -12,7 +12,7 @@ from train.commands.on_run import OnRun
 
 @dataclass(frozen=True)
 class Eval(OnRun):
-    """Score a run's checkpoint on fresh episodes, of its own environment or one of another size."""
+    """Score a run or a player on fresh episodes, of its own environment or one of another size."""
 
     episodes: Annotated[int, Field(ge=1, le=MAX_EPISODES)] = 200
     """Episodes of a world to play. On a mixture, of each variant."""
@@ -21,7 +21,7 @@ class Eval(OnRun):
     team: str | None = None
     """The team that is scored (default: the first). A run that has one policy plays as that team."""
     opponent: str | None = None
-    """Who plays the other teams: a run, random or script (default: as at the run's end)."""
+    """Who plays the other teams: a run, a player, a zip, random or script (default: as at the run's end)."""
     seed: Annotated[int | None, Field(ge=0)] = None
     """Chooses the episodes, none of which any run trains on (default: the run's seed)."""
     stochastic: bool | None = None

@@ -7,10 +7,12 @@ from train.commands.on_run import OnRun
 
 @dataclass(frozen=True)
 class Export(OnRun):
-    """Write a run's actor as ONNX. It takes raw observations: the normaliser is built in."""
+    """Write a run's actor as ONNX, or as a player's folder. It takes raw observations."""
 
     out: Path | None = None
-    """The file (default: actor.onnx in the run's or the team's folder)."""
+    """The file or folder (default: actor.onnx or player/ in the run's or the team's folder)."""
+    format: Literal["onnx", "player"] = "onnx"
+    """player gives a folder that policies.Player.load, eval, --opponent, --init-from and --imitate take."""
     team: str | None = None
     """The team, if several learned (default: the first)."""
     checkpoint: Literal["latest", "best"] = "latest"
@@ -19,4 +21,5 @@ class Export(OnRun):
     """A torch device for loading the run. The file is the same on any."""
 
     def run(self) -> None:
-        print(f"Actor: {self.open().export(self.out, team=self.team, checkpoint=self.checkpoint)}")
+        path = self.open().export(self.out, team=self.team, checkpoint=self.checkpoint, format=self.format)
+        print(f"Actor: {path}")

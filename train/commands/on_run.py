@@ -13,7 +13,7 @@ class OnRun:
     """A command that opens a run. Code that the folder names is imported only if a flag names it again."""
 
     dir: Positional[Path]
-    """The run's folder."""
+    """The run's folder. To be scored or exported, it may also be a player's folder, a shipped player or a zip."""
     env: str | None = None
     """The environment (default: the run's). A package.module:factory must be given again."""
     env_arg: Pairs = field(default_factory=dict)

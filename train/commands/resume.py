@@ -19,8 +19,10 @@ class Resume(OnRun):
     """A torch device (default: the run's)."""
     processes: Annotated[int | None, Field(ge=1, le=1024)] = None
     """Train in this many processes (default: the run's). With another number, the episodes start afresh."""
+    imitate: tuple[str, ...] = ()
+    """The run's teacher, if it is a package.module:name and the imitation hasn't faded yet."""
 
     def run(self) -> None:
         from entity_marl.training.loop import resume
 
-        resume(*self.open().to_resume(self.processes), Terminal(), self.callback, self.steps)
+        resume(*self.open().to_resume(self.processes, self.imitate), Terminal(), self.callback, self.steps)

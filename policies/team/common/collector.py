@@ -60,7 +60,7 @@ class Collector:
         """Take over worlds that have just been reset, and gave `obs`."""
         self._learner.start_episodes()
         self._look(self.batch.obs if self.direct else self._by_world(obs))
-        self._reader.count(self.view)
+        self._reader.count(self.view, not self._learner.keeps_statistics)
 
     def resume(self) -> None:
         """Take over worlds that have been put back in mid-episode."""
@@ -167,7 +167,7 @@ class Collector:
         waiting = step.waiting if step.waiting is not None and step.waiting.any() else None
         refuse_waiting(learner, waiting)
 
-        self._reader.count(self.view)
+        self._reader.count(self.view, not self._learner.keeps_statistics)
         self._reader.count_rewards(own_rewards if learner.own_rewards else rewards.mean(1))
         final = final or self.view
         learner.observe(

@@ -38,6 +38,7 @@ class Learner(ABC):
     :ivar share: of a mixture's worlds. Each variant has a learner of its own, whose policy shares the weights.
     :ivar lead: the first of those learners, which keeps the counts of all. Without a mixture, itself.
     :ivar ranks: the processes of the run, over which `descend` averages
+    :ivar keeps_statistics: the normaliser's statistics of observations stay as they are
     """
 
     settings_class: ClassVar[type[Settings]] = Settings
@@ -65,6 +66,7 @@ class Learner(ABC):
         self.progress_remaining, self.share, self.lead = 1.0, 1.0, self
         self.memory: th.Tensor | None = None
         self.ranks = Ranks()
+        self.keeps_statistics = False
 
     @property
     def own_rewards(self) -> bool:
@@ -100,6 +102,9 @@ class Learner(ABC):
     def prepare(self) -> None:  # noqa: B027
         """`learn` is about to begin: make whatever training keeps, or refuse if it can't fit."""
 
+    def begin(self) -> None:  # noqa: B027
+        """`learn` begins, and nothing of the worlds has been counted yet."""
+
     def finish(self) -> None:  # noqa: B027
         """`learn` is about to return."""
 
@@ -111,6 +116,7 @@ class Learner(ABC):
         """All on which further training depends, but for the policy's weights: tensors, arrays and plain values."""
         return {
             "n_updates": self.n_updates,
+            "keeps_statistics": self.keeps_statistics,
             "optimizer": self.policy.optimizer.state_dict(),
             "generator": self.rng.bit_generator.state,
             "episodes": {"memory": self.memory},
@@ -118,6 +124,7 @@ class Learner(ABC):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.n_updates = state["n_updates"]
+        self.keeps_statistics = state.get("keeps_statistics", False)
         self.policy.optimizer.load_state_dict(deepcopy(state["optimizer"]))
         self.rng.bit_generator.state = state["generator"]
         self.memory = self.on_device(state["episodes"]["memory"])

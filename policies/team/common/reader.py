@@ -57,14 +57,14 @@ class Reader:
         rewards = to_device(raw, self.device)
         return self.policy.reward_scale(rewards) if self.policy.reward_scale else rewards
 
-    def count(self, view: View) -> None:
-        """Add a view to the statistics."""
+    def count(self, view: View, with_obs: bool = True) -> None:
+        """Add a view to the statistics, or only its state."""
         frozen = self.wrapper and self.wrapper.norm_obs and not self.wrapper.training
         if frozen or not self.policy.normalize_obs:
             return
         on_device = View(self._on_device(view.obs), self._on_device(view.state))
         self._counted = view, on_device
-        if not self._fed:
+        if with_obs and not self._fed:
             self.policy.count(on_device.obs)
         if self.reads_state and self.policy.state_normalizer:
             self.policy.state_normalizer.update(on_device.state)

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch as th
@@ -13,8 +14,12 @@ from torch.nn import functional as F
 
 from entity_envs.hybrid import Hybrid
 from entity_envs.spec import EntitySpec
+from entity_envs.vector.playing import RANDOM
+from entity_envs.vector.vec_env import entity_vec_env
 from policies.defaults import Defaults
 from policies.forms import FORMS
+from policies.imitation.episodes import Episodes
+from policies.imitation.imitation import Imitation
 from policies.layers.hearing import CHOSEN, TAKEN
 from policies.networks.network import Tensors
 from policies.team.common.algorithm import TeamAlgorithm
@@ -71,6 +76,10 @@ class PPOSettings(Settings):
     """An update stops once the policy has moved by 1.5 times this divergence."""
     own_rewards: bool = False
     """Each agent learns from what the game pays it, in place of the team's mean."""
+    cloning_steps: Count = 1500
+    """Gradient steps in which a learner that imitates first clones. With few lessons it takes fewer."""
+    imitation_lasts: Positive = 0.3
+    """The share of training over which imitation then fades."""
 
     @classmethod
     def by_spec(cls, spec: EntitySpec) -> dict[str, Any]:
@@ -103,7 +112,12 @@ class PPOLearner(RolloutLearner):
         self._chunk_length()
         self.steering: th.Tensor | float = 1.0  # The factor on the actor's rate.
         self._wanted_kl = 0.0
+        self.imitation: Imitation | None = None
         self._waiting: th.Tensor | None = None  # [worlds, agents], wherever the worlds keep their arrays
+
+    def begin(self) -> None:
+        if self.imitation:
+            self.imitation.begin()
 
     def set_learning_rate(self, rate: float, share: float) -> None:
         super().set_learning_rate(rate, share)
@@ -117,9 +131,12 @@ class PPOLearner(RolloutLearner):
             final_values = th.where(last.ended.unsqueeze(-1), last.final_values, self._following_values())
             self.rollout[-1] = last._replace(final_values=final_values, ended=th.ones_like(last.ended))
         self.memory = self.critic_memory = self._waiting = None
+        if self.imitation:
+            self.imitation.start_episodes()
 
     def act(self, view: View, starts: th.Tensor) -> th.Tensor:
         self._in_play = _valued(view.obs["alive"], self._waiting)
+        advice = self._advice_on(view, starts)
         view = self.read(view)
         actor_memory, critic_memory = self.memory, self.critic_memory
         record = {"starts": self.by_slot(starts)} if self._recurrent else {}
@@ -149,7 +166,10 @@ class PPOLearner(RolloutLearner):
             record["critic_memory"] = _or_zeros(critic_memory, like=self.critic_memory)
 
         self._acted = view, {name: self.by_world(tensor) for name, tensor in record.items()}, values
-        return self.by_world(actions)
+        chosen = self.by_world(actions) if advice is None else advice
+        if self.imitation:
+            self.imitation.watch(chosen)
+        return chosen
 
     def observe(self, step: Step) -> None:
         view, record, values = self._acted
@@ -210,25 +230,40 @@ class PPOLearner(RolloutLearner):
         )
         self.rollout = waits.kept(self.rollout, alive, self._chunk_length()) if waits else []
 
-        # Several passes of gradient steps.
         n_minibatches = max(round(settings.n_minibatches * self.share), 1)
         if settings.batch_size:
             n_minibatches = math.ceil(settings.n_steps * alive[0].numel() * self.ranks.size / settings.batch_size)
+        is_cloning = self.imitation is not None and self.imitation.is_cloning
+        if self.imitation:
+            yield from self.imitation.end_round()
+        yield from self._passes(chunks, n_minibatches, only_the_critic=is_cloning)
+
+    def _passes(self, chunks: Chunks, n_minibatches: int, only_the_critic: bool) -> Iterator[Figures]:
+        """Several passes of gradient steps over a rollout."""
+        settings, policy = self.settings, self.policy
         parts = [list(part.parameters()) for part in (policy.actor, policy.distribution, policy.critic)]
         divergences: list[th.Tensor] = []
         for _ in range(settings.n_epochs):
             divergences.clear()
             for batch in chunks.shuffled(n_minibatches, self.rng, self.ranks.size > 1):
                 losses = self.losses(batch)
+                counts = None
+                if self.ranks.size > 1:
+                    counts = [batch.per_agent[name].sum() for name in ("counted", "counted", "valued")]
+                if only_the_critic:
+                    self.descend(losses["value_loss"], parts[2:], settings.max_grad_norm, counts and counts[2:])
+                    yield {"value_loss": losses["value_loss"]}
+                    continue
+
                 divergences.append(losses["approx_kl"].detach())
                 if settings.target_kl and self.ranks.mean(losses["approx_kl"]) > 1.5 * settings.target_kl:
                     yield losses
                     return
                 loss = losses["policy_loss"] + settings.vf_coef * losses["value_loss"]
                 loss = loss - settings.ent_coef * losses["entropy"]
-                counts = None
-                if self.ranks.size > 1:
-                    counts = [batch.per_agent[name].sum() for name in ("counted", "counted", "valued")]
+                if self.imitation and self.imitation.weight:
+                    losses["imitation_loss"] = self.imitation.loss()
+                    loss = loss + self.imitation.weight * losses["imitation_loss"]
                 self.descend(loss, parts, settings.max_grad_norm, counts)
                 yield losses
 
@@ -297,13 +332,25 @@ class PPOLearner(RolloutLearner):
         state = super().state_dict()
         state["episodes"]["critic_memory"] = self.critic_memory
         state["episodes"]["waiting"] = self._waiting
+        state["episodes"]["imitation"] = self.imitation and self.imitation.state_dict()
         return state | {"steering": float(self.steering)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
         self.critic_memory = self.on_device(state["episodes"]["critic_memory"])
         self._waiting = state["episodes"].get("waiting")
+        if self.imitation and state["episodes"].get("imitation"):
+            self.imitation.load_state_dict(state["episodes"]["imitation"])
         self.steering = state.get("steering", 1.0)
+
+    def _advice_on(self, view: View, starts: th.Tensor) -> th.Tensor | None:
+        """A teacher's actions, if it is the one to play."""
+        if self.imitation is None:
+            return None
+        memory = None
+        if size := self.policy.actor.state_size:
+            memory = th.zeros(*view.obs["own"].shape[:2], size) if self.memory is None else self.by_world(self.memory)
+        return self.imitation.advise(view, starts, memory)
 
     def _chunk_length(self) -> int:
         return chunk_length_for(self.settings.n_steps, self.settings.chunk_length) if self._recurrent else 1
@@ -378,7 +425,22 @@ class PPOLearner(RolloutLearner):
         return th.stack([getattr(step, name) for step in self.rollout])
 
 
-class IPPO(TeamAlgorithm):
+class TeamPPO(TeamAlgorithm):
+    learner_class = PPOLearner
+
+    def imitate(self, teacher: Any) -> Self:
+        """In the next call of `learn`, clone first and then go on by reinforcement while the imitation fades.
+
+        :param teacher: a folder of recorded episodes, or anything that `policies.evaluate` takes
+        """
+        source = Episodes(teacher) if isinstance(teacher, str | Path) and teacher != RANDOM else teacher
+        self.reserve_memory()
+        for learner, part in zip(self.learners, entity_vec_env(self._require_env()).parts, strict=True):
+            learner.imitation = Imitation(learner, source, part.info)
+        return self
+
+
+class IPPO(TeamPPO):
     """PPO with one actor for the team, and a critic that reads the agent's own observation.
 
     Feed-forward by default; `policy_kwargs={"network_kwargs": {"recurrent": True}}` gives both a GRU.
@@ -387,7 +449,7 @@ class IPPO(TeamAlgorithm):
     learner_class = PPOLearner
 
 
-class MAPPO(TeamAlgorithm):
+class MAPPO(TeamPPO):
     """IPPO whose critic also reads the global state or, where the game has none, the teammates' observations."""
 
     learner_class = PPOLearner

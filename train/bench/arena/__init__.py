@@ -20,7 +20,7 @@ from entity_marl.isolation import own_randomness
 from entity_marl.trained import EVALUATION_SEED, TEST_SEED
 from policies import evaluate
 from train.bench.arena import forms, games, scripts
-from train.bench.arena.scripts import RemembersSpeeds, Rules
+from train.bench.arena.scripts import RemembersSpeeds
 from train.bench.arena.stopwatch import Stopwatch
 
 EPISODES = 256
@@ -52,30 +52,30 @@ GAMES = {
     "spread-6": Game("particles/simple_spread", 64_000, Assignment(), {"N": 6}),
     "convoy": Game("exchangeable/convoy", 64_000, Interceptor()),
     "smax": Game("smax/smacv2_5_units", 64_000, FocusFire(), needs="jaxmarl", by_wins=True),
-    "navigation": Game(games.navigation, 64_000, Rules(scripts.navigation), needs="vmas"),
-    "balance": Game(games.balance, 64_000, Rules(scripts.balance), needs="vmas"),
-    "foraging": Game(games.foraging, 32_000, Rules(scripts.foraging), needs="lbforaging"),
-    "pendulum": Game(games.pendulum, 64_000, Rules(scripts.pendulum)),
-    "cartpole": Game(games.cartpole, 32_000, Rules(scripts.cartpole)),
+    "navigation": Game(games.navigation, 64_000, scripts.navigation, needs="vmas"),
+    "balance": Game(games.balance, 64_000, scripts.balance, needs="vmas"),
+    "foraging": Game(games.foraging, 32_000, scripts.foraging, needs="lbforaging"),
+    "pendulum": Game(games.pendulum, 64_000, scripts.pendulum),
+    "cartpole": Game(games.cartpole, 32_000, scripts.cartpole),
     "cartpole-without-speeds": Game(games.cartpole_without_speeds, 64_000, RemembersSpeeds()),
-    "noughts": Game(games.noughts, 64_000, Rules(scripts.noughts), needs="pygame", by_wins=True),
+    "noughts": Game(games.noughts, 64_000, scripts.noughts, needs="pygame", by_wins=True),
     # These two played no part in choosing the defaults.
-    "dispersion": Game(games.dispersion, 64_000, Rules(scripts.dispersion), needs="vmas"),
-    "acrobot": Game(games.acrobot, 64_000, Rules(scripts.acrobot)),
-    "orders": Game(forms.orders, 8_000, Rules(forms.fill_orders), larger={"items": 24}),
-    "lookout": Game(forms.lookout, 16_000, Rules(forms.keep_lookout), larger={"ships": 12}),
-    "workshop": Game(forms.workshop, 16_000, Rules(forms.schedule), larger={"jobs": 12, "machines": 8}),
-    "throws": Game(forms.throws, 32_000, Rules(forms.throw), larger={"targets": 12}),
-    "claims": Game(forms.claims, 8_000, Rules(forms.claim_by_rank), larger=_MORE_CLAIMS),
+    "dispersion": Game(games.dispersion, 64_000, scripts.dispersion, needs="vmas"),
+    "acrobot": Game(games.acrobot, 64_000, scripts.acrobot),
+    "orders": Game(forms.orders, 8_000, forms.fill_orders, larger={"items": 24}),
+    "lookout": Game(forms.lookout, 16_000, forms.keep_lookout, larger={"ships": 12}),
+    "workshop": Game(forms.workshop, 16_000, forms.schedule, larger={"jobs": 12, "machines": 8}),
+    "throws": Game(forms.throws, 32_000, forms.throw, larger={"targets": 12}),
+    "claims": Game(forms.claims, 8_000, forms.claim_by_rank, larger=_MORE_CLAIMS),
     "claims-in-turn": Game(
         forms.claims,
         8_000,
-        Rules(forms.claim_by_rank),
+        forms.claim_by_rank,
         {"exclusive": False},
         larger=_MORE_CLAIMS,
         flags={"net_arg": {"in_turn": True}},
     ),
-    "couriers": Game(forms.couriers, 64_000, Rules(forms.deliver), larger={"couriers": 6, "parcels": 10}),
+    "couriers": Game(forms.couriers, 64_000, forms.deliver, larger={"couriers": 6, "parcels": 10}),
 }
 
 

@@ -1,6 +1,5 @@
 """A few lines of rules for each of those games. Observations are [seats, ...], as `make_vec` gives them."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,16 +8,6 @@ from entity_envs.spaces import Arrays
 
 _CELLS = np.arange(9).reshape(3, 3)
 _LINES = np.array([*_CELLS, *_CELLS.T, _CELLS.diagonal(), _CELLS[::-1].diagonal()])
-
-
-class Rules:
-    """SB3's `predict` for a function from observations to actions."""
-
-    def __init__(self, act: Callable[[Arrays], np.ndarray]) -> None:
-        self._act = act
-
-    def predict(self, obs: Arrays, state: Any = None, episode_start: Any = None, deterministic: bool = True) -> Any:
-        return self._act(obs), None
 
 
 class RemembersSpeeds:

@@ -1,0 +1,1 @@
+"""Starting from recorded episodes, or from a teacher."""
