@@ -3,7 +3,6 @@
 A program is Markdown that holds only code blocks. `tests/released/` keeps those of each release.
 """
 
-import ast
 import os
 import re
 import runpy
@@ -33,62 +32,44 @@ TRAIN_WITHOUT_BUDGET = re.compile(r"(entity_marl\.train\((?!.*\bsteps=).*)\)$", 
 
 expanded = runpy.run_path(str(ROOT / "docs" / "_extensions" / "reference.py"))["expanded"]
 
-# A guide's statements and commands run unless they hold one of these texts. Most stand for the reader's own code or
-# runs. SMAX is slow to compile, and a tutorial has it.
-GUIDES = {
-    "README": ["make demo", "make test", "my_env", "check(env)"],
-    "command-line": ["demo", "my_package", "mine:", "pip install"],
-    "concepts": [],
-    "entities": [],
-    "exchangeable": [],
-    "learners": ["runs/small"],
-    "library": ["MyLearner", "run.evaluate()"],
-    "mixtures": ["smax/"],
-    "mpe": ["my_policies"],
-    "particles": [],
-    "player": [],
-    "teams": ["archer_spec", "predators_model", "runs/a ", "smax/"],
-    "wrapping": ["make_env", "(venv"],
-}
-_PAGES_OF_GUIDES = {
-    "README": ["README.md"],
-    "command-line": ["docs/command-line.md", "docs/runs.md", "docs/export.md"],  # These go on with its run.
-}
+# Every page's code runs, except for the commands that start in one of these ways.
+NOT_RUN = (
+    "pip install ",  # It would change the environment. scripts/check-smac-install.sh tries SMAC's.
+    "make ",  # CI runs these, and they run the tests.
+    "entity-marl bench",  # It takes minutes, and has tests of its own.
+    "torchrun ",  # It needs several machines.
+)
+
+
+def pages_in(root):
+    return [root / "README.md", *sorted(root.glob("docs/**/*.md"))]
 
 
 def programs_in(root):
-    """Those of a checkout's manual, by names such as "tutorials/sweep". The first word is a program's kind."""
+    """Those of a checkout's manual, by names such as "tutorials/scheduling". The first word is a program's kind."""
     programs = {}
-    for path in sorted(root.glob("docs/tutorials/*.md")):
-        programs[f"tutorials/{path.stem}"] = _blocks_of(path.read_text("utf-8"))
-    for path in sorted(root.glob("docs/api/*.md")):
-        programs[f"api/{path.stem}"] = _blocks_of(expanded(path.read_text("utf-8")))
-    for section in (root / "docs" / "gallery.md").read_text("utf-8").split("\n## ")[1:]:
-        title = section.partition("\n")[0].lower().replace(" ", "-")
-        programs[f"gallery/{title}"] = _blocks_of(section)
-    for name, left_out in GUIDES.items():
-        paths = [root / page for page in _PAGES_OF_GUIDES.get(name, [f"docs/{name}.md"])]
-        text = "".join(path.read_text("utf-8") for path in paths if path.exists())
-        programs[f"guides/{name}"] = _runnable_blocks_of(text, left_out)
+    for path in pages_in(root):
+        page = path.read_text("utf-8")
+        if path.parent.name == "tutorials":
+            programs[f"tutorials/{path.stem}"] = _blocks_of(page)
+        elif path.parent.name == "api":
+            programs[f"api/{path.stem}"] = _blocks_of(expanded(page))
+        elif path.stem == "gallery":
+            for section in page.split("\n## ")[1:]:
+                title = section.partition("\n")[0].lower().replace(" ", "-")
+                programs[f"gallery/{title}"] = _blocks_of(section)
+        else:
+            programs[f"guides/{path.stem}"] = _blocks_of(page)
     return {name: program for name, program in programs.items() if program}
 
 
 def _blocks_of(page):
-    return "\n".join(block[0] for block in BLOCK.finditer(page))
-
-
-def _runnable_blocks_of(page, left_out):
     blocks = []
     for language, code in BLOCK.findall(page):
-        if language == "python":
-            statements = [ast.get_source_segment(code, statement) for statement in ast.parse(code).body]
-        elif language == "bash":
-            statements = code.splitlines()
-        else:
-            continue
-        kept = [statement for statement in statements if not any(text in statement for text in left_out)]
-        if kept:
-            blocks.append(f"```{language}\n" + "\n".join(kept) + "\n```\n")
+        if language == "bash":
+            code = "".join(line for line in code.splitlines(keepends=True) if not line.startswith(NOT_RUN))
+        if code and language != "text":
+            blocks.append(f"```{language}\n{code}```\n")
     return "\n".join(blocks)
 
 
@@ -143,12 +124,18 @@ def run_gallery_game(program, folder):
 
 
 def run_guide(program, folder):
-    """A guide takes the three packages as imported, and most of its commands give no budget."""
+    """Go through the blocks in order. A guide takes the three packages as imported, and may give no budget."""
     names = {"__name__": __name__, "entity_envs": entity_envs, "entity_marl": entity_marl, "policies": policies}
-    budgets = {"train": "--steps 100 --worlds 4 --eval-episodes 4 --no-gif", "eval": "--episodes 2"}
+    budgets = {
+        "train": "--steps 100 --worlds 4 --eval-episodes 4 --no-gif",
+        "eval": "--episodes 2",
+        "record": "--episodes 2",
+    }
     for language, code in BLOCK.findall(program):
-        if language == "python":
-            with chdir(folder):
+        if name := FILE_NAME.match(code):
+            (folder / name[1]).write_text(code)
+        elif language == "python":
+            with chdir(folder), patch.object(sys, "path", [str(folder), *sys.path]):
                 exec(TRAIN_WITHOUT_BUDGET.sub(r"\1, steps=100, eval_episodes=2)", code), names)
         else:
             _run_commands(code, folder, budgets)

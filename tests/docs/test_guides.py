@@ -1,13 +1,28 @@
-"""The guides' statements and commands run, but for those that stand for the reader's own code."""
+"""The code of the README and of every guide runs as it is written, but for fewer steps."""
+
+import re
+from importlib.util import find_spec
 
 import pytest
 
-from tests.docs.programs import GUIDES, PROGRAMS, run
+from tests.docs.programs import FILE_NAME, PROGRAMS, ROOT, names_of, pages_in, run
+
+FENCED = re.compile(r"^ *```(.*?)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", pages_in(ROOT), ids=lambda page: page.relative_to(ROOT).as_posix())
+def test_no_block_escapes_the_tests(page):
+    for block in FENCED.finditer(page.read_text("utf-8")):
+        language, code = block.groups()
+        assert block[0].startswith("```"), "an indented block isn't run"
+        assert language in ("python", "bash", "text", "{toctree}", "{eval-rst}") or FILE_NAME.match(code), code
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [f"guides/{name}" for name in GUIDES if name != "player"])
+@pytest.mark.parametrize("name", [name for name in names_of("guides") if name != "guides/player"])
 def test_a_guide_runs(name, tmp_path):
+    if re.search("grf/|shipped/football", PROGRAMS[name]) and not find_spec("gfootball"):
+        pytest.skip("Google Research Football isn't installed: run `make football`.")
     run(name, PROGRAMS[name], tmp_path)
 
 
