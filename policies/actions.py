@@ -385,10 +385,8 @@ class _Categorical(th.distributions.Categorical):
         return -(self._by_action.exp() * finite).sum(0)
 
     def sample(self, sample_shape: Any = ()) -> th.Tensor:
-        """The first action at which the running total passes a random share of the whole. An illegal one adds none."""
-        totals = self._by_action.detach().exp().cumsum(0)
-        drawn = totals.new_empty(*sample_shape, 1, *self.batch_shape).uniform_(0, 1 - 1e-6) * totals[-1]
-        return (totals <= drawn).sum(len(sample_shape))
+        probs = self.probs.detach()
+        return (probs / probs.new_empty(*sample_shape, *probs.shape).exponential_().clamp_(min=1e-20)).argmax(-1)
 
 
 def _gumbel_like(scores: th.Tensor) -> th.Tensor:

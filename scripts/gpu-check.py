@@ -18,6 +18,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+import torch as th
+
 ROOT = Path(__file__).resolve().parents[1]
 SECONDS_IN_ALL = 470
 
@@ -29,6 +31,7 @@ class Step(NamedTuple):
     needs: str = ""  # an optional package
     with_triton: bool = False
     rehearsed: bool = True
+    gpus: int = 1
 
 
 class Result(NamedTuple):
@@ -44,6 +47,7 @@ def tests() -> list[Step]:
         Step("Tests of the kernels", f"{pytest} tests/policies/test_kernels.py", 150),
         Step("Tests of the learners", f"{pytest} tests/policies/test_devices.py tests/policies/test_sb3.py", 150),
         Step("Test of CUDA graphs", f"{pytest} tests/policies/test_compile_acting.py", 150),
+        Step("Test of a simulator on the GPU", f"{pytest} tests/policies/test_device_simulator.py", 150),
     ]
 
 
@@ -57,6 +61,7 @@ def timings(device: str) -> list[Step]:
         Step("PPO", ppo, 60),
         Step("MAPPO", mappo, 60),
         Step("QMIX", qmix, 60),
+        Step("MAPPO in two processes", f"{mappo} --processes 2", 60, gpus=2),  # NCCL needs a GPU for each.
         Step("MAPPO, compiled", f"{mappo} --compile", 120),
         Step("MAPPO with Triton", mappo, 60, "triton", with_triton=True),
         Step("QMIX with Triton", qmix, 60, "triton", with_triton=True),
@@ -71,6 +76,8 @@ def timings(device: str) -> list[Step]:
 def run(step: Step, deadline: float, rehearsal: bool) -> Result:
     if step.needs and not find_spec(step.needs):
         return Result(step.title, f"skipped: needs {step.needs}")
+    if not rehearsal and th.cuda.device_count() < step.gpus:
+        return Result(step.title, f"skipped: needs {step.gpus} GPUs")
     if rehearsal and not step.rehearsed:
         return Result(step.title, "skipped: not rehearsed")
     if (started := time.monotonic()) >= deadline:

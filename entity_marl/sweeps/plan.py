@@ -24,7 +24,7 @@ _NOT_IN_THE_DIGEST = {"env", "algo", "net", "seed", "label", *MACHINE_SETTINGS}
 
 @dataclass(frozen=True)
 class PlannedRun:
-    """`config` is as the file gives it, and `cores` counts its threads and workers."""
+    """`config` is as the file gives it, and `cores` counts its processes' threads and workers."""
 
     config: TrainConfig
     path: Path
@@ -105,7 +105,7 @@ def _planned(settings: Settings, out: Path) -> PlannedRun:
     config = replace(
         config, **_with_the_seed({"init_from": config.init_from, "team_arg": config.team_arg}, config.seed)
     )
-    return PlannedRun(config, path, max(resolved.threads, resolved.workers or 0))
+    return PlannedRun(config, path, resolved.processes * max(resolved.threads, resolved.workers or 0))
 
 
 def _with_the_seed(settings: Settings, seed: int) -> dict[str, Any]:

@@ -108,7 +108,7 @@ def test_a_normaliser_leaves_categories_and_angles_and_centres_no_odd_feature():
 @pytest.mark.parametrize(("name", "is_noticed"), [("kind", True), ("f3", True), ("declared", False)])
 def test_check_notices_an_undeclared_category(name, is_noticed):
     feature = Category(name, 12) if name == "declared" else name
-    spec = EntitySpec([feature], {"items": Group(8, ["x", feature])})
+    spec = EntitySpec([feature, "rounds left"], {"items": Group(8, ["x", feature])})
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         check(wrap(forms.orders().unwrapped, spec, dict))

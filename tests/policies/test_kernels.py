@@ -14,8 +14,8 @@ from policies.kernels import (
     gru_sequence,
     linear,
     masked_softmax,
-    nearest_members,
     plain_torch,
+    relations,
     row_dots,
     row_scores,
     row_sums,
@@ -220,13 +220,13 @@ def test_more_samples_than_a_grids_second_axis_holds_give_the_same_bits_in_every
 
 @pytest.mark.parametrize("back_end", ["cpu", TRITON])
 @pytest.mark.parametrize(("sizes", "dimensions"), [([1], 2), ([3, 0, 37], 3)])
-def test_the_nearest_members_are_torchs(back_end, sizes, dimensions):
+def test_the_relations_are_torchs(back_end, sizes, dimensions):
     with using(back_end):
         points, visible = th.randn(2, 2, dimensions, sum(sizes)).mT, th.rand(2, 2, sum(sizes)) < 0.6
         visible[0, 0] = False
-        distances = nearest_members(points, visible, sizes)
+        found = relations(points, visible, sizes)
         with plain_torch():
-            th.testing.assert_close(distances, nearest_members(points, visible, sizes))
+            th.testing.assert_close(found, relations(points, visible, sizes))
 
 
 def test_every_run_and_any_number_of_threads_give_the_same_bits():

@@ -53,8 +53,8 @@ def test_each_decision_is_learned_from_once_with_the_return_of_its_whole_wait(n_
     monkeypatch.setattr(model.policy.value_normalizer, "denormalize", lambda values: th.full_like(values, 7.0))
     estimate, learned = model.learner.estimate_returns, []
 
-    def noting():
-        returns, values = estimate()
+    def noting(view):
+        returns, values = estimate(view)
         alive = th.stack([step.alive for step in model.learner.rollout])
         learned.extend(returns[alive & Waits.of(model.learner.rollout).due()].tolist())
         return returns, values

@@ -13,7 +13,7 @@ import policies
 _ON_SPREAD = {"n_steps": 25, "n_epochs": 2, "n_minibatches": 8}
 # Named, so that commits with other defaults time the same network.
 _PLAIN = {"layer_norm": False}
-_PLAIN_MLP = _PLAIN | {"n_layers": 2}
+_PLAIN_MLP = _PLAIN | {"n_layers": 1}  # With the input layer, two hidden ones.
 _PLAIN_HPN = _PLAIN | {"relations": False, "squash_rows": False, "row_bias": False, "initial_gain": 0.1}
 _ON_SMAX = {"n_steps": 30, "n_epochs": 3, "n_minibatches": 8, "learning_rate": 2e-3, "gae_lambda": 0.9}
 

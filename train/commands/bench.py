@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field
@@ -12,7 +13,7 @@ from tyro.conf import Positional
 from train.folders import new_folder
 from train.tables import markdown_table
 
-Part = Literal["agent", "growth", "update", "training", "runs", "scaling", "arena"]
+Part = Literal["agent", "growth", "update", "training", "runs", "scaling", "kernels", "arena"]
 _TIMINGS = tuple(part for part in get_args(Part) if part != "arena")
 
 
@@ -43,7 +44,7 @@ class Bench:
         import torch as th
 
         from entity_marl.models import find_device
-        from train.bench import agent, training, update
+        from train.bench import agent, kernels, training, update
 
         benchmarks = {
             "agent": ("The recurrent agent, forward and backward", agent.compare_agents),
@@ -52,6 +53,7 @@ class Bench:
             "training": (f"Training on simple_spread with {training.N_AGENTS} agents", training.compare_training),
             "runs": ("Whole rounds of collecting and updating", training.time_runs),
             "scaling": ("A round of MAPPO with hpn, at ten times the worlds or agents", training.measure_scaling),
+            "kernels": ("What each of the CPU's fused loops is worth", kernels.compare_loops),
             "arena": ("The defaults, beside a script and random play. Higher is better", self._arena),
         }
         th.set_num_threads(self.threads)
@@ -76,4 +78,8 @@ class Bench:
         settings = {"net": self.net, "device": str(device), "threads": self.threads}
         with redirect_stdout(sys.stderr):  # What the runs say is only progress here.
             out = self.out or new_folder("arena")
-            return list(play_arena(self.games, self.seeds, out, **settings))
+            rows = list(play_arena(self.games, self.seeds, out, **settings))
+        passed = [row["CPU s to script"] for row in rows if row.get("CPU s to script")]
+        if len(passed) > 1:
+            rows.append({"game": f"geometric mean of {len(passed)}", "CPU s to script": geometric_mean(passed)})
+        return rows
