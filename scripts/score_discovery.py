@@ -1,4 +1,4 @@
-"""Score `entity_envs.discover` against true layouts, and print the table of docs/discover.md.
+"""Score `entity_envs.discover` against true layouts, and print the table of docs/results.md.
 
     python scripts/score_discovery.py [--cache FOLDER] [--seed 0] [--verbose] [PART_OF_A_NAME ...]
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from entity_envs import EntityError, EntitySpec
 from entity_envs.history import has_frames_in_rows
+from entity_marl.isolation import own_randomness
 from entity_marl.settings.gate import StoredConfig
 from entity_marl.settings.values import checked
 from entity_marl.store.checkpoints import Checkpoint
@@ -34,7 +35,8 @@ def open_trained(path: str | Path) -> RunFolder:
     if not path.exists() and Path(f"{path}.zip").is_file():
         path = Path(f"{path}.zip")
     if path.is_file():
-        return SavedPlayer(path, Player.of(load(path, device="cpu")))
+        with own_randomness(0):  # SB3 seeds the global generators as it loads.
+            return SavedPlayer(path, Player.of(load(path, device="cpu")))
     return RunFolder.open(path)
 
 

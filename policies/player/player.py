@@ -55,7 +55,7 @@ class Player:
     def load(cls, folder: str | Path, device: th.device | str = "cpu") -> Self:
         """Open what `save` wrote. It runs no code, so a network of your own must have been imported.
 
-        :param folder: or "shipped/spread", "shipped/smax" or "shipped/football"
+        :param folder: or "shipped/spread", "shipped/battles" or "shipped/football"
         """
         return cls(*player_folder.read(player_folder.located(folder), th.device(device)))
 

@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 import pytest
-from stable_baselines3.common.callbacks import BaseCallback
 
 import entity_marl
 import policies
@@ -15,6 +14,7 @@ from policies.imitation.episodes import Episodes
 from tests.policies.games import NonMonotonic
 from tests.train import bazaar
 from tests.train.runs import assert_same_weights
+from tests.train.test_resume import start, stopped
 from train.bench.arena import GAMES, forms
 from train.cli import main
 
@@ -127,23 +127,11 @@ def test_all_forms_together_are_imitated_with_any_memory(memory, from_episodes, 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["episodes", SCRIPT])
 def test_a_run_that_is_stopped_while_it_imitates_goes_on_as_if_unbroken(source, recorded, tmp_path):
-    source = recorded if source == "episodes" else source
-    settings = BRIEF | {"steps": 320, "imitate": source, "algo_arg": FEW_STEPS}
-    entity_marl.train(SPREAD, out=tmp_path / "whole", **settings)
-    stops = StopsAfter(2 * 32 * 3)
-    stopped = entity_marl.train(SPREAD, out=tmp_path / "stopped", callback=stops, **settings)
-    assert not stopped.finished
-    entity_marl.Run(tmp_path / "stopped").resume(imitate=source)
-    assert_same_weights(tmp_path / "stopped", tmp_path / "whole")
-
-
-class StopsAfter(BaseCallback):
-    def __init__(self, seats):
-        super().__init__()
-        self._seats = seats
-
-    def _on_step(self):
-        return self.num_timesteps <= self._seats
+    source = str(recorded) if source == "episodes" else source
+    flags = f"{SPREAD} --imitate {source} --algo-arg n_steps=10 n_epochs=1 cloning_steps=6 imitation_lasts=0.9"
+    assert start(flags, tmp_path / "whole") == 0
+    assert main(["resume", str(stopped(flags, tmp_path / "broken")), "--imitate", source]) == 0
+    assert_same_weights(tmp_path / "broken", tmp_path / "whole")
 
 
 def illegal(arrays):

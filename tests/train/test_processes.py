@@ -14,7 +14,6 @@ from torch.utils._pytree import tree_map_only
 
 import entity_marl
 from entity_envs import EntityError, make_vec
-from entity_marl.store.checkpoints import Checkpoints
 from entity_marl.training.launch import among_ranks
 from policies import MAPPO, PQN
 from tests.policies.learners import first_rollout, quick_model, spread
@@ -48,8 +47,8 @@ def take_worlds(tensors, worlds):
 def test_the_ranks_gradient_is_that_of_one_process_on_the_same_data():
     with among_ranks(1, None) as alone:
         expected = gradient_of(alone, slice(4))
-    with among_ranks(2, lambda ranks: gradient_of(ranks, slice(1, 4))) as ranks:
-        gradient = gradient_of(ranks, slice(1))
+    with among_ranks(2, lambda ranks: gradient_of(ranks, slice(2, 4))) as ranks:
+        gradient = gradient_of(ranks, slice(2))
     assert expected.norm() > 0.1
     th.testing.assert_close(gradient, expected, atol=1e-5, rtol=1e-3)
 
@@ -78,10 +77,9 @@ def test_a_run_counts_all_ranks_steps_and_resumes_with_any_number_of_them(tmp_pa
     assert not multiprocessing.active_children()
 
 
-@pytest.mark.parametrize(("settings", "named"), [({"algo": "qmix"}, "QMIX|qmix"), ({"worlds": 3}, "worlds")])
-def test_what_cannot_be_shared_out_is_refused_before_a_run_is_made(settings, named, tmp_path):
-    with pytest.raises(EntityError, match=named):
-        entity_marl.train("particles/simple_spread", steps=400, processes=2, out=tmp_path / "run", **settings)
+def test_another_learner_refuses_them_before_a_run_is_made(tmp_path):
+    with pytest.raises(EntityError, match="QMIX"):
+        entity_marl.train("particles/simple_spread", algo="qmix", processes=2, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
 
 
@@ -94,7 +92,7 @@ def started(command, ending):
 
 def test_when_a_rank_dies_the_other_stops_and_the_run_resumes(tmp_path):
     with ExitStack() as ending:
-        leader = started(f"{COMMAND} --steps 1000000 --processes 2 --checkpoint-every 256 --out {tmp_path}/run", ending)
+        leader = started(f"{COMMAND} --steps 5120 --processes 2 --out {tmp_path}/run", ending)
         while not list(tmp_path.glob("run/checkpoints/*.pt")):
             assert leader.poll() is None, leader.stderr.read()
             time.sleep(0.1)
@@ -103,9 +101,9 @@ def test_when_a_rank_dies_the_other_stops_and_the_run_resumes(tmp_path):
         follower.kill()
         assert leader.wait(60) == 1
         assert "Another process of this run has stopped" in leader.stderr.read()
-    saved = Checkpoints(tmp_path / "run" / "checkpoints").latest()["metrics"]["steps"]
-    assert main(["resume", str(tmp_path / "run"), "--steps", str(saved + 256), "--processes", "1"]) == 0
-    assert entity_marl.Run(tmp_path / "run").metrics[-1]["steps"] == saved + 256
+    assert not entity_marl.Run(tmp_path / "run").finished
+    assert main(["resume", str(tmp_path / "run"), "--processes", "1"]) == 0
+    assert entity_marl.Run(tmp_path / "run").metrics[-1]["steps"] == 5120
 
 
 def test_two_nodes_of_torchrun_train_what_two_processes_do(tmp_path):

@@ -78,7 +78,7 @@ class PPOSettings(Settings):
     """Each agent learns from what the game pays it, in place of the team's mean."""
     cloning_steps: Count = 1500
     """Gradient steps in which a learner that imitates first clones. With few lessons it takes fewer."""
-    imitation_lasts: Positive = 0.3
+    imitation_lasts: Positive = 0.1
     """The share of training over which imitation then fades."""
 
     @classmethod
