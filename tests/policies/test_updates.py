@@ -182,3 +182,15 @@ def test_a_setting_that_a_callback_changes_takes_effect(learner):
     before = deepcopy(model.policy.actor.state_dict())
     assert model.learn(120)._n_updates
     th.testing.assert_close(model.policy.actor.state_dict(), before, atol=1e-12, rtol=0)
+
+
+def test_each_variant_of_a_mixture_has_targets_in_a_scale_of_its_own():
+    worlds = make_vec("particles/simple_spread", 8, 0, [{"N": 2}, {"N": 12}])
+    model = MAPPO("EntityPolicy", worlds, seed=0, n_steps=25, n_epochs=1, policy_kwargs={"network": "hpn"})
+    first_rollout(model)
+    returns = [learner.estimate_returns()[0] for learner in model.learners]
+    model.train()
+    assert returns[1].mean() < 2 * returns[0].mean() < 0
+    for learner, its_returns in zip(model.learners, returns, strict=True):
+        targets = learner.value_normalizer.normalize(its_returns)
+        assert (targets.mean().item(), targets.std().item()) == pytest.approx((0, 1), abs=0.02)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -28,6 +29,7 @@ from policies.team.common.learner import Figures
 from policies.team.common.returns import lambda_returns
 from policies.team.common.rollout import Chunks, Minibatch, RolloutLearner, RolloutStep, chunk_length_for, stacked
 from policies.team.common.settings import Count, Fraction, Positive, Scheduled, Settings, Weight
+from policies.team.ppo.critic import ValueNormalizer
 from policies.team.ppo.policy import TeamPPOPolicy
 from policies.team.ppo.steering import steered
 from policies.team.ppo.waiting import Waits
@@ -114,6 +116,16 @@ class PPOLearner(RolloutLearner):
         self._wanted_kl = 0.0
         self.imitation: Imitation | None = None
         self._waiting: th.Tensor | None = None  # [worlds, agents], wherever the worlds keep their arrays
+        self._value_normalizer: ValueNormalizer | None = None
+
+    @property
+    def value_normalizer(self) -> ValueNormalizer:
+        """Each variant of a mixture has its own. In one scale, their gaps would drown what actions change."""
+        if self.lead is self:
+            return self.policy.value_normalizer
+        if self._value_normalizer is None:
+            self._value_normalizer = deepcopy(self.policy.value_normalizer)
+        return self._value_normalizer
 
     def begin(self) -> None:
         if self.imitation:
@@ -195,7 +207,7 @@ class PPOLearner(RolloutLearner):
         self._following = step.following
 
     def update(self) -> Iterator[Figures]:
-        settings, policy = self.settings, self.policy
+        settings = self.settings
 
         # Returns and advantages, by GAE.
         waits = Waits.of(self.rollout)
@@ -212,8 +224,8 @@ class PPOLearner(RolloutLearner):
 
         # Both are brought to unit scale, so that no setting depends on the rewards' units.
         if settings.normalize_values:
-            policy.value_normalizer.update(returns[valued] if waits else returns)
-            self.ranks.pool(policy.value_normalizer.statistics)
+            self.value_normalizer.update(returns[valued] if waits else returns)
+            self.ranks.pool(self.value_normalizer.statistics)
         if settings.normalize_advantage:
             moments = th.stack([counted.sum(), _mean_over(counted, advantages), _variance_over(counted, advantages)])
             self.ranks.pool(moments)
@@ -223,8 +235,8 @@ class PPOLearner(RolloutLearner):
             self._chunk_length(),
             view,
             advantages=advantages,
-            targets=policy.value_normalizer.normalize(returns),
-            values=policy.value_normalizer.normalize(values),
+            targets=self.value_normalizer.normalize(returns),
+            values=self.value_normalizer.normalize(values),
             counted=counted,
             valued=valued,
         )
@@ -333,6 +345,8 @@ class PPOLearner(RolloutLearner):
         state["episodes"]["critic_memory"] = self.critic_memory
         state["episodes"]["waiting"] = self._waiting
         state["episodes"]["imitation"] = self.imitation and self.imitation.state_dict()
+        if self._value_normalizer:
+            state["value_statistics"] = self._value_normalizer.statistics.clone()
         return state | {"steering": float(self.steering)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -342,6 +356,8 @@ class PPOLearner(RolloutLearner):
         if self.imitation and state["episodes"].get("imitation"):
             self.imitation.load_state_dict(state["episodes"]["imitation"])
         self.steering = state.get("steering", 1.0)
+        if "value_statistics" in state:
+            self.value_normalizer.statistics.copy_(state["value_statistics"])
 
     def _advice_on(self, view: View, starts: th.Tensor) -> th.Tensor | None:
         """A teacher's actions, if it is the one to play."""
@@ -377,7 +393,7 @@ class PPOLearner(RolloutLearner):
         if skips:
             values = values.new_zeros(valued.numel()).index_copy_(0, seats, values[0])
 
-        values = th.where(valued, self.policy.value_normalizer.denormalize(values.view_as(valued)), 0)
+        values = th.where(valued, self.value_normalizer.denormalize(values.view_as(valued)), 0)
         if self.own_rewards:
             return values, memory
         mean_of_the_living = values.sum(1, keepdim=True) / valued.sum(1, keepdim=True).clamp(min=1)
