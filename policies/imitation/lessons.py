@@ -11,8 +11,8 @@ from policies.layers.hearing import CHOSEN
 from policies.team.common.experience import TensorDict, merge_axes
 
 _SAMPLES = 512
-_ENTROPY = 0.05
-"""A script is sure of every action. A policy that became as sure would never try another."""
+_ENTROPY = 0.5
+"""A script is sure of every action. A policy that became as sure would never try another, or find a better way."""
 
 
 class Stretches(NamedTuple):
