@@ -104,13 +104,6 @@ def softmax_pool(x: th.Tensor, mask: th.Tensor, hidden: Layer, query: th.Tensor)
 
 
 @_fusable
-def linear(x: th.Tensor, weight: th.Tensor, bias: th.Tensor | None, relu: bool = False) -> th.Tensor:
-    """`F.linear`, and then a ReLU if asked."""
-    y = F.linear(x, weight, bias)
-    return y.relu() if relu else y
-
-
-@_fusable
 def gru_sequence(
     x: th.Tensor, cell: nn.GRUCell, batch_sizes: list[int], hidden: th.Tensor | None, starts: th.Tensor | None
 ) -> th.Tensor:
@@ -170,11 +163,11 @@ def encode_and_pool(
     :param heads: [heads, n], which give the logits
     :param output: [size, heads * n + 1]
     """
-    rows = linear(x, *layer, relu=True)
-    pooled = row_sums(masked_softmax(linear(rows, heads, None).mT, mask.unsqueeze(-2)), rows).flatten(-2)
+    rows = F.linear(x, *layer).relu()
+    pooled = row_sums(masked_softmax(F.linear(rows, heads).mT, mask.unsqueeze(-2)), rows).flatten(-2)
     # The count levels off, so that a hundred rows are no shock to a network that has met six.
     count = mask.sum(-1, keepdim=True).to(pooled.dtype)
-    return z + linear(th.cat([pooled, count / (count + 3)], -1), output, None), rows
+    return z + F.linear(th.cat([pooled, count / (count + 3)], -1), output), rows
 
 
 @_fusable
@@ -184,7 +177,7 @@ def pushes(rows: th.Tensor, mask: th.Tensor, queries: th.Tensor, directions: th.
     :param queries: [..., 1 + channels * count, n]. With the rows, the first gives the softmax w, and the rest the g.
     :param directions: [..., slots, count, dimensions]
     """
-    answers = row_dots(queries, rows)
+    answers = queries @ rows.mT
     gains = answers[..., 1:, :] * masked_softmax(answers[..., :1, :], mask.unsqueeze(-2))
     gains = gains.unflatten(-2, (-1, directions.shape[-2])).flatten(-2)
     return gains @ directions.transpose(-2, -3).flatten(-3, -2).to(gains.dtype)
@@ -197,18 +190,11 @@ def zero_hidden_rows(x: th.Tensor, mask: th.Tensor) -> th.Tensor:
 
 
 @_fusable
-def row_dots(queries: th.Tensor, rows: th.Tensor) -> th.Tensor:
-    """queries [..., k, n], rows [..., slots, n] -> [..., k, slots]"""
-    return queries @ rows.mT
-
-
-@_fusable
 def row_sums(weights: th.Tensor, rows: th.Tensor) -> th.Tensor:
     """weights [..., k, slots], rows [..., slots, n] -> [..., k, n]"""
     return weights @ rows
 
 
-@_fusable
 def masked_softmax(logits: th.Tensor, mask: th.Tensor) -> th.Tensor:
     """Over the visible ones of the last axis; all 0 if there is none."""
     # Not minus infinity, whose softmax is NaN when every row is hidden.

@@ -12,7 +12,6 @@ from torch.nn import functional as F
 from entity_envs.errors import EntityError
 from entity_envs.spec import EntitySpec, Invariant
 from entity_envs.vector.normalizer import module_name
-from policies.kernels import linear
 from policies.kernels import masked_softmax as masked_softmax
 
 VALUE = Invariant("value")
@@ -149,10 +148,10 @@ class Affine(nn.Module):
         self.bias = nn.Parameter(th.empty(n_out).uniform_(-bound, bound)) if bias else None
 
     def forward(self, x: th.Tensor) -> th.Tensor:
-        return linear(x, self.weight, self.bias)
+        return F.linear(x, self.weight, self.bias)
 
     def with_relu(self, x: th.Tensor) -> th.Tensor:
-        return linear(x, self.weight, self.bias, relu=True)
+        return self(x).relu()
 
     @th.no_grad()
     def scale_output(self, gain: float) -> None:

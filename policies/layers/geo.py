@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import torch as th
 from torch import nn
+from torch.nn import functional as F
 
 from entity_envs.geometry import Geometry
 from entity_envs.spec import Aimed, EntitySpec, Invariant, Pooled
-from policies.kernels import encode_and_pool, linear, own_geometry, pushes, row_dots, row_geometry
+from policies.kernels import encode_and_pool, own_geometry, pushes, row_geometry
 from policies.layers.base import Affine, ByName, DirectionHead, Encoding, Head, InputLayer, Rows, masked_softmax
 from policies.layers.vectors import (
     Vectors,
@@ -228,7 +229,7 @@ class QueryHead(Head):
 
     def forward(self, features: th.Tensor, rows: Rows) -> th.Tensor:
         queries = self.queries(features).unflatten(-1, self.shape)
-        return row_dots(queries[..., :-1], rows.x).mT * rows.mask.unsqueeze(-1) + queries[..., -1].unsqueeze(-2)
+        return rows.x @ queries[..., :-1].mT * rows.mask.unsqueeze(-1) + queries[..., -1].unsqueeze(-2)
 
     def scale_output(self, gain: float) -> None:
         self.queries.scale_output(gain)
@@ -289,7 +290,7 @@ class MoveHead(DirectionHead):
             # One product gives the query for the weights and those for the gains.
             weight = th.cat([self.queries[name].weight, self.gains[name].weight])
             bias = th.cat([self.queries[name].bias, self.gains[name].bias])
-            queries = linear(agent, weight, bias).unflatten(-1, (-1, rows.shape[-1]))
+            queries = F.linear(agent, weight, bias).unflatten(-1, (-1, rows.shape[-1]))
             directions, _ = row_geometry(groups[name].x, own_vectors, layer.groups[name], signs, False)
             vectors = vectors + pushes(rows, mask, queries, directions)
         along = vectors.flatten(-2) @ self.directions

@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from entity_envs.spec import EntitySpec, Pooled, Targeted
-from policies.kernels import add_hyper_sum, linear, row_scores
+from policies.kernels import add_hyper_sum, row_scores
 from policies.layers.base import Affine, ByName, Head, InputLayer, Rows, widths_of
 
 
@@ -119,7 +119,7 @@ class HyperHead(Head):
         weight, bias = self.generator.merged(self.head_logits)
         n_actions = bias.shape[1]
         # The features meet the generator first, so each row costs only one dot product for each action.
-        queries = linear(features, weight[:-1].T, weight[-1]).unflatten(-1, (n_actions, -1))
+        queries = F.linear(features, weight[:-1].T, weight[-1]).unflatten(-1, (n_actions, -1))
         offsets = F.linear(features, bias[:-1].T, bias[-1]).unsqueeze(-2)
         return row_scores(rows.x, rows.mask, queries, (self.hidden.weight, self.hidden.bias)) + offsets
 

@@ -12,11 +12,8 @@ from policies.actions import actions_of
 from policies.kernels import (
     add_hyper_sum,
     gru_sequence,
-    linear,
-    masked_softmax,
     plain_torch,
     relations,
-    row_dots,
     row_scores,
     row_sums,
     softmax_pool,
@@ -111,20 +108,6 @@ def test_the_gru_saturates_on_huge_inputs_and_passes_nan_on(back_end):
 def test_a_hidden_state_of_the_wrong_size_is_refused(back_end):
     with using(back_end), pytest.raises(RuntimeError, match="size"):
         Gru(64)(as_encoding(th.zeros(2, 3, 64)), th.zeros(2, 64), None)
-
-
-@quick
-@given(n_in=st.sampled_from([1, 5, 64, 70]), n_out=st.sampled_from([64, 128]), relu=st.booleans())
-def test_a_linear_layer_matches_torchs(n_in, n_out, relu):
-    th.manual_seed(0)
-    shapes = [(3, 1401, n_in), (n_out, n_in), (n_out,)]
-    inputs = [(th.randint(-8, 9, shape) / 8).requires_grad_() for shape in shapes]  # Exact, so ReLUs switch alike.
-    upstream = th.randint(-8, 9, (3, 1401, n_out)) / 8
-    compiled = linear(*inputs, relu)
-    with plain_torch():
-        plain = linear(*inputs, relu)
-    assert compiled.grad_fn.name() == "DenseBackward"
-    th.testing.assert_close(*((y, th.autograd.grad(y, inputs, upstream)) for y in (compiled, plain)), atol=0, rtol=0)
 
 
 @pytest.mark.parametrize("back_end", ["cpu", TRITON])
@@ -282,31 +265,11 @@ def test_a_large_batch_with_an_empty_part_matches_torch(name, empty):
         th.testing.assert_close(compiled, with_gradients(), atol=1e-3, rtol=1e-3)
 
 
-def test_a_layer_without_outputs_takes_a_large_batch():
-    x = th.randn(512, 3, requires_grad=True)
-    linear(x, th.empty(0, 3), th.empty(0)).sum().backward()
-    assert not x.grad.any()
-
-
 @pytest.mark.parametrize(("k", "slots", "n"), [(1, 1, 32), (4, 3, 32), (2, 70, 96)])
 def test_small_products_match_torchs(k, slots, n):
-    queries, rows = th.randn(2, 500, k, n, requires_grad=True), th.randn(2, 500, slots, n, requires_grad=True)
+    rows = th.randn(2, 500, slots, n, requires_grad=True)
     weights = th.randn(slots, 2, 500, k, requires_grad=True)
-    assert_same_with_plain_torch(lambda: row_dots(queries, rows), [queries, rows])
     assert_same_with_plain_torch(lambda: row_sums(weights.movedim(0, -1), rows), [weights, rows])
-
-
-@pytest.mark.parametrize(("n_out", "with_bias"), [(1, True), (5, True), (4, False), (64, False)])
-def test_a_layer_with_few_outputs_or_no_bias_matches_torchs(n_out, with_bias):
-    x, weight, bias = (th.randn(shape, requires_grad=True) for shape in ((2, 300, 64), (n_out, 64), n_out))
-    inputs = [x, weight, bias][: 2 + with_bias]
-    assert_same_with_plain_torch(lambda: linear(x, weight, bias if with_bias else None), inputs)
-
-
-def test_the_softmax_over_a_few_rows_matches_torchs_even_where_all_are_hidden():
-    logits, mask = th.randn(300, 4, 3, requires_grad=True), th.rand(300, 1, 3) < 0.5
-    assert not mask.any(-1).all()
-    assert_same_with_plain_torch(lambda: masked_softmax(logits, mask), [logits])
 
 
 def test_the_distribution_over_actions_is_torchs_and_samples_no_illegal_one():

@@ -2,40 +2,39 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
 import torch as th
 
 from policies.kernels import cpu
+from train.bench.arena import forms
 from train.bench.measure import Row, median_seconds
 from train.bench.runs import SETUPS, Setup
 
 _OF_SIX = {"env_kwargs": {"N": 6}, "n_worlds": 64}
 _RUNS = {
-    "mlp": SETUPS["IPPO, mlp"],
     "recurrent mlp": Setup("IPPO", {"network": "mlp", "network_kwargs": {"recurrent": True}}),
     "hpn": replace(SETUPS["MAPPO, hpn"], **_OF_SIX),  # type: ignore[arg-type]
-    "hpn, aimed actions": Setup("MAPPO", {"network": "hpn"}, "exchangeable/convoy", 64),
+    "hpn, aimed actions": Setup(
+        "MAPPO", {"network": "hpn"}, partial(forms.claims, agents=10, targets=30, exclusive=False), 16
+    ),
     "attention": replace(SETUPS["MAPPO, attention"], **_OF_SIX),  # type: ignore[arg-type]
     "geo": replace(SETUPS["MAPPO, geo"], **_OF_SIX),  # type: ignore[arg-type]
-    "geo, aimed actions": Setup("MAPPO", {"network": "geo"}, "exchangeable/convoy", 64),
 }
 _USED_IN = {
-    "linear": ["mlp", "geo"],
-    "gru_sequence": ["recurrent mlp"],
-    "add_hyper_sum": ["hpn"],
-    "row_scores": ["hpn, aimed actions"],
-    "zero_hidden_rows": ["hpn"],
-    "softmax_pool": ["attention"],
-    "relations": ["geo"],
-    "own_geometry": ["geo"],
-    "row_geometry": ["geo"],
-    "encode_and_pool": ["geo"],
-    "pushes": ["geo"],
-    "row_dots": ["geo, aimed actions"],
-    "row_sums": ["hpn"],
-    "masked_softmax": ["geo"],
+    "gru_sequence": "recurrent mlp",
+    "add_hyper_sum": "hpn",
+    "row_scores": "hpn, aimed actions",
+    "zero_hidden_rows": "hpn",
+    "softmax_pool": "attention",
+    "relations": "geo",
+    "own_geometry": "geo",
+    "row_geometry": "geo",
+    "encode_and_pool": "geo",
+    "pushes": "geo",
+    "row_sums": "hpn",
 }
 
 
@@ -44,7 +43,7 @@ def compare_loops(device: th.device, repeats: int) -> Iterator[Row]:
     device = th.device("cpu")
     for name, setup in _RUNS.items():
         one_round = setup.round(device)
-        without = {loop: _without(loop, one_round) for loop, runs in _USED_IN.items() if name in runs}
+        without = {loop: _without(loop, one_round) for loop, run in _USED_IN.items() if run == name}
         seconds = median_seconds({"": one_round} | without, device, repeats)
         for loop in without:
             yield {"loop": loop, "run": name, "% longer with plain torch": 100 * (seconds[loop] / seconds[""] - 1)}

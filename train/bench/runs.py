@@ -22,7 +22,7 @@ _ON_SMAX = {"n_steps": 30, "n_epochs": 3, "n_minibatches": 8, "learning_rate": 2
 class Setup:
     learner: str
     policy_kwargs: dict[str, Any]
-    env: str = "particles/simple_spread"
+    env: Any = "particles/simple_spread"
     n_worlds: int = 256
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=_ON_SPREAD.copy)

@@ -8,17 +8,13 @@ from torch import nn
 
 from policies.kernels.cpu import geo, neighbours
 from policies.kernels.cpu.chunks import array_of, samples_of
-from policies.kernels.cpu.dense import Dense
 from policies.kernels.cpu.gru import GruSequence
 from policies.kernels.cpu.hyper import HyperSum, RowScores, SoftmaxPool
 from policies.kernels.cpu.hyper_loops import hidden_rows_are_zero
 from policies.kernels.cpu.lanes import HALF, LANES
-from policies.kernels.cpu.small import Narrow, RowDots, RowSums
+from policies.kernels.cpu.small import RowSums
 
-_LEAST_SAMPLES = 512  # With fewer, calling the loops of a plain layer costs more than they save.
-_MOST_WEIGHTS = 65_536  # More would outgrow the cache.
 _MOST_NARROW = 8
-_SHORT_AXIS = 16
 
 Fused = th.Tensor | None
 
@@ -38,31 +34,8 @@ def softmax_pool(x: th.Tensor, mask: th.Tensor, hidden: Any, query: th.Tensor) -
     return SoftmaxPool.apply(x, mask, *hidden, query) if fits and x.shape[:-1] == mask.shape else None
 
 
-def linear(x: th.Tensor, weight: th.Tensor, bias: th.Tensor | None, relu: bool = False) -> Fused:
-    if not _is_long(x) or weight.dtype != x.dtype or weight.shape[1] != x.shape[-1]:
-        return None
-    if _layer_fits(x, weight) and weight.numel() <= _MOST_WEIGHTS:
-        return Dense.apply(x, weight, weight.new_zeros(len(weight)) if bias is None else bias, relu)
-    if 0 < len(weight) <= _MOST_NARROW and x.shape[-1] % HALF == 0 and not relu:
-        return Narrow.apply(x, weight) if bias is None else Narrow.apply(x, weight) + bias
-    return None
-
-
-def row_dots(queries: th.Tensor, rows: th.Tensor) -> Fused:
-    return RowDots.apply(queries, rows) if _are_small(queries, rows) and queries.shape[-1] == rows.shape[-1] else None
-
-
 def row_sums(weights: th.Tensor, rows: th.Tensor) -> Fused:
     return RowSums.apply(weights, rows) if _are_small(weights, rows) and weights.shape[-1] == rows.shape[-2] else None
-
-
-def masked_softmax(logits: th.Tensor, mask: th.Tensor) -> Fused:
-    """Torch is slow along a short last axis, and fast along the first."""
-    if logits.shape[-1] >= _SHORT_AXIS or not _is_long(logits) or mask.ndim != logits.ndim:
-        return None
-    visible = mask.movedim(-1, 0).expand(-1, *logits.shape[:-1]).contiguous()
-    first = th.where(visible, logits.movedim(-1, 0).contiguous(), th.finfo(logits.dtype).min)
-    return (first.softmax(0) * visible).movedim(0, -1)
 
 
 def gru_sequence(x: th.Tensor, cell: nn.GRUCell, batch_sizes: list[int], hidden: Fused, starts: Fused) -> Fused:
@@ -119,7 +92,3 @@ def _rows_fit(x: th.Tensor, mask: th.Tensor, samples: th.Size) -> bool:
 def _are_small(left: th.Tensor, rows: th.Tensor) -> bool:
     alike = left.dtype == rows.dtype and left.shape[:-2] == rows.shape[:-2]
     return alike and rows.shape[-1] % HALF == 0 and rows.numel() > 0 and left.shape[-2] <= _MOST_NARROW
-
-
-def _is_long(x: th.Tensor) -> bool:
-    return x.numel() >= _LEAST_SAMPLES * x.shape[-1]

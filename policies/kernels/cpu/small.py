@@ -1,6 +1,6 @@
 """A small matrix product for each sample. Torch's has a cost for each that dwarfs the work.
 
-Rows are [samples, slots, n], with n a multiple of `HALF`. Each of the two products is the other's gradient.
+Rows are [samples, slots, n], with n a multiple of `HALF`. The rows' dot products give the weights' gradient.
 """
 
 from typing import Any
@@ -13,21 +13,6 @@ from policies.kernels.cpu.chunks import array_of, in_chunks, rows_of
 from policies.kernels.cpu.lanes import HALF, half_zeros, load_half, loop, store, total
 
 _ROWS_PER_CHUNK = 65_536
-
-
-class RowDots(th.autograd.Function):
-    """queries [..., k, n], rows [..., slots, n] -> [..., k, slots]"""
-
-    @staticmethod
-    def forward(ctx: Any, queries: th.Tensor, rows: th.Tensor) -> th.Tensor:
-        ctx.save_for_backward(queries, rows)
-        return _by_sample(_dots, queries, rows, rows.shape[-2])
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, d_dots: th.Tensor) -> Any:
-        queries, rows = ctx.saved_tensors
-        return _by_sample(_sums, d_dots, rows, rows.shape[-1]), _by_sample(_sums, d_dots.mT, queries, rows.shape[-1])
 
 
 class RowSums(th.autograd.Function):
@@ -43,22 +28,6 @@ class RowSums(th.autograd.Function):
     def backward(ctx: Any, d_sums: th.Tensor) -> Any:
         weights, rows = ctx.saved_tensors
         return _by_sample(_dots, d_sums, rows, rows.shape[-2]), _by_sample(_sums, weights.mT, d_sums, rows.shape[-1])
-
-
-class Narrow(th.autograd.Function):
-    """x [..., n] and a weight [k, n] of a few rows -> [..., k]: the same products, with all samples as one's rows."""
-
-    @staticmethod
-    def forward(ctx: Any, x: th.Tensor, weight: th.Tensor) -> th.Tensor:
-        ctx.save_for_backward(x, weight)
-        return _by_sample(_dots, x.reshape(-1, x.shape[-1]), weight, len(weight)).view(*x.shape[:-1], -1)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, d_y: th.Tensor) -> Any:
-        (x, weight), d_y = ctx.saved_tensors, d_y.reshape(-1, d_y.shape[-1])
-        d_x = _by_sample(_sums, d_y, weight, x.shape[-1]).view(x.shape) if ctx.needs_input_grad[0] else None
-        return d_x, _by_sample(_sums, d_y.T, x.reshape(-1, x.shape[-1]), x.shape[-1])
 
 
 def _by_sample(product: Any, left: th.Tensor, rows: th.Tensor, width: int) -> th.Tensor:
