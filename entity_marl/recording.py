@@ -18,6 +18,7 @@ from entity_envs.vector.vec_env import entity_vec_env
 from entity_envs.vector.worlds import WorldsInfo
 from entity_marl.isolation import own_randomness, using_threads
 from entity_marl.models import make_worlds
+from entity_marl.restoring import with_declared_teams
 from entity_marl.settings.code import Given, is_code, load, named, named_player
 from entity_marl.settings.config import TrainConfig
 from entity_marl.settings.gate import admit, without_game
@@ -76,11 +77,13 @@ def record(
     :param env: as for `train`
     :param policy: a run, a player's folder, a zip, "random", or a function or a class with `predict`, or its name
     :param out: a new or empty folder
-    :param teams: the first is recorded. The others are played by the game's script, or else at random.
+    :param teams: by default those that the game declares. The first is recorded, and the others
+        are played by the game's script, or else at random.
     :param net: the policy's network, if it is your own "package.module:name"
     """
     episodes, seed = validated("episodes", episodes, Count), validated("seed", seed, Seed)
     config = TrainConfig.from_dict({"env": named(env), "env_arg": dict(env_arg or {}), "teams": list(teams)})
+    config = with_declared_teams(config)
     if config.teams:
         config = replace(config, opponent=usual_opponent(with_teams(config)))
     config = resolve(replace(config, worlds=min(episodes, _WORLDS), workers=0))

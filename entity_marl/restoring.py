@@ -67,13 +67,13 @@ def _taken_by(env: str, options: Collection[str]) -> set[str]:
 
 def resolve_teams(config: TrainConfig) -> list[TrainConfig]:
     """All the settings of each team that learns. They share the first one's worlds, and are scored as often."""
-    first, *others = map(inherit, split(_with_declared_teams(config)))
+    first, *others = map(inherit, split(with_declared_teams(config)))
     first = resolve(first)
     shared = {name: getattr(first, name) for name in ("steps", "worlds", "workers", "eval_every", "eval_share")}
     return [first, *(resolve(replace(other, **shared)) for other in others)]
 
 
-def _with_declared_teams(config: TrainConfig) -> TrainConfig:
+def with_declared_teams(config: TrainConfig) -> TrainConfig:
     """As one team, rivals would learn from the mean of their rewards. With `own_rewards` they may share a policy."""
     env, options = config.variants()[0]
     if config.teams or not is_factory_id(env):

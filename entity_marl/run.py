@@ -18,7 +18,7 @@ from entity_marl.models import make_worlds
 from entity_marl.opponents import opponents_of
 from entity_marl.restoring import config_on
 from entity_marl.score import Score
-from entity_marl.settings.code import named, named_player
+from entity_marl.settings.code import is_code, named, named_player
 from entity_marl.settings.config import TrainConfig
 from entity_marl.settings.gate import admit, for_playing, names_in, texts_in, without_game
 from entity_marl.settings.resolving import resolve
@@ -240,7 +240,7 @@ class Run:
             finished takes an interrupted extension back.
         :param callback: as for `train` (default: what `train` was given, if it returned this object)
         :param processes: another number than the run's, with which its episodes start afresh
-        :param imitate: the run's teacher, if it is code and the imitation hasn't faded yet
+        :param imitate: until the imitation has faded, the run's teacher if it is code, or the new place of its files
         """
         callbacks = self._callbacks if callback is None else _listed(callback)
         loop.resume(*self.to_resume(processes, imitate), Attendant(), callbacks, steps)
@@ -253,16 +253,14 @@ class Run:
         """
         self._folder.refuse_links()
         run, teams = self._folder.whole(), []
-        teachers = {name: name for name in (*self._teachers, *map(named_player, _listed(imitate)))}
+        given = [*self._teachers, *map(named_player, _listed(imitate))]
         for folder in run.learning_folders():
             recorded = folder.config()
             # The callbacks are the caller's to give again.
             config = self._config_on(
                 replace(recorded, callback=[], imitate=None, device=self._device or recorded.device)
             )
-            # A teacher that is code counts only if it is named again.
-            teacher = teachers.get(recorded.imitate or "") if ":" in (recorded.imitate or "") else recorded.imitate
-            config = replace(self._resolved(config), device=config.device, imitate=teacher)
+            config = replace(self._resolved(config), device=config.device, imitate=_source(recorded.imitate, given))
             if config.variants() != recorded.variants():
                 raise EntityError(
                     "A run resumes on its own environment. For another, use: entity-marl train --init-from"
@@ -305,6 +303,14 @@ class Run:
 
     def _resolved(self, config: TrainConfig) -> TrainConfig:
         return replace(resolve(config, recorded=True), device=self._device or "auto")
+
+
+def _source(recorded: str | None, given: list[str]) -> str | None:
+    """What a run goes on imitating. Code counts only if it is named again, and moved files may be named anew."""
+    if recorded and is_code(recorded):
+        return next((name for name in given if name == recorded), None)
+    files = [name for name in given if not is_code(name)]
+    return files[-1] if recorded and files and recorded not in files and not Path(recorded).exists() else recorded
 
 
 def _summary_of(score: Mapping[str, Any]) -> str:

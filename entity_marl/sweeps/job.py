@@ -18,6 +18,7 @@ from entity_envs import EntityError
 from entity_marl.allocation import explaining_allocators
 from entity_marl.run import Run
 from entity_marl.settings.config import MACHINE_SETTINGS, TrainConfig, merged
+from entity_marl.settings.teams import split
 from entity_marl.store.folder import RunFolder
 from entity_marl.training import loop
 from entity_marl.training.attendant import Attendant, Stopped
@@ -62,7 +63,8 @@ class Job:
             loop.train(self.config, self.path, _InALog())
             return
         # Only the code that the sweep file names is imported, whatever the folder's own config says.
-        run, teams = Run.made_with(self.config, self.path).to_resume()
+        teachers = [team.imitate for team in split(self.config) if team.imitate]
+        run, teams = Run.made_with(self.config, self.path).to_resume(imitate=teachers)
         machine = merged({name: getattr(self.config, name) for name in _MAY_CHANGE_ON_RESUMING})
         loop.resume(run, [replace(team, **machine) for team in teams], _InALog(), self.config.callback)
 

@@ -17,6 +17,7 @@ from entity_marl.settings.config import MACHINE_SETTINGS, TABLES, TrainConfig
 from entity_marl.settings.resolving import resolve
 from entity_marl.settings.teams import NOT_A_RUN
 from entity_marl.store.folder import RunFolder, safe_name
+from entity_marl.store.players import open_trained
 from entity_marl.sweeps.file import Settings, SweepFile, blaming
 
 _NOT_IN_THE_DIGEST = {"env", "algo", "net", "seed", "label", *MACHINE_SETTINGS}
@@ -79,7 +80,7 @@ def try_out(runs: list[PlannedRun], *, train_here: bool = False) -> None:
     for run in runs:
         for other_run in (run.config.init_from, run.config.opponent):
             if other_run and other_run not in NOT_A_RUN:
-                RunFolder.open(Path(other_run))
+                open_trained(other_run)
 
 
 def _try_out_team(config: TrainConfig, train_here: bool) -> None:

@@ -53,6 +53,10 @@ class Imitation:
         done = 1 - self._learner.progress_remaining
         return max(1 - done / self._learner.settings.imitation_lasts, 0) ** 2
 
+    @property
+    def has_faded(self) -> bool:
+        return not (self.is_cloning or self.weight)
+
     def begin(self) -> None:
         """Before the first step. Recorded episodes are cloned now."""
         learner, policy = self._learner, self._learner.policy
@@ -101,7 +105,7 @@ class Imitation:
 
     def state_dict(self) -> dict[str, Any] | None:
         """None once it has faded."""
-        if not (self.is_cloning or self.weight):
+        if self.has_faded:
             return None
         return {"rounds": self._rounds, "is_new": self._is_new, "teacher": self._teacher and self._teacher.state_dict()}
 
@@ -113,7 +117,7 @@ class Imitation:
 
     @property
     def _is_watching(self) -> bool:
-        return self._teacher is not None and (self.is_cloning or self.weight > 0)
+        return self._teacher is not None and not self.has_faded
 
     def _clone(self, n_steps: int) -> Iterator[Figures]:
         """With a rate of its own, which falls to 0."""

@@ -55,8 +55,8 @@ def is_network_code(name: str) -> bool:
 
 def is_imported(name: str) -> bool:
     """Whether this network can be built without importing anything."""
-    modules = [part.strip().partition(":")[0] for part in name.split("+") if is_network_code(part)]
-    return all(module in sys.modules for module in modules)
+    modules = [part.strip().rpartition(":")[0] for part in name.split("+") if is_network_code(part)]
+    return all(module in sys.modules and not module.endswith(".py") for module in modules)
 
 
 def network_name(name: str) -> str:

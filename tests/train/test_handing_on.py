@@ -1,8 +1,11 @@
 """A run, its player's folder and a model's zip stand for each other."""
 
 import json
+import shutil
+from pathlib import Path
 
 import pytest
+import safetensors.torch
 import torch as th
 
 import entity_marl
@@ -70,3 +73,16 @@ def test_a_player_is_never_written_to(saved):
     with pytest.raises(EntityError, match="player"):
         entity_marl.Run(saved / "player").resume(steps=100)
     assert sorted(path.name for path in (saved / "player").iterdir()) == before
+
+
+@pytest.mark.parametrize("network", ["os:theirs.py:net", "theirs.py:net", "hpn+os:theirs.py:net"])
+def test_a_players_network_never_runs_a_file(network, saved, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(saved / "player", tmp_path / "player"))
+    for name in ("os:theirs.py", "theirs.py"):
+        Path(name).write_text("open('ran', 'w').close()")
+    settings = json.dumps(json.loads(Path("player.json").read_text()) | {"network": network})
+    Path("player.json").write_text(settings)
+    Path("weights.safetensors").write_bytes(safetensors.torch.save({}, {"settings": settings}))
+    with pytest.raises(EntityError, match="import it first"):
+        Player.load(".")
+    assert not Path("ran").exists()

@@ -1,20 +1,27 @@
 """Recording episodes, and starting from them or from a teacher."""
 
 import shutil
+import signal
 from functools import partial
 
 import numpy as np
 import pytest
+import tomli_w
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
 
 import entity_marl
 import policies
-from entity_envs import EntityError, make_vec
+from entity_envs import EntityError, EntitySpec, make_vec, wrap
+from entity_marl.settings.config import TrainConfig
+from entity_marl.sweeps.job import Job
+from entity_marl.training.attendant import Stopped
 from policies import MAPPO
 from policies.imitation.episodes import Episodes
 from tests.policies.games import NonMonotonic
 from tests.train import bazaar
 from tests.train.runs import assert_same_weights
-from tests.train.test_resume import start, stopped
+from tests.train.test_resume import at_step, start, stopped
 from train.bench.arena import GAMES, forms
 from train.cli import main
 
@@ -165,3 +172,98 @@ def test_episodes_that_cannot_be_used_are_refused(settings, message, recorded, t
     with pytest.raises(EntityError, match=message):
         entity_marl.train(steps=64, imitate=recorded, out=tmp_path / "run", **settings, **BRIEF)
     assert not (tmp_path / "run").exists()
+
+
+class Duel(ParallelEnv):
+    """Each agent sees its own number. The last one leaves after a step, and the others after three."""
+
+    possible_agents = ("red_0", "red_1", "blue_0", "blue_1")
+
+    def __init__(self):
+        self.metadata = {}
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.time, self.agents = 0, list(self.possible_agents)
+        return self._seen(), {}
+
+    def step(self, actions):
+        self.time += 1
+        seen, over = self._seen(), {agent: self.time == 3 or agent == "blue_1" for agent in self.agents}
+        self.agents = [agent for agent in self.agents if not over[agent]]
+        return seen, dict.fromkeys(over, 1.0), over, dict.fromkeys(over, False), {}
+
+    def _seen(self):
+        return {agent: {"own": [self.possible_agents.index(agent)]} for agent in self.agents}
+
+
+def duel():
+    teams = {"red": Duel.possible_agents[:2], "blue": Duel.possible_agents[2:]}
+    return wrap(Duel(), EntitySpec(["number"]), dict, teams=teams)
+
+
+def log_of_a_duel():
+    game, log = Duel(), {"observations": [], "actions": []}
+    obs, _ = game.reset()
+    while game.agents:
+        log["observations"].append(obs)
+        log["actions"].append({agent: int("blue" in agent) for agent in game.agents})
+        obs, *_ = game.step(log["actions"][-1])
+    return log
+
+
+def test_only_one_team_of_a_game_is_kept_and_an_agent_may_leave(tmp_path):
+    policies.write_episodes(tmp_path / "red", duel(), [log_of_a_duel()])
+    policies.write_episodes(tmp_path / "blue", duel(), [log_of_a_duel()], teams=["blue", "red"])
+    entity_marl.record(duel, "random", tmp_path / "recorded", 1)
+    [red], [blue], [played] = (Episodes(tmp_path / name) for name in ("red", "blue", "recorded"))
+    assert red.obs["own"][0].ravel().tolist() == played.obs["own"][0].ravel().tolist() == [0, 1]
+    assert blue.obs["own"][0].ravel().tolist() == [2, 3]
+    assert blue.obs["alive"][..., 0].tolist() == blue.actions.tolist() == [[1, 1], [1, 0], [1, 0]]
+
+
+def test_refused_logs_leave_room_for_the_mended_ones(tmp_path):
+    with pytest.raises(EntityError, match="Episode 1"):
+        policies.write_episodes(tmp_path, duel(), [log_of_a_duel(), {"moves": []}])
+    assert policies.write_episodes(tmp_path, duel(), [log_of_a_duel()]) == 1
+
+
+def test_a_teacher_is_asked_nothing_once_it_has_faded_whatever_the_curriculum_or_the_calls():
+    asked_at = []
+
+    def teacher(obs):
+        asked_at.append(model.world_steps)
+        return np.zeros(len(obs["own"]), int)
+
+    worlds = make_vec(SPREAD, 4, 0, [{"N": 2}, {"N": 3}], curriculum=lambda done: [1, done > 0.7])
+    settings = FEW_STEPS | {"imitation_lasts": 0.2, "n_epochs": 1}
+    model = MAPPO("EntityPolicy", worlds, seed=0, **settings).imitate(teacher)
+    model.learn(320, in_world_steps=True).learn(64, reset_num_timesteps=False, in_world_steps=True)
+    assert 0 < max(asked_at) < 100
+    asked_at.clear()
+    model.learn(64, in_world_steps=True)
+    assert not asked_at
+
+
+@pytest.mark.slow
+def test_a_run_resumes_with_episodes_that_have_moved(recorded, tmp_path):
+    folder = shutil.copytree(recorded, tmp_path / "episodes")
+    flags = f"{SPREAD} --imitate {folder} --algo-arg n_steps=10 n_epochs=1 cloning_steps=6 imitation_lasts=0.9"
+    run = stopped(flags, tmp_path / "run")
+    assert main(["resume", str(run), "--imitate", str(folder.rename(tmp_path / "moved"))]) == 0
+
+
+@pytest.mark.slow
+def test_a_sweep_starts_from_a_shipped_player_and_resumes_with_its_teacher(tmp_path):
+    settings = BRIEF | {"env": SPREAD, "steps": 240, "imitate": SCRIPT, "init_from": "shipped/spread"}
+    (tmp_path / "sweep.toml").write_text(tomli_w.dumps(settings))
+    assert main(["sweep", str(tmp_path / "sweep.toml"), "--out", str(tmp_path / "sweep"), "--dry-run"]) == 0
+
+    job = Job(TrainConfig.from_dict(settings | {"algo_arg": FEW_STEPS}), tmp_path / "run")
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Stopped):
+        at_step(patch, 112, lambda: signal.raise_signal(signal.SIGTERM))
+        job.train()
+    job.train()
+    assert entity_marl.Run(tmp_path / "run").finished

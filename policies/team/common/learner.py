@@ -105,6 +105,11 @@ class Learner(ABC):
     def begin(self) -> None:  # noqa: B027
         """`learn` begins, and nothing of the worlds has been counted yet."""
 
+    @property
+    def is_cloning(self) -> bool:
+        """Whether it still only imitates. No variant of a mixture sits out meanwhile, so that all finish together."""
+        return False
+
     def finish(self) -> None:  # noqa: B027
         """`learn` is about to return."""
 

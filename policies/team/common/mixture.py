@@ -43,6 +43,7 @@ class MixedCollector:
         self.env = env
         self.batch = batch
         self.leader = self
+        self._learners = learners
         self._rng = learners[0].rng
         self._ranks = learners[0].ranks
         self._each = [Collector(env, learner, part) for learner, part in zip(learners, batch.parts, strict=True)]
@@ -68,6 +69,8 @@ class MixedCollector:
         weights = np.array(self.batch.curriculum(progress), float)
         if weights.shape != (len(self._each),) or not (weights.min() >= 0 and 0 < weights.max() < np.inf):
             raise EntityError(f"A curriculum must give a weight for each of {self.batch.names}, not {weights}.")
+        if any(learner.is_cloning for learner in self._learners):
+            weights = np.ones(len(weights))
         drawn = np.flatnonzero(self._rng.random(len(weights)) * weights.max() < weights).tolist()
         self._playing = self._ranks.of_the_leader(drawn)
 

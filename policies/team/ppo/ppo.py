@@ -131,6 +131,14 @@ class PPOLearner(RolloutLearner):
         if self.imitation:
             self.imitation.begin()
 
+    @property
+    def is_cloning(self) -> bool:
+        return self.imitation is not None and self.imitation.is_cloning
+
+    def finish(self) -> None:
+        if self.imitation and self.imitation.has_faded:  # The next call's progress starts at 0 again.
+            self.imitation = None
+
     def set_learning_rate(self, rate: float, share: float) -> None:
         super().set_learning_rate(rate, share)
         self._wanted_kl = self.settings.steered_kl * share
@@ -245,7 +253,7 @@ class PPOLearner(RolloutLearner):
         n_minibatches = max(round(settings.n_minibatches * self.share), 1)
         if settings.batch_size:
             n_minibatches = math.ceil(settings.n_steps * alive[0].numel() * self.ranks.size / settings.batch_size)
-        is_cloning = self.imitation is not None and self.imitation.is_cloning
+        is_cloning = self.is_cloning
         if self.imitation:
             yield from self.imitation.end_round()
         yield from self._passes(chunks, n_minibatches, only_the_critic=is_cloning)
@@ -353,7 +361,9 @@ class PPOLearner(RolloutLearner):
         super().load_state_dict(state)
         self.critic_memory = self.on_device(state["episodes"]["critic_memory"])
         self._waiting = state["episodes"].get("waiting")
-        if self.imitation and state["episodes"].get("imitation"):
+        if not state["episodes"].get("imitation"):
+            self.imitation = None
+        elif self.imitation:
             self.imitation.load_state_dict(state["episodes"]["imitation"])
         self.steering = state.get("steering", 1.0)
         if "value_statistics" in state:
