@@ -10,7 +10,7 @@ import entity_marl
 import policies
 from entity_envs import EntitySpec, Invariant, make_vec, wrap
 from policies.team.ppo.waiting import Waits
-from train.bench.arena.games import noughts_for_two
+from tests.docs.programs import BLOCK, PROGRAMS
 
 
 class Errands(ParallelEnv):
@@ -78,7 +78,9 @@ def test_a_wait_that_outlasts_a_rollout_is_taken_if_it_is_worth_its_discount(gam
 
 
 @pytest.mark.slow
-def test_self_play_learns_tic_tac_toe(tmp_path):
-    settings = {"teams": ["player_1", "player_2"], "self_play": True, "steps": 24_000, "gif": False}
-    score = entity_marl.train(noughts_for_two, out=tmp_path, **settings).score
-    assert score["win_rate"] > 0.78 > score["random_win_rate"] + 0.1
+def test_self_play_learns_the_gallerys_tic_tac_toe(tmp_path):
+    names = {"__name__": __name__}
+    exec(BLOCK.search(PROGRAMS["gallery/turn-based-games"])[2], names)
+    settings = {"teams": ["player_1", "player_2"], "self_play": True, "steps": 32_000, "gif": False}
+    score = entity_marl.train(names["make_env"], out=tmp_path, **settings).score
+    assert score["win_rate"] > 0.85 > score["random_win_rate"] + 0.15
