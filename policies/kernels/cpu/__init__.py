@@ -14,7 +14,7 @@ from policies.kernels.cpu.hyper_loops import hidden_rows_are_zero
 from policies.kernels.cpu.lanes import HALF, LANES
 from policies.kernels.cpu.small import RowSums
 
-_MOST_NARROW = 8
+_MOST_SUMS = 8
 
 Fused = th.Tensor | None
 
@@ -35,7 +35,9 @@ def softmax_pool(x: th.Tensor, mask: th.Tensor, hidden: Any, query: th.Tensor) -
 
 
 def row_sums(weights: th.Tensor, rows: th.Tensor) -> Fused:
-    return RowSums.apply(weights, rows) if _are_small(weights, rows) and weights.shape[-1] == rows.shape[-2] else None
+    alike = weights.dtype == rows.dtype and weights.shape[:-2] == rows.shape[:-2]
+    small = rows.shape[-1] % HALF == 0 and rows.numel() > 0 and weights.shape[-2] <= _MOST_SUMS
+    return RowSums.apply(weights, rows) if alike and small and weights.shape[-1] == rows.shape[-2] else None
 
 
 def gru_sequence(x: th.Tensor, cell: nn.GRUCell, batch_sizes: list[int], hidden: Fused, starts: Fused) -> Fused:
@@ -87,8 +89,3 @@ def _layer_fits(x: th.Tensor, weight: th.Tensor) -> bool:
 
 def _rows_fit(x: th.Tensor, mask: th.Tensor, samples: th.Size) -> bool:
     return x.shape[:-2] == samples and x.shape[:-1] == mask.shape
-
-
-def _are_small(left: th.Tensor, rows: th.Tensor) -> bool:
-    alike = left.dtype == rows.dtype and left.shape[:-2] == rows.shape[:-2]
-    return alike and rows.shape[-1] % HALF == 0 and rows.numel() > 0 and left.shape[-2] <= _MOST_NARROW

@@ -116,8 +116,8 @@ class PPOLearner(RolloutLearner):
         distribution = picked_from[0] if len(picked_from) == 1 else self.policy.distribution(scores, obs)
         record |= {"actions": actions, "log_probs": distribution.log_prob(actions)}
         # With what each agent had heard, an update gets the same scores in one pass.
-        heard = obs.keys() & {TAKEN, CHOSEN} and {key: self.by_world(tensor) for key, tensor in obs.items()}
-        view = View(heard or view.obs, view.state)
+        if TAKEN in obs or CHOSEN in obs:
+            view = View({key: self.by_world(tensor) for key, tensor in obs.items()}, view.state)
 
         # An update unrolls a recurrent network from the memory that it had before this step.
         if self.memory is not None:
