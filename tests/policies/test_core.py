@@ -20,6 +20,7 @@ from entity_envs.vector.worlds import Worlds
 from policies import IPPO, MADDPG, MAPPO, QMIX, VDN, MaskedDQN
 from policies.kernels import plain_torch
 from policies.team.common.experience import as_tensors
+from policies.team.common.rollout import stacked_view
 from tests.policies.learners import every_learner, quick_model, spread
 from tests.policies.skirmish import skirmish, stored_batch
 from tests.policies.tasks import scripted
@@ -106,7 +107,8 @@ def test_a_rollout_that_a_callback_disturbs_is_cut_there_as_by_a_time_limit():
     [head] = model.policy.critic.network.heads.children()
     head.weight.data.zero_(), head.bias.data.fill_(8)
     model.learn(10, lambda *_: (model.num_timesteps == 2 and model.env.reset(), model.num_timesteps < 8)[1])
-    assert model.learner.estimate_returns()[0][:, 0, 0].tolist() == [1 + 4, 1 + 1 + 1, 2 + 2, 4]
+    returns, _ = model.learner.estimate_returns(stacked_view(model.learner.rollout), waits=None)
+    assert returns[:, 0, 0].tolist() == [1 + 4, 1 + 1 + 1, 2 + 2, 4]
 
 
 @pytest.mark.parametrize("plain", [False, True])

@@ -85,7 +85,7 @@ def test_the_central_critic_ignores_the_order_of_the_state_even_with_a_flat_acto
     obs, state = model.collector.view
 
     def values(**changes):
-        return model.learner._values(View(obs, state | changes), None)[0]
+        return model.learner.values.of_view(View(obs, state | changes))
 
     reordered = {key: state[key].flip(1) for key in ("agents", "landmarks")}
     th.testing.assert_close(values(**reordered), values())

@@ -135,7 +135,7 @@ def test_values_bootstrap_at_a_time_limit_only(learner, time_limit, value):
     model = trained(learner, salary, 1200, settings, {"recurrent": False}, scale_rewards=False, time_limit=time_limit)
     obs = {key: tensor[None] for key, tensor in model.learner.read(model.collector.view).obs.items()}
     if learner is MAPPO:
-        learned = model.learner._values(model.learner.read(model.collector.view), None)[0]
+        learned = model.learner.values.of_view(model.learner.read(model.collector.view))
     elif learner in (VDN, PQN):
         learned = model.policy.actor({key: tensor[0] for key, tensor in obs.items()})[0][0]
     else:

@@ -12,7 +12,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 import policies
 from entity_envs import EntityError, make_vec
 from policies import IPPO, IQL, MADDPG, MAPPO, VDN
-from policies.team.common.rollout import Chunks
+from policies.team.common.rollout import Chunks, stacked_view
 from policies.team.ppo.critic import ValueNormalizer
 from tests.policies.learners import OFF_POLICY, every_learner, first_rollout, quick_model, spread
 from tests.policies.skirmish import skirmish
@@ -188,9 +188,9 @@ def test_each_variant_of_a_mixture_has_targets_in_a_scale_of_its_own():
     worlds = make_vec("particles/simple_spread", 8, 0, [{"N": 2}, {"N": 12}])
     model = MAPPO("EntityPolicy", worlds, seed=0, n_steps=25, n_epochs=1, policy_kwargs={"network": "hpn"})
     first_rollout(model)
-    returns = [learner.estimate_returns()[0] for learner in model.learners]
+    returns = [learner.estimate_returns(stacked_view(learner.rollout), waits=None)[0] for learner in model.learners]
     model.train()
     assert returns[1].mean() < 2 * returns[0].mean() < 0
     for learner, its_returns in zip(model.learners, returns, strict=True):
-        targets = learner.value_normalizer.normalize(its_returns)
+        targets = learner.values.normalizer.normalize(its_returns)
         assert (targets.mean().item(), targets.std().item()) == pytest.approx((0, 1), abs=0.02)

@@ -9,7 +9,6 @@ from pettingzoo import ParallelEnv
 import entity_marl
 import policies
 from entity_envs import EntitySpec, Invariant, make_vec, wrap
-from policies.team.ppo.waiting import Waits
 from tests.docs.programs import BLOCK, PROGRAMS
 
 
@@ -53,10 +52,10 @@ def test_each_decision_is_learned_from_once_with_the_return_of_its_whole_wait(n_
     monkeypatch.setattr(model.policy.value_normalizer, "denormalize", lambda values: th.full_like(values, 7.0))
     estimate, learned = model.learner.estimate_returns, []
 
-    def noting(view):
-        returns, values = estimate(view)
+    def noting(view, waits):
+        returns, values = estimate(view, waits)
         alive = th.stack([step.alive for step in model.learner.rollout])
-        learned.extend(returns[alive & Waits.of(model.learner.rollout).due()].tolist())
+        learned.extend(returns[alive & waits.due()].tolist())
         return returns, values
 
     monkeypatch.setattr(model.learner, "estimate_returns", noting)

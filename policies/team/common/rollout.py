@@ -24,9 +24,7 @@ class RolloutStep(NamedTuple):
     terminated: th.Tensor  # [worlds]
     ended: th.Tensor  # [worlds]
     waiting: th.Tensor | None = None  # [worlds, agents], after the step. None if nobody is
-    pending: th.Tensor | None = (
-        None  # [worlds, agents]: in a step kept from the last rollout, what is yet to be learned
-    )
+    pending: th.Tensor | None = None  # [worlds, agents]: what is yet to be learned, if an update kept this step
 
     @property
     def alive(self) -> th.Tensor:
@@ -88,12 +86,17 @@ def stacked(steps: list[TensorDict]) -> TensorDict:
     return {key: th.stack([step[key] for step in steps]) for key in steps[0]}
 
 
+def stacked_view(steps: list[RolloutStep]) -> View:
+    """[time, worlds, ...]"""
+    return View(stacked([step.obs for step in steps]), stacked([step.state for step in steps]))
+
+
 class Chunks:
     """A rollout cut into stretches of `length` steps of one world. A team stays together, so its state is read once.
 
     On a CPU a minibatch has only the agents in play. On a GPU it has all, so that its shape is always the same.
 
-    :param view: the steps' observations and states, if they have been `stacked` already
+    :param view: the steps' `stacked_view`, if it has been made already
     :param per_agent: further tensors [time, worlds, agents]
     """
 
@@ -103,7 +106,7 @@ class Chunks:
             shape = (len(steps) // length, length)
             return {key: t.unflatten(0, shape).transpose(0, 1).flatten(1, 2) for key, t in tensors.items()}
 
-        obs, state = view or (stacked([step.obs for step in steps]), stacked([step.state for step in steps]))
+        obs, state = view or stacked_view(steps)
         self.obs = cut(obs)
         self.per_agent = cut(stacked([step.per_agent for step in steps]) | per_agent)
         self.state = cut(state)

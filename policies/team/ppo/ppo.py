@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from copy import deepcopy
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -21,24 +20,21 @@ from policies.imitation.imitation import Imitation
 from policies.layers.hearing import CHOSEN, TAKEN
 from policies.networks.network import Tensors
 from policies.team.common.algorithm import TeamAlgorithm
-from policies.team.common.experience import Step, View, merge_axes, take
+from policies.team.common.experience import Step, View, merge_axes
 from policies.team.common.learner import Figures
 from policies.team.common.returns import lambda_returns
-from policies.team.common.rollout import Chunks, Minibatch, RolloutLearner, RolloutStep, chunk_length_for, stacked
-from policies.team.ppo.critic import ValueNormalizer
+from policies.team.common.rollout import Chunks, Minibatch, RolloutLearner, RolloutStep, chunk_length_for, stacked_view
 from policies.team.ppo.policy import TeamPPOPolicy
 from policies.team.ppo.settings import PPOSettings
 from policies.team.ppo.steering import steered
+from policies.team.ppo.values import ValueEstimator, valued_agents
 from policies.team.ppo.waiting import Waits
 
 _HUBER_DELTA = 10.0
-_SEATS_AT_ONCE = 2000  # Their activations stay in the cache.
 
 
 class PPOLearner(RolloutLearner):
-    """Agents out of play take no part in an update. Their value is the mean of their living teammates', which
-    is how the team's later reward reaches their earlier actions. With their own rewards, it is 0.
-    """
+    """Agents out of play take no part in an update."""
 
     policy: TeamPPOPolicy
     settings: Any
@@ -51,23 +47,13 @@ class PPOLearner(RolloutLearner):
 
     def __init__(self, policy: TeamPPOPolicy, settings: PPOSettings, rng: np.random.Generator) -> None:
         super().__init__(policy, settings, rng)
-        self.critic_memory: th.Tensor | None = None
-        self._recurrent = policy.actor.recurrent or policy.critic.network.recurrent
+        self.values = ValueEstimator(self)
+        self._recurrent = policy.actor.recurrent or self.values.recurrent
         self._chunk_length()
         self.steering: th.Tensor | float = 1.0  # The factor on the actor's rate.
         self._wanted_kl = 0.0
         self.imitation: Imitation | None = None
         self._waiting: th.Tensor | None = None  # [worlds, agents], wherever the worlds keep their arrays
-        self._value_normalizer: ValueNormalizer | None = None
-
-    @property
-    def value_normalizer(self) -> ValueNormalizer:
-        """Each variant of a mixture has its own. In one scale, their gaps would drown what actions change."""
-        if self.lead is self:
-            return self.policy.value_normalizer
-        if self._value_normalizer is None:
-            self._value_normalizer = deepcopy(self.policy.value_normalizer)
-        return self._value_normalizer
 
     def begin(self) -> None:
         if self.imitation:
@@ -92,15 +78,15 @@ class PPOLearner(RolloutLearner):
             last = self.rollout[-1]
             final_values = th.where(last.ended.unsqueeze(-1), last.final_values, self._following_values())
             self.rollout[-1] = last._replace(final_values=final_values, ended=th.ones_like(last.ended))
-        self.memory = self.critic_memory = self._waiting = None
+        self.memory = self.values.memory = self._waiting = None
         if self.imitation:
             self.imitation.start_episodes()
 
     def act(self, view: View, starts: th.Tensor) -> th.Tensor:
-        self._in_play = _valued(view.obs["alive"], self._waiting)
+        self._in_play = valued_agents(view.obs["alive"], self._waiting)
         advice = self._advice_on(view, starts)
         view = self.read(view)
-        actor_memory, critic_memory = self.memory, self.critic_memory
+        actor_memory, critic_memory = self.memory, self.values.memory
         record = {"starts": self.by_slot(starts)} if self._recurrent else {}
         picked_from = []
 
@@ -123,9 +109,9 @@ class PPOLearner(RolloutLearner):
         if self.memory is not None:
             record["actor_memory"] = _or_zeros(actor_memory, like=self.memory)
         values = None
-        if self.policy.critic.network.recurrent:  # Any other waits for the whole rollout, which takes far fewer calls.
-            values, self.critic_memory = self._values(view, starts, self._in_play)
-            record["critic_memory"] = _or_zeros(critic_memory, like=self.critic_memory)
+        if self.values.recurrent:  # Any other waits for the whole rollout, which takes far fewer calls.
+            values = self.values.step(view, starts, self._in_play)
+            record["critic_memory"] = _or_zeros(critic_memory, like=self.values.memory)
 
         self._acted = view, {name: self.by_world(tensor) for name, tensor in record.items()}, values
         chosen = self.by_world(actions) if advice is None else advice
@@ -147,7 +133,7 @@ class PPOLearner(RolloutLearner):
                 per_agent=record,
                 in_play=self._in_play,
                 values=values,
-                final_values=self._values_at_time_limits(step, like=record["log_probs"]),
+                final_values=self.values.at_time_limits(step, like=record["log_probs"]),
                 reward=reward,
                 terminated=self.on_device(step.terminated),
                 ended=self.on_device(step.ended),
@@ -161,8 +147,8 @@ class PPOLearner(RolloutLearner):
 
         # Returns and advantages, by GAE.
         waits = Waits.of(self.rollout)
-        view = self._stacked_view()
-        returns, values = self.estimate_returns(view)
+        view = stacked_view(self.rollout)
+        returns, values = self.estimate_returns(view, waits)
         advantages = returns - values
         alive = counted = view.obs["alive"].squeeze(-1) != 0
         valued = self.on_device(self._over_time("in_play"))
@@ -174,8 +160,8 @@ class PPOLearner(RolloutLearner):
 
         # Both are brought to unit scale, so that no setting depends on the rewards' units.
         if settings.normalize_values:
-            self.value_normalizer.update(returns[valued] if waits else returns)
-            self.ranks.pool(self.value_normalizer.statistics)
+            self.values.normalizer.update(returns[valued] if waits else returns)
+            self.ranks.pool(self.values.normalizer.statistics)
         if settings.normalize_advantage:
             moments = th.stack([counted.sum(), _mean_over(counted, advantages), _variance_over(counted, advantages)])
             self.ranks.pool(moments)
@@ -185,8 +171,8 @@ class PPOLearner(RolloutLearner):
             self._chunk_length(),
             view,
             advantages=advantages,
-            targets=self.value_normalizer.normalize(returns),
-            values=self.value_normalizer.normalize(values),
+            targets=self.values.normalizer.normalize(returns),
+            values=self.values.normalizer.normalize(values),
             counted=counted,
             valued=valued,
         )
@@ -235,16 +221,19 @@ class PPOLearner(RolloutLearner):
             self.lead.steering = steered(self.lead.steering, divergence, self.lead._wanted_kl, self.share)
 
     @th.no_grad()
-    def estimate_returns(self, view: View | None = None) -> tuple[th.Tensor, th.Tensor]:
+    def estimate_returns(self, view: View, waits: Waits | None) -> tuple[th.Tensor, th.Tensor]:
         """Lambda-returns and values, both [time, worlds, agents]."""
-        view = view or self._stacked_view()
-        values, ended = self._rollout_values(view), self._over_time("ended").unsqueeze(-1)
+        if self.values.recurrent:
+            values = self._over_time("values")
+        else:
+            values = self.values.of_rollout(view, self._over_time("in_play"))
+        ended = self._over_time("ended").unsqueeze(-1)
         following = th.cat([values[1:], self._following_values()[None]])
         # While nobody is in play no action adds noise, so what the team gets later is passed back whole.
         alive = view.obs["alive"].squeeze(-1) != 0
         nobody_next = ~(alive if self.own_rewards else alive.any(-1, keepdim=True)).roll(-1, 0)
         traces = th.where(nobody_next, 1, self.settings.gae_lambda)
-        if waits := Waits.of(self.rollout):
+        if waits:
             traces = waits.traces(traces, alive)
         returns = lambda_returns(
             self._over_time("reward"),
@@ -292,16 +281,16 @@ class PPOLearner(RolloutLearner):
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()
-        state["episodes"]["critic_memory"] = self.critic_memory
+        state["episodes"]["critic_memory"] = self.values.memory
         state["episodes"]["waiting"] = self._waiting
         state["episodes"]["imitation"] = self.imitation and self.imitation.state_dict()
-        if self._value_normalizer:
-            state["value_statistics"] = self._value_normalizer.statistics.clone()
+        if self.values.own_normalizer:
+            state["value_statistics"] = self.values.own_normalizer.statistics.clone()
         return state | {"steering": float(self.steering)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
-        self.critic_memory = self.on_device(state["episodes"]["critic_memory"])
+        self.values.memory = self.on_device(state["episodes"]["critic_memory"])
         self._waiting = state["episodes"].get("waiting")
         if not state["episodes"].get("imitation"):
             self.imitation = None
@@ -309,7 +298,7 @@ class PPOLearner(RolloutLearner):
             self.imitation.load_state_dict(state["episodes"]["imitation"])
         self.steering = state.get("steering", 1.0)
         if "value_statistics" in state:
-            self.value_normalizer.statistics.copy_(state["value_statistics"])
+            self.values.normalizer.statistics.copy_(state["value_statistics"])
 
     def _advice_on(self, view: View, starts: th.Tensor) -> th.Tensor | None:
         """A teacher's actions, if it is the one to play."""
@@ -323,71 +312,11 @@ class PPOLearner(RolloutLearner):
     def _chunk_length(self) -> int:
         return chunk_length_for(self.settings.n_steps, self.settings.chunk_length) if self._recurrent else 1
 
-    def _values(self, view: View, starts: th.Tensor | None, valued: th.Tensor | None = None) -> tuple[th.Tensor, Any]:
-        """Values [worlds, agents] in the rewards' own scale, and the critic's next memory.
-
-        :param valued: [worlds, agents], those that the critic is asked about, if some agents wait
-        """
-        valued = _valued(view.obs["alive"]) if valued is None else self.on_device(valued)
-        obs, state = merge_axes(view.obs, 0), view.state
-        world_of_seat = self.by_slot(th.arange(len(valued), device=valued.device))
-        skips = valued.is_cpu and not self.policy.critic.network.recurrent and not valued.all()
-        if skips:
-            seats = valued.flatten().nonzero().squeeze(1)
-            if not len(seats):
-                return th.zeros(valued.shape), None
-            worlds, world_of_seat = world_of_seat[seats].unique(return_inverse=True)
-            obs, state = take(obs, seats), take(state, worlds)
-        if starts is not None:
-            starts = self.by_slot(starts)[None]
-        obs, state = ({key: tensor[None] for key, tensor in part.items()} for part in (obs, state))
-        values, memory = self.policy.critic(obs, state, world_of_seat, self.critic_memory, starts)
-        if skips:
-            values = values.new_zeros(valued.numel()).index_copy_(0, seats, values[0])
-
-        values = th.where(valued, self.value_normalizer.denormalize(values.view_as(valued)), 0)
-        if self.own_rewards:
-            return values, memory
-        mean_of_the_living = values.sum(1, keepdim=True) / valued.sum(1, keepdim=True).clamp(min=1)
-        return th.where(valued, values, mean_of_the_living), memory
-
-    def _values_at_time_limits(self, step: Step, like: th.Tensor) -> th.Tensor:
-        """[worlds, agents]: those of the final view where an episode was cut off. The others aren't used."""
-        if isinstance(step.ended, th.Tensor):  # To learn which they are would wait for the device.
-            return self._values(self.read(step.final), None)[0]
-        values = th.zeros_like(like)
-        cut_off = np.flatnonzero(step.ended & ~step.terminated)
-        if not len(cut_off):
-            return values
-        final = self.read(step.final)
-        if self.policy.critic.network.recurrent or len(cut_off) == len(values):  # Its memory covers all worlds.
-            return self._values(final, None)[0]
-        worlds = self.on_device(cut_off)
-        final = View(take(final.obs, worlds), take(final.state, worlds))
-        values[worlds] = self._values(final, None)[0]
-        return values
-
-    def _stacked_view(self) -> View:
-        """[time, worlds, ...]"""
-        return View(stacked([step.obs for step in self.rollout]), stacked([step.state for step in self.rollout]))
-
-    def _rollout_values(self, view: View) -> th.Tensor:
-        """[time, worlds, agents]"""
-        if self.policy.critic.network.recurrent:
-            return self._over_time("values")
-        in_play = self._over_time("in_play")
-        obs, state, valued = merge_axes(view.obs, 0), merge_axes(view.state, 0), in_play.flatten(0, 1)
-        at_once = math.ceil(_SEATS_AT_ONCE / valued.shape[1]) if view.obs["own"].is_cpu else in_play.shape[1]
-        values = []
-        for start in range(0, len(valued), at_once):
-            some = slice(start, start + at_once)
-            values.append(self._values(View(take(obs, some), take(state, some)), None, valued[some])[0])
-        return th.cat(values).view(in_play.shape)
-
     @th.no_grad()
     def _following_values(self) -> th.Tensor:
         """Of the view after the rollout's last step. Where an episode ended there, they aren't used."""
-        return self._values(self.read(self._following), None, _valued(self._following.obs["alive"], self._waiting))[0]
+        valued = valued_agents(self._following.obs["alive"], self._waiting)
+        return self.values.of_view(self.read(self._following), valued)
 
     def _over_time(self, name: str) -> th.Tensor:
         return th.stack([getattr(step, name) for step in self.rollout])
@@ -430,16 +359,6 @@ class MAPPO(TeamPPO):
 
 def _or_zeros(memory: th.Tensor | None, like: Any) -> th.Tensor:
     return th.zeros_like(like) if memory is None else memory
-
-
-def _valued(alive: th.Tensor, waiting: th.Tensor | None = None) -> th.Tensor:
-    """The agents whose values the critic learns: [worlds, agents, 1] -> [worlds, agents]
-
-    They are those that act or, while none does, those that aren't waiting.
-    """
-    acts = alive.squeeze(-1) != 0
-    valued = acts | ~acts.any(-1, keepdim=True)
-    return valued if waiting is None else valued & ~waiting.to(valued.device)
 
 
 def _mean_over(included: th.Tensor, values: th.Tensor) -> th.Tensor:
