@@ -36,7 +36,7 @@ _POLICY_DEFAULTS = {
     }
 }
 _LEARNER_DEFAULTS = {2: {"anneal": False}}
-_LEARNERS_OPTIONS = {2: {"in_order": False}}
+_LEARNERS_OPTIONS = {2: {"in_order": False, "residual": False}}
 _NETWORK_DEFAULTS: dict[int, dict[str, dict[str, Any]]] = {
     2: {
         **{name: {"row_bias": False} for name in ("dpn", "mlp", "big", "sorted", "asn")},

@@ -51,17 +51,23 @@ class Backbone(nn.Module):
 
 
 class FeedForward(Backbone):
-    """A ReLU, then `n_layers` of Linear and ReLU, on the agent's vector. Rows pass by."""
+    """A ReLU, then `n_layers` of Linear and ReLU, on the agent's vector. Rows pass by.
 
-    def __init__(self, size: int, n_layers: int = 1, layer_norm: bool = False) -> None:
+    :param residual: each layer adds to its input. Where observations differ little, a high learning rate can turn
+        off all of a layer's ReLUs for good, and without this the network is then blind.
+    """
+
+    def __init__(self, size: int, n_layers: int = 1, layer_norm: bool = False, residual: bool = False) -> None:
         super().__init__()
+        self.residual = residual
         self.norm = nn.LayerNorm(size) if layer_norm else None
         self.layers: Any = nn.ModuleList(Affine(size, size) for _ in range(n_layers))
 
     def transform(self, z: Encoding) -> Encoding:
         agent = _norm_relu(z.agent, self.norm)
         for layer in self.layers:
-            agent = layer.with_relu(agent)
+            output = layer.with_relu(agent)
+            agent = agent + output if self.residual else output
         return Encoding(agent, z.rows)
 
 

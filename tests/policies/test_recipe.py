@@ -45,6 +45,17 @@ def test_with_no_settings_a_model_learns_and_plays_at_another_size(learner, tmp_
     assert policies.evaluate(policies.load(tmp_path / "model.zip", env=larger), larger, 100).mean_return > 0.95
 
 
+@pytest.mark.parametrize("network", ["mlp", "hpn"])
+@pytest.mark.parametrize(("options", "learns"), [({}, True), ({"residual": False}, False)])
+def test_a_team_whose_hidden_layer_has_died_goes_on_learning(network, options, learns):
+    worlds = make_vec(compare, 8, seed=0)
+    policy_kwargs = {"network": network, "network_kwargs": options}
+    model = policies.MAPPO("EntityPolicy", worlds, policy_kwargs=policy_kwargs, seed=0)
+    th.nn.init.constant_(model.policy.actor.backbone.layers[0].bias, -1000)
+    model.learn(2000)
+    assert (policies.evaluate(model, worlds, 200).mean_return > 0.8) == learns
+
+
 @pytest.mark.parametrize("stiffness", [0.005, 0.025, 0.4])
 def test_steering_finds_the_rate_that_moves_a_policy_as_far_as_wanted(stiffness):
     """For small steps, the divergence grows as the square of the rate."""

@@ -9,10 +9,11 @@ from typing import Any
 
 import entity_envs
 import policies
+from policies.networks.registry import shared_options
 
 _ON_SPREAD = {"n_steps": 25, "n_epochs": 2, "n_minibatches": 8}
-# Named, so that commits with other defaults time the same network.
-_PLAIN = {"layer_norm": False}
+# Named, so that commits with other defaults time the same network. Those that lack an option don't get it.
+_PLAIN = shared_options("mlp", {"layer_norm": False, "residual": False})
 _PLAIN_MLP = _PLAIN | {"n_layers": 1}  # With the input layer, two hidden ones.
 _PLAIN_HPN = _PLAIN | {"relations": False, "squash_rows": False, "row_bias": False, "initial_gain": 0.1}
 _ON_SMAX = {"n_steps": 30, "n_epochs": 3, "n_minibatches": 8, "learning_rate": 2e-3, "gae_lambda": 0.9}

@@ -43,7 +43,7 @@ class PPOLearner(RolloutLearner):
     action_spaces = (spaces.Discrete, spaces.MultiDiscrete, spaces.Box, Hybrid)
     forms = frozenset(FORMS)
     stays_on_device = True
-    network_defaults: ClassVar[dict[str, Any]] = {"layer_norm": True, "in_order": True}
+    network_defaults: ClassVar[dict[str, Any]] = {"layer_norm": True, "residual": True, "in_order": True}
 
     def __init__(self, policy: TeamPPOPolicy, settings: PPOSettings, rng: np.random.Generator) -> None:
         super().__init__(policy, settings, rng)
