@@ -109,9 +109,10 @@ def test_the_arena_sets_a_run_beside_a_script_and_random_play(tmp_path, monkeypa
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["spread-3", "cartpole", "noughts"])
-def test_the_defaults_come_near_the_script_in_the_arena(name, tmp_path):
-    [row] = arena.play_arena([name], 1, tmp_path)
+@pytest.mark.parametrize(("name", "seeds"), [("spread-3", 1), ("cartpole", 1), ("noughts", 3)])
+def test_the_defaults_come_near_the_script_in_the_arena(name, seeds, tmp_path):
+    """Another processor rounds differently, which is like another seed. At tic-tac-toe the seeds lie far apart."""
+    [row] = arena.play_arena([name], seeds, tmp_path)
     assert (row["score"] - row["random"]) / (row["script"] - row["random"]) > 0.7
 
 
