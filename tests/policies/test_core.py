@@ -278,6 +278,7 @@ def test_ppo_logs_how_much_of_the_returns_its_critic_explains():
     model = IPPO(
         "EntityPolicy", make_vec(lambda: scripted([1, 2, 4]), 4), learning_rate=1e-2, n_steps=6, gae_lambda=1, seed=0
     )
+    model.policy.critic.network.scale_output(0)  # With three states, a random critic can explain much by luck.
     figures = [model.learn(steps).logger.name_to_value["train/explained_variance"] for steps in (1, 600)]
-    assert figures[0] < 0.3
+    assert figures[0] == pytest.approx(0, abs=1e-5)
     assert figures[1] > 0.95
